@@ -1,0 +1,129 @@
+"""The workloads, and their data made ready for fitting."""
+
+import gzip
+import tomllib
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+from sklearn.preprocessing import FunctionTransformer, MinMaxScaler, StandardScaler
+
+DEBIAN_FASHION = Path("/usr/share/datasets/fashion-mnist")
+MOST_PREDICTED_ROWS = 20_000
+SCALERS = {
+    "standard": StandardScaler,
+    "minmax": MinMaxScaler,
+    "unit": lambda: FunctionTransformer(lambda X: X / 255),
+}
+
+Matrix = np.ndarray | sparse.csr_matrix
+
+
+@dataclass(frozen=True)
+class Workload:
+    """One table of workloads.toml."""
+
+    name: str
+    suite: str
+    data: str
+    estimator: str
+    params: dict[str, Any] = field(default_factory=dict)
+    rows: int | None = None
+    scale: str | None = None
+    positive: list[int] | None = None
+
+
+class Data(NamedTuple):
+    """Float64 rows to fit, and the rows on which prediction is timed and scored."""
+
+    X: Matrix
+    y: np.ndarray
+    X_test: Matrix
+    y_test: np.ndarray
+
+
+WORKLOADS = {
+    name: Workload(name, suite, **settings)
+    for suite, tables in tomllib.loads(
+        Path(__file__).with_name("workloads.toml").read_text()
+    ).items()
+    for name, settings in tables.items()
+}
+
+
+def load(name: str, folder: Path | str, fashion: Path | str = DEBIAN_FASHION) -> Data:
+    """Read and prepare the data of the workload `name`."""
+    workload = WORKLOADS[name]
+    paths = locate(workload.data, Path(folder), Path(fashion))
+    arrays = _read_fashion(paths) if workload.data == "fashion_mnist" else np.load(paths[0])
+    X, y = _rows(arrays, "", workload.rows)
+    if "y_test" in arrays:
+        X_test, y_test = _rows(arrays, "_test", MOST_PREDICTED_ROWS)
+    else:
+        X_test, y_test = sample(X, y, MOST_PREDICTED_ROWS)
+    if workload.scale:
+        scaler = SCALERS[workload.scale]().fit(X)
+        X, X_test = scaler.transform(X), scaler.transform(X_test)
+    if workload.positive:
+        y, y_test = (np.where(np.isin(part, workload.positive), 1, -1) for part in (y, y_test))
+    if workload.estimator.endswith("SVR"):
+        y, y_test = ((part - y.mean()) / y.std() for part in (y, y_test))
+    return Data(X, y, X_test, y_test)
+
+
+def locate(data_set: str, folder: Path, fashion: Path) -> list[Path]:
+    """Return the files of a data set, or raise FileNotFoundError with the remedy."""
+    if data_set == "fashion_mnist":
+        names = [
+            f"{split}-{part}-ubyte.gz"
+            for split in ("train", "t10k")
+            for part in ("images-idx3", "labels-idx1")
+        ]
+        paths = [folder / name if (folder / name).is_file() else fashion / name for name in names]
+        remedy = f"Put Fashion-MNIST's four idx files in {folder}, or name their folder (--fashion)"
+    else:
+        paths = [folder / f"{data_set}.npz"]
+        remedy = "Check the data folder (--data)"
+    for path in paths:
+        if not path.is_file():
+            raise FileNotFoundError(
+                f"{path} is missing. {remedy}; benchmarks/README.md says where to get the data."
+            )
+    return paths
+
+
+def sample(X: Matrix, y: np.ndarray, count: int | None) -> tuple[Matrix, np.ndarray]:
+    """Take `count` rows, always the same ones, shuffled because some sets are sorted by class."""
+    if count is None or count >= len(y):
+        return X, y
+    chosen = np.random.default_rng(0).permutation(len(y))[:count]
+    return X[chosen], y[chosen]
+
+
+def dense(X: Matrix) -> np.ndarray:
+    return X.toarray() if sparse.issparse(X) else X
+
+
+def _rows(arrays: Any, suffix: str, count: int | None) -> tuple[Matrix, np.ndarray]:
+    if "X" in arrays:
+        X = np.ascontiguousarray(arrays["X" + suffix])
+    else:
+        parts = tuple(arrays[key + suffix] for key in ("data", "indices", "indptr"))
+        X = sparse.csr_matrix(parts, shape=tuple(arrays["shape" + suffix]))
+    X, y = sample(X, arrays["y" + suffix], count)
+    return X.astype(np.float64), y.astype(np.float64)
+
+
+def _read_fashion(paths: list[Path]) -> dict[str, np.ndarray]:
+    X, y, X_test, y_test = (
+        np.frombuffer(gzip.decompress(path.read_bytes()), np.uint8) for path in paths
+    )
+    # An idx file is one byte a value, after a header of 16 bytes (images) or 8 (labels).
+    return {
+        "X": X[16:].reshape(-1, 784),
+        "y": y[8:],
+        "X_test": X_test[16:].reshape(-1, 784),
+        "y_test": y_test[8:],
+    }

@@ -1,0 +1,60 @@
+"""Runs the contenders on one workload, and picks the best peer."""
+
+import sys
+from argparse import Namespace
+from math import inf
+from typing import Any
+
+from benchmarks.contenders import CONTENDERS, SUBJECT
+from benchmarks.data import WORKLOADS, load
+from benchmarks.gap import relative_gap
+from benchmarks.measure import Job, measure
+
+LARGEST_GAP = 1e-2
+TIMINGS = ("fit", "predict")
+# A first fit pays for touching new memory, so a quick peer is always given this long.
+SHORTEST_LIMIT = 2.0
+
+Results = dict[str, dict[str, Any]]  # Each contender's measures, by its name.
+
+
+def race(name: str, options: Namespace) -> Results:
+    """Measure each chosen contender that offers the workload's estimator."""
+    estimator = WORKLOADS[name].estimator
+    X, y, _, _ = load(name, options.data, options.fashion)
+    results: Results = {}
+    for contender in CONTENDERS:
+        if contender not in options.contenders or estimator in CONTENDERS[contender].lacks:
+            continue
+        to_beat = {timing: _time_to_beat(results, timing) for timing in TIMINGS}
+        limit = max(options.patience * to_beat["fit"], SHORTEST_LIMIT)
+        job = Job(contender, name, options.data, options.fashion, options.budget)
+        measures, fitted = measure(job, limit if limit < inf else None)
+        # The gap is dear, and a peer's matters only if it would be the best at something.
+        if fitted and options.gap and any(measures[key] < to_beat[key] for key in TIMINGS):
+            measures["gap"] = relative_gap(estimator, fitted, X, y)
+        results[contender] = measures
+        print(name, contender, *map(_describe, measures.items()), file=sys.stderr)
+    return results
+
+
+def qualifies(measures: dict[str, Any]) -> bool:
+    return measures.get("gap", inf) <= LARGEST_GAP
+
+
+def best_peer(results: Results, timing: str) -> str | None:
+    """Name the fastest peer whose gap qualifies or, failing that, the fastest that finished."""
+    peers = [name for name in results if name != SUBJECT and timing in results[name]]
+    return min(
+        peers, key=lambda name: (not qualifies(results[name]), results[name][timing]), default=None
+    )
+
+
+def _time_to_beat(results: Results, timing: str) -> float:
+    peer = best_peer(results, timing)
+    return results[peer][timing] if peer and qualifies(results[peer]) else inf
+
+
+def _describe(item: tuple[str, Any]) -> str:
+    key, value = item
+    return f"{key}={value:.4g}" if isinstance(value, float) else f"{key}={value}"
