@@ -1,0 +1,67 @@
+"""Calibrated probabilities."""
+
+import warnings
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from problems import CLASSIFIERS, blobs
+from reference import assert_optimal, kernel_matrix
+from sklearn import svm
+from sklearn.metrics import log_loss
+
+from karush import SVC
+
+
+@pytest.mark.parametrize("classes", [2, 4])
+@pytest.mark.parametrize("estimator", CLASSIFIERS)
+def test_probabilities_are_proper_and_decide_the_label(estimator, classes):
+    X, y = blobs(0, n=200, d=4, classes=classes)
+    Z = blobs(1, n=2000, d=4, classes=classes)[0]
+    model = estimator(probability=True, random_state=0).fit(X, y + 10)
+    probabilities = model.predict_proba(Z)
+    assert probabilities.shape == (2000, classes)
+    assert probabilities.min() > 0
+    assert_allclose(probabilities.sum(axis=1), 1)
+    assert_allclose(model.predict_log_proba(Z), np.log(probabilities))
+    assert_array_equal(model.predict(Z), probabilities.argmax(axis=1) + 10)
+    assert_optimal(model, X, y + 10)
+
+
+@pytest.mark.skipif("probability" not in svm.SVC().get_params(), reason="no peer to compare with")
+@pytest.mark.parametrize("classes", [2, 4])
+@pytest.mark.parametrize("estimator", CLASSIFIERS)
+def test_log_loss_is_no_worse_than_libsvms(estimator, classes):
+    X, y = blobs(0, n=400, d=4, gap=2, classes=classes)
+    Z, truth = blobs(1, n=2000, d=4, gap=2, classes=classes)
+    ours = estimator(probability=True, random_state=0).fit(X, y).predict_proba(Z)
+    with warnings.catch_warnings(action="ignore", category=FutureWarning):
+        peer = getattr(svm, estimator.__name__)(probability=True, random_state=0)
+        theirs = peer.fit(X, y).predict_proba(Z)
+    # The two draw different folds, which alone moves the loss by about a per cent.
+    assert log_loss(truth, ours) <= 1.02 * log_loss(truth, theirs)
+
+
+def test_calibration_uses_held_out_rows():
+    # This kernel memorises random labels, so its training outputs look certain.
+    X, y = blobs(0, n=300, d=10, gap=0)
+    model = SVC(C=100, gamma=0.3, probability=True, random_state=0).fit(X, y)
+    assert abs(model.predict_proba(blobs(1, n=500, d=10, gap=0)[0]) - 0.5).mean() < 0.1
+
+
+def test_random_state_seeds_the_folds():
+    X, y = blobs(0, n=100)
+    first, again, other = (
+        SVC(probability=True, random_state=seed).fit(X, y).predict_proba(X) for seed in (0, 0, 1)
+    )
+    assert_array_equal(first, again)
+    assert not np.array_equal(first, other)
+
+
+def test_precomputed_kernel_gives_the_same_probabilities():
+    X, y = blobs(0, n=90, classes=3)
+    K = kernel_matrix(X, X, gamma=0.5)
+    model = SVC(gamma=0.5, probability=True, random_state=0, tol=1e-7)
+    expected = model.fit(X, y).predict_proba(X)
+    model.set_params(kernel="precomputed")
+    assert_allclose(model.fit(K, y).predict_proba(K), expected, atol=1e-3)
