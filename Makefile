@@ -1,0 +1,35 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN = $(VENV)/bin
+
+.PHONY: demo test test-karush test-sklearn lint
+
+demo: $(VENV)/.installed
+	$(BIN)/python examples/demo.py
+
+test: test-karush test-sklearn
+
+test-karush: $(VENV)/.installed-test
+	$(BIN)/python -m pytest -q
+
+# scikit-learn's own SVM tests on karush's classes. They do not treat warnings as errors.
+test-sklearn: $(VENV)/.installed-test
+	$(BIN)/python -m pytest -q -o pythonpath=tests -p sklearn_suite -o filterwarnings=ignore \
+		--pyargs sklearn.svm.tests
+
+lint: $(VENV)/.installed-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.installed: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet -e .
+	touch $@
+
+$(VENV)/.installed-%: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet -e '.[$*]'
+	touch $@
