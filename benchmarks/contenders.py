@@ -26,6 +26,11 @@ class Contender:
         return estimator(**self.params, **workload.params)
 
 
+def _densify(X: Matrix) -> Matrix:
+    """Leave wide text data sparse: dense, it is ten times slower for Intel's library."""
+    return dense(X) if X.shape[1] <= 1000 else X
+
+
 _LARGE_CACHE = {"cache_size": 4000}
 _NOT_IN_INTEL = ("OneClassSVM",)
 
@@ -34,9 +39,9 @@ _NOT_IN_INTEL = ("OneClassSVM",)
 CONTENDERS = {
     SUBJECT: Contender("karush"),
     "intel-f32": Contender(
-        "sklearnex.svm", _LARGE_CACHE, lambda X: dense(X.astype(np.float32)), _NOT_IN_INTEL
+        "sklearnex.svm", _LARGE_CACHE, lambda X: _densify(X.astype(np.float32)), _NOT_IN_INTEL
     ),
-    "intel-dense": Contender("sklearnex.svm", _LARGE_CACHE, dense, _NOT_IN_INTEL),
+    "intel-dense": Contender("sklearnex.svm", _LARGE_CACHE, _densify, _NOT_IN_INTEL),
     "intel": Contender("sklearnex.svm", lacks=_NOT_IN_INTEL),
     "sklearn": Contender("sklearn.svm", _LARGE_CACHE),
 }
