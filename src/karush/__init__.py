@@ -1,0 +1,40 @@
+"""Fast, certified support vector machines.
+
+Names are loaded on first use, so that importing karush costs nothing.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from karush.certificate import Certificate as Certificate
+    from karush.certificate import Status as Status
+    from karush.estimators.classifiers import SVC as SVC
+    from karush.estimators.classifiers import NuSVC as NuSVC
+    from karush.estimators.one_class import OneClassSVM as OneClassSVM
+    from karush.estimators.regressors import SVR as SVR
+    from karush.estimators.regressors import NuSVR as NuSVR
+
+_HOMES = {
+    "Certificate": "certificate",
+    "NuSVC": "estimators.classifiers",
+    "NuSVR": "estimators.regressors",
+    "OneClassSVM": "estimators.one_class",
+    "SVC": "estimators.classifiers",
+    "SVR": "estimators.regressors",
+    "Status": "certificate",
+}
+
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return importlib.import_module("importlib.metadata").version("karush")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'karush' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"karush.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_HOMES})

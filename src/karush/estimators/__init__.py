@@ -1,0 +1,1 @@
+"""The scikit-learn interface: validate, call the training layer, and expose the result."""

@@ -1,0 +1,275 @@
+"""Kernel classifiers."""
+
+import warnings
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.base import ClassifierMixin
+from sklearn.exceptions import NotFittedError
+from sklearn.utils import check_random_state
+from sklearn.utils._param_validation import StrOptions
+from sklearn.utils.metaestimators import available_if
+
+from karush.certificate import worst_of
+from karush.estimators.base import FRACTION, POSITIVE_OR_INFINITE, KernelEstimator, thread_count
+from karush.estimators.docs import documented
+from karush.estimators.validation import check_class_weights, check_labels, check_sample_weights
+from karush.runtime import threads
+from karush.runtime.arrays import Floats, Indices
+from karush.training.calibration import fold_order
+from karush.training.formulations import Formulation, NuMargin, SoftMargin, largest_nu
+from karush.training.machine import Machine
+from karush.training.model import Model, assemble
+from karush.training.pairs import Classes, class_pairs, fit_pairs
+
+
+def _has_probabilities(estimator: "KernelClassifier") -> bool:
+    if not estimator.probability:
+        raise AttributeError("predict_proba is not available when probability=False")
+    return True
+
+
+class KernelClassifier(ClassifierMixin, KernelEstimator):
+    """One-against-one classification, for any formulation of a pair."""
+
+    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
+        **KernelEstimator._parameter_constraints,
+        "probability": ["boolean"],
+        "class_weight": [StrOptions({"balanced"}), dict, None],
+        "decision_function_shape": [StrOptions({"ovr", "ovo"})],
+        "break_ties": ["boolean"],
+        "random_state": ["random_state"],
+    }
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit and certify the model. A weight counts as that many copies of its row."""
+        self._fit_classes(X, y, sample_weight)
+        return self
+
+    def _fit_classes(self, given: Any, y: Any, sample_weight: Any) -> None:
+        X, n = self._checked_training_rows(given)
+        labels, codes = check_labels(self, y, n)
+        weights = check_sample_weights(sample_weight, n)
+        class_weights = check_class_weights(self.class_weight, labels, codes, weights)
+        classes, pairs = Classes.of(codes, weights, class_weights), class_pairs(len(labels))
+        self._check_classes(classes)
+        progress = self._progress(len(pairs))
+        with threads.using(thread_count(self.n_jobs)):
+            trainer, kernel = self._trainer(X, weights)
+            machines = fit_pairs(trainer, classes, self._fold_keys(X), progress)
+            model = assemble(kernel, trainer.gram, X, machines, codes)
+        names = labels.tolist()
+        certificates = {
+            (names[i], names[j]): machine.certificate
+            for (i, j), machine in zip(pairs, machines, strict=True)
+            if machine.certificate
+        }
+        certificate = worst_of(certificates) if len(pairs) > 1 else certificates[names[1], names[0]]
+        self._publish(given, X, model, _dual_coef(model, codes), certificate)
+        self._publish_classes(labels, class_weights, codes[model.support], machines)
+        self._report(progress)
+
+    def _check_classes(self, classes: Classes) -> None:
+        if sum(len(rows) > 0 for rows in classes.members) < 2:
+            raise ValueError(
+                "Invalid input - all samples with positive weights belong to the same class. "
+                "Give weight to rows of at least two classes."
+            )
+
+    def _fold_keys(self, X: Any) -> Floats | None:
+        if not self.probability:
+            return None
+        return fold_order(X, check_random_state(self.random_state).randint(2**31 - 1))
+
+    def _publish_classes(
+        self, labels: Any, class_weights: Floats, support_codes: Indices, machines: list[Machine]
+    ) -> None:
+        self.classes_, self.class_weight_ = labels, class_weights
+        self.n_support_ = np.bincount(support_codes, minlength=len(labels)).astype(np.int32)
+        self.n_iter_ = np.array([min(m.iterations, 2**31 - 1) for m in machines], np.int32)
+        sigmoids = np.empty((0, 2)) if self._model.sigmoids is None else self._model.sigmoids
+        # LIBSVM's sigmoid is 1 / (1 + exp(A·f + B)), and its f always favours the first class.
+        self.probA_, self.probB_ = -sigmoids[:, 0], sigmoids[:, 1] * (1 if len(labels) == 2 else -1)
+
+    def decision_function(self, X: Any) -> Floats:
+        """Decision values, accurate in float64.
+
+        With two classes there is one for each row, positive for `classes_[1]`. With more, see
+        `decision_function_shape`; a pair's value is positive for its first class.
+        """
+        with self._predicting(X) as X:
+            if len(self.classes_) == 2:
+                return self._model.decisions(X)[:, 0]
+            if self.decision_function_shape == "ovo":
+                return self._model.decisions(X)
+            return self._model.scores(X, self.break_ties)
+
+    def predict(self, X: Any) -> Any:
+        """The class of each row: the most probable if calibrated, or else the vote's winner."""
+        self._require_fitted()
+        if self.break_ties and self.decision_function_shape == "ovo":
+            raise ValueError("break_ties must be False when decision_function_shape is 'ovo'")
+        with self._predicting(X) as X:
+            if self.probability and self._model.sigmoids is not None:
+                return self.classes_[self._model.probabilities(X).argmax(axis=1)]
+            return self.classes_[self._model.classes(X, self.break_ties)]
+
+    @available_if(_has_probabilities)
+    def predict_proba(self, X: Any) -> Floats:
+        """The probability of each of `classes_`, for each row."""
+        with self._predicting(X) as X:
+            if self._model.sigmoids is None:
+                raise NotFittedError(
+                    "predict_proba is not available when fitted with probability=False"
+                )
+            return self._model.probabilities(X)
+
+    @available_if(_has_probabilities)
+    def predict_log_proba(self, X: Any) -> Floats:
+        """The logarithm of `predict_proba`."""
+        with np.errstate(divide="ignore"):
+            return np.log(self.predict_proba(X))
+
+
+def _dual_coef(model: Model, codes: Indices) -> Floats:
+    """LIBSVM's layout: a support vector's column has a row for each class but its own."""
+    coefficients, own = model.coefficients, codes[model.support[model.coefficients.indices]]
+    sums = np.array([i + j for i, j in class_pairs(model.n_classes)])
+    other = np.repeat(sums, np.diff(coefficients.indptr)) - own
+    table = np.zeros((model.n_classes - 1, len(model.support)))
+    table[other - (other > own), coefficients.indices] = coefficients.data
+    return table
+
+
+@documented
+class SVC(KernelClassifier):
+    """The soft-margin support vector classifier: minimise ½|w|² + C Σ hinge, with a free bias.
+
+    Parameters
+    ----------
+    C : float, default=1.0
+        The price of a unit of slack.
+    {kernel_parameters}
+    {classifier_parameters}
+
+    Attributes
+    ----------
+    {attributes}
+    {classifier_attributes}
+
+    Examples
+    --------
+    >>> from karush import SVC
+    >>> model = SVC(kernel="linear").fit([[-2], [-1], [1], [2]], ["no", "no", "yes", "yes"])
+    >>> model.predict([[0.5]]).tolist(), model.certificate_.converged
+    (['yes'], True)
+    """
+
+    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
+        **KernelClassifier._parameter_constraints,
+        "C": [POSITIVE_OR_INFINITE],
+    }
+
+    def __init__(
+        self,
+        *,
+        C: float = 1.0,
+        kernel: Any = "rbf",
+        degree: int = 3,
+        gamma: float | str = "scale",
+        coef0: float = 0.0,
+        shrinking: bool = True,
+        probability: bool = False,
+        tol: float = 1e-3,
+        cache_size: float = 200,
+        class_weight: Any = None,
+        verbose: bool = False,
+        max_iter: int = -1,
+        decision_function_shape: str = "ovr",
+        break_ties: bool = False,
+        random_state: Any = None,
+        n_jobs: int | None = None,
+        max_time: float | None = None,
+    ) -> None:
+        self._keep(locals())
+
+    def _formulation(self) -> Formulation:
+        return SoftMargin(float(self.C))
+
+
+@documented
+class NuSVC(KernelClassifier):
+    """The ν-support vector classifier, which finds the C that gives a share ν of margin errors.
+
+    Parameters
+    ----------
+    nu : float, default=0.5
+        By weight, at most this share of the rows are margin errors, and at least this share are
+        support vectors. It can be at most twice the smaller class's share.
+    {kernel_parameters}
+    {classifier_parameters}
+
+    Attributes
+    ----------
+    {attributes}
+    {classifier_attributes}
+
+    Examples
+    --------
+    >>> from karush import NuSVC
+    >>> NuSVC().fit([[-2], [-1], [1], [2]], [0, 0, 1, 1]).predict([[-0.5], [0.5]])
+    array([0, 1])
+    """
+
+    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
+        **KernelClassifier._parameter_constraints,
+        "nu": [FRACTION],
+    }
+
+    def __init__(
+        self,
+        *,
+        nu: float = 0.5,
+        kernel: Any = "rbf",
+        degree: int = 3,
+        gamma: float | str = "scale",
+        coef0: float = 0.0,
+        shrinking: bool = True,
+        probability: bool = False,
+        tol: float = 1e-3,
+        cache_size: float = 200,
+        class_weight: Any = None,
+        verbose: bool = False,
+        max_iter: int = -1,
+        decision_function_shape: str = "ovr",
+        break_ties: bool = False,
+        random_state: Any = None,
+        n_jobs: int | None = None,
+        max_time: float | None = None,
+    ) -> None:
+        self._keep(locals())
+
+    def _formulation(self) -> Formulation:
+        return NuMargin(float(self.nu))
+
+    def _check_classes(self, classes: Classes) -> None:
+        """Refuse a ν that suits no pair, and warn of one that only some pairs cannot reach."""
+        sizes = np.array([classes.sample_weights[rows].sum() for rows in classes.members])
+        limits, nu = _largest_nus(sizes * classes.class_weights), self.nu * (1 - 1e-12)
+        largest = limits.min() if len(limits) else 0.0
+        if nu <= largest:
+            return
+        cause = (
+            f"specified nu is infeasible: nu={self.nu:g}, but the largest feasible nu is "
+            f"{largest:.6g}, twice the lighter class's share of the weight in a pair of classes."
+        )
+        if not (nu <= _largest_nus(sizes)).any():
+            raise ValueError(f"{cause} Lower nu, or set class_weight='balanced'.")
+        message = f"The {cause} Such pairs use their largest nu, and favour the heavier class."
+        warnings.warn(message, stacklevel=4)
+
+
+def _largest_nus(totals: Floats) -> Floats:
+    totals = totals[totals > 0]
+    first, second = (totals[side] for side in np.triu_indices(len(totals), 1))
+    return largest_nu(first, second)

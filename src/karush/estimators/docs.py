@@ -1,0 +1,75 @@
+"""The parts of the estimators' docstrings that they have in common."""
+
+import inspect
+from typing import TypeVar
+
+Estimator = TypeVar("Estimator", bound=type)
+
+_PARTS = {
+    "kernel_parameters": """\
+kernel : {'linear', 'poly', 'rbf', 'sigmoid', 'precomputed'} or callable, default='rbf'
+    A callable takes two sets of rows, and returns the kernel value of every pair.
+degree : int, default=3
+    The degree of the polynomial kernel.
+gamma : {'scale', 'auto'} or float, default='scale'
+    The kernel's coefficient. 'scale' is 1 / (n_features · X.var()), and 'auto' 1 / n_features.
+coef0 : float, default=0.0
+    The constant in the polynomial and sigmoid kernels.
+tol : float, default=1e-3
+    The fit has converged when both the KKT violation and the relative duality gap are this small.
+shrinking : bool, default=True
+    Whether to set aside rows that seem settled. They are checked before the fit ends.
+cache_size : float, default=200
+    The most memory, in MB, for stored kernel values.
+verbose : bool, default=False
+    Whether to show a progress bar.
+max_iter : int, default=-1
+    The most solver steps for each decision function, or -1 for no limit.
+n_jobs : int or None, default=None
+    Threads to use. None and -1 mean all usable cores. The result does not depend on it.
+max_time : float or None, default=None
+    Seconds after which the search stops. Certifying the model reached takes a little longer.""",
+    "classifier_parameters": """\
+probability : bool, default=False
+    Whether to calibrate `predict_proba`. `predict` then gives the most probable class.
+class_weight : dict, 'balanced' or None, default=None
+    Multiplies the weight of each class's rows. 'balanced' gives every class the same total.
+decision_function_shape : {'ovr', 'ovo'}, default='ovr'
+    Whether `decision_function` has a column for each class or for each pair of classes.
+break_ties : bool, default=False
+    Whether a tied vote goes to the most confident class, instead of the first.
+random_state : int, RandomState or None, default=None
+    Seeds the calibration's folds. Nothing else is random.""",
+    "attributes": """\
+certificate_ : Certificate
+    The duality gap and the KKT check of the fitted model.
+support_ : ndarray of shape (n_SV,)
+    The support vectors' row numbers in the training set.
+support_vectors_ : ndarray or sparse matrix of shape (n_SV, n_features)
+    Empty for a precomputed or callable kernel.
+n_support_ : ndarray
+    The number of support vectors, for each class if there are classes.
+dual_coef_ : ndarray or sparse matrix
+    The support vectors' signed multipliers, laid out as in scikit-learn.
+intercept_ : ndarray
+    The bias of each decision function.
+coef_ : ndarray or sparse matrix
+    w for each decision function, if the kernel is linear.
+n_iter_ : int or ndarray
+    Solver steps, for each pair if there are classes.
+fit_status_ : int
+    0 if the fit converged, and otherwise 1.
+n_features_in_, feature_names_in_, shape_fit_
+    The columns and the shape of the training set.""",
+    "classifier_attributes": """\
+classes_, class_weight_ : ndarray of shape (n_classes,)
+    The sorted labels, and the weight of each.
+probA_, probB_ : ndarray
+    Each pair's sigmoid in LIBSVM's convention. Empty without `probability`.""",
+}
+
+
+def documented(estimator: Estimator) -> Estimator:
+    """Fill the common parts into a class's docstring."""
+    estimator.__doc__ = inspect.cleandoc(estimator.__doc__ or "").format(**_PARTS)
+    return estimator

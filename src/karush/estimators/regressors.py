@@ -1,0 +1,134 @@
+"""Kernel regressors."""
+
+from numbers import Real
+from typing import Any, ClassVar, Self
+
+from sklearn.base import RegressorMixin
+from sklearn.utils._param_validation import Interval
+
+from karush.estimators.base import FRACTION, POSITIVE, POSITIVE_OR_INFINITE, KernelEstimator
+from karush.estimators.docs import documented
+from karush.estimators.validation import check_sample_weights, check_targets
+from karush.runtime.arrays import Floats
+from karush.training.formulations import EpsilonTube, Formulation, NuTube
+
+
+class KernelRegressor(RegressorMixin, KernelEstimator):
+    """Regression, for any formulation of the tube."""
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit and certify the model. A weight counts as that many copies of its row."""
+        rows, n = self._checked_training_rows(X)
+        self._fit_single(X, rows, check_targets(self, y, n), check_sample_weights(sample_weight, n))
+        return self
+
+    def predict(self, X: Any) -> Floats:
+        """The fitted function at each row, accurate in float64."""
+        with self._predicting(X) as X:
+            return self._model.decisions(X)[:, 0]
+
+
+@documented
+class SVR(KernelRegressor):
+    """Support vector regression: minimise ½|w|² + C Σ max(0, |y − f(x)| − ε).
+
+    Parameters
+    ----------
+    C : float, default=1.0
+        The price of a unit of error outside the tube.
+    epsilon : float, default=0.1
+        Half the width of the tube within which errors cost nothing.
+    {kernel_parameters}
+
+    Attributes
+    ----------
+    {attributes}
+
+    Examples
+    --------
+    >>> from karush import SVR
+    >>> SVR(kernel="linear").fit([[0], [1], [2]], [0.0, 1.0, 2.0]).coef_.round(3)
+    array([[0.9]])
+    """
+
+    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
+        **KernelRegressor._parameter_constraints,
+        "C": [POSITIVE_OR_INFINITE],
+        "epsilon": [Interval(Real, 0.0, None, closed="left")],
+    }
+
+    def __init__(
+        self,
+        *,
+        C: float = 1.0,
+        epsilon: float = 0.1,
+        kernel: Any = "rbf",
+        degree: int = 3,
+        gamma: float | str = "scale",
+        coef0: float = 0.0,
+        shrinking: bool = True,
+        tol: float = 1e-3,
+        cache_size: float = 200,
+        verbose: bool = False,
+        max_iter: int = -1,
+        n_jobs: int | None = None,
+        max_time: float | None = None,
+    ) -> None:
+        self._keep(locals())
+
+    def _formulation(self) -> Formulation:
+        return EpsilonTube(float(self.C), float(self.epsilon))
+
+
+@documented
+class NuSVR(KernelRegressor):
+    """ν-support vector regression, which finds the tube that leaves out a share ν of the rows.
+
+    Parameters
+    ----------
+    nu : float, default=0.5
+        By weight, at most this share of the rows lie outside the tube, and at least this share
+        are support vectors.
+    C : float, default=1.0
+        The price of a unit of error outside the tube.
+    {kernel_parameters}
+
+    Attributes
+    ----------
+    {attributes}
+
+    Examples
+    --------
+    >>> from karush import NuSVR
+    >>> model = NuSVR(kernel="linear", C=10).fit([[0], [1], [2], [3]], [1.0, 3.0, 5.0, 7.0])
+    >>> model.predict([[4]]).round(3)
+    array([9.])
+    """
+
+    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
+        **KernelRegressor._parameter_constraints,
+        "nu": [FRACTION],
+        "C": [POSITIVE],
+    }
+
+    def __init__(
+        self,
+        *,
+        nu: float = 0.5,
+        C: float = 1.0,
+        kernel: Any = "rbf",
+        degree: int = 3,
+        gamma: float | str = "scale",
+        coef0: float = 0.0,
+        shrinking: bool = True,
+        tol: float = 1e-3,
+        cache_size: float = 200,
+        verbose: bool = False,
+        max_iter: int = -1,
+        n_jobs: int | None = None,
+        max_time: float | None = None,
+    ) -> None:
+        self._keep(locals())
+
+    def _formulation(self) -> Formulation:
+        return NuTube(float(self.C), float(self.nu))

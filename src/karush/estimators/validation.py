@@ -1,0 +1,155 @@
+"""Check users' input, copying as little as possible.
+
+scikit-learn's checks cost more than a small fit, so arrays that are plainly fine skip them.
+NaN and infinity in features are found later, by a pass that is made anyway.
+"""
+
+import warnings
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+from sklearn.utils import check_array, column_or_1d
+from sklearn.utils.class_weight import compute_class_weight
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import validate_data
+
+from karush.runtime.arrays import Floats, Indices, Matrix
+
+
+def _plain(array: Any, ndim: int, kinds: str) -> bool:
+    is_array = type(array) is np.ndarray
+    return is_array and array.ndim == ndim and array.size > 0 and array.dtype.kind in kinds
+
+
+def _canonical(X: Matrix) -> Matrix:
+    """CSR with sound, sorted and distinct indices. Compiled code checks no bounds."""
+    if X.format in ("csr", "csc", "bsr"):
+        # A new matrix on the same arrays: the caller's is left alone, and its flags are not trusted.
+        X = type(X)((X.data, X.indices, X.indptr), shape=X.shape)
+        X.check_format()
+    X = X.tocsr()
+    if not X.has_canonical_format:
+        X = X.astype(np.float64)
+        X.sum_duplicates()
+    return X
+
+
+def check_features(estimator: Any, X: Any) -> Any:
+    """X as an array or a canonical CSR matrix, or as a list if a kernel function is to read it."""
+    precomputed = isinstance(estimator.kernel, str) and estimator.kernel == "precomputed"
+    if callable(estimator.kernel):
+        return _anything(X)
+    if sp.issparse(X) and precomputed:
+        raise TypeError("Sparse precomputed kernels are not supported. Pass X.toarray().")
+    if sp.issparse(X) and X.ndim == 2:
+        X = _canonical(X)
+        if X.dtype.kind == "f" and min(X.shape) > 0:
+            return X
+    if precomputed or not _plain(X, 2, "biuf"):
+        X = check_array(
+            X,
+            accept_sparse="csr",
+            dtype=[np.float64, np.float32],
+            ensure_all_finite=precomputed,
+            input_name="X",
+            estimator=estimator,
+        )
+    return X
+
+
+def _anything(X: Any) -> Any:
+    if sp.issparse(X):
+        return _canonical(X)
+    if isinstance(X, list | tuple):
+        return list(X)
+    return X if hasattr(X, "iloc") else np.asarray(X)
+
+
+def match_columns(estimator: Any, X: Any, reset: bool) -> None:
+    """Record the number and names of X's columns, or hold X to those recorded."""
+    unnamed = (type(X) is np.ndarray or sp.issparse(X)) and X.ndim == 2
+    if unnamed and "feature_names_in_" not in vars(estimator):
+        if reset:
+            estimator.n_features_in_ = X.shape[1]
+        if X.shape[1] == getattr(estimator, "n_features_in_", None):
+            return
+    validate_data(estimator, X, reset=reset, skip_check_array=True)
+
+
+def _check_length(name: str, values: Any, n: int) -> None:
+    if values.shape != (n,):
+        raise ValueError(
+            f"Found input variables with inconsistent numbers of samples: X has {n} rows, but "
+            f"{name} has shape {values.shape}. Give one value for each row."
+        )
+
+
+def _check_y(estimator: Any, y: Any, n: int) -> Any:
+    if y is None:
+        name = type(estimator).__name__
+        raise ValueError(
+            f"This {name} estimator requires y to be passed, but the target y is None."
+        )
+    if not (_plain(y, 1, "biuU") or (_plain(y, 1, "f") and np.isfinite(y).all())):
+        y = check_array(column_or_1d(y, warn=True), ensure_2d=False, dtype=None, input_name="y")
+    _check_length("y", y, n)
+    return y
+
+
+def check_targets(estimator: Any, y: Any, n: int) -> Floats:
+    y = _check_y(estimator, y, n)
+    if y.dtype != np.float64:
+        y = check_array(y, ensure_2d=False, dtype=np.float64, input_name="y")
+    if np.abs(y).max() > 1e100:
+        raise ValueError("y has values beyond 1e100, too large to work with. Scale the targets.")
+    return y
+
+
+def check_labels(estimator: Any, y: Any, n: int) -> tuple[Any, Indices]:
+    """The sorted classes, and each row's place among them."""
+    y = _check_y(estimator, y, n)
+    if not (y.dtype.kind in "biuU" or (y.dtype.kind == "f" and (y == np.round(y)).all())):
+        check_classification_targets(y)
+    classes = np.unique(y)
+    if len(classes) < 2:
+        raise ValueError("The number of classes has to be greater than one; got 1 class.")
+    return classes, np.searchsorted(classes, y)
+
+
+def check_sample_weights(sample_weight: Any, n: int) -> Floats:
+    """A weight of at least zero for each row."""
+    if sample_weight is None:
+        return np.ones(n)
+    if np.isscalar(sample_weight):
+        sample_weight = np.full(n, sample_weight)
+    weights = check_array(
+        sample_weight, ensure_2d=False, dtype=np.float64, input_name="sample_weight"
+    )
+    _check_length("sample_weight", weights, n)
+    if not (weights > 0).any():
+        raise ValueError(
+            "Invalid input - all samples have zero or negative weights. "
+            "Give at least one row a positive sample_weight."
+        )
+    if dropped := np.count_nonzero(weights < 0):
+        message = f"{dropped} rows have a negative sample_weight, and are left out of the fit."
+        warnings.warn(message, stacklevel=4)
+    return np.maximum(weights, 0.0)
+
+
+def check_class_weights(class_weight: Any, classes: Any, codes: Indices, weights: Floats) -> Floats:
+    """A weight of at least zero for each class. "balanced" gives each the same total."""
+    if class_weight is None:
+        return np.ones(len(classes))
+    if class_weight == "balanced":
+        totals = np.bincount(codes, weights, len(classes))
+        return totals[totals > 0].mean() / np.where(totals > 0, totals, np.inf)
+    result = compute_class_weight(class_weight, classes=classes, y=classes)
+    if not np.isfinite(result).all():
+        raise ValueError(f"class_weight must hold finite numbers; got {class_weight}.")
+    if (result < 0).any():
+        dropped = classes[result < 0].tolist()
+        message = f"Classes {dropped} have a negative class_weight, and are left out of the fit."
+        warnings.warn(message, stacklevel=4)
+    return np.maximum(result, 0.0)

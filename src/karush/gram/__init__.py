@@ -1,0 +1,44 @@
+"""Who computes kernel values. Everything above this layer sees only the `Gram` protocol."""
+
+from dataclasses import replace
+from typing import Any
+
+from karush.gram.cpu import CpuGram
+from karush.gram.linear import LinearGram
+from karush.gram.moments import Features
+from karush.gram.protocol import Gram
+from karush.gram.supplied import FunctionGram, TableGram, evaluate, length
+from karush.kernels import Kernel
+from karush.runtime.arrays import Floats
+
+__all__ = ["Gram", "make_gram"]
+
+
+def make_gram(
+    kernel: Kernel,
+    X: Any,
+    *,
+    weights: Floats | None = None,
+    scale_gamma: bool = False,
+    free_origin: bool = False,
+    memory: float = 0.0,
+) -> tuple[Gram, Kernel]:
+    """The Gram matrix of the rows of X, and the kernel with its gamma settled.
+
+    With `scale_gamma`, gamma becomes 1 / (columns × variance), a row counting `weights` times.
+    `free_origin` lets the linear kernel measure from the data's centre, which changes only the
+    bias of a model whose coefficients sum to zero. A kernel function is called once on all
+    pairs if they fit in `memory` bytes.
+    """
+    if kernel.function is not None:
+        if 8 * length(X) ** 2 <= memory:
+            return TableGram(evaluate(kernel.function, X, X)), kernel
+        return FunctionGram(kernel.function, X), kernel
+    if kernel.name == "precomputed":
+        return TableGram(X), kernel
+    linear = kernel.name == "linear"
+    features = Features(X, weights, centred=kernel.name == "rbf" or (linear and free_origin))
+    if scale_gamma:
+        variance = features.variance()
+        kernel = replace(kernel, gamma=1 / (X.shape[1] * variance) if variance else 1.0)
+    return (LinearGram if linear else CpuGram)(kernel, features.layout, features.rows), kernel

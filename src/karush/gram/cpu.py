@@ -1,0 +1,155 @@
+"""The Gram matrix of a built-in kernel, computed tile by tile on the CPU."""
+
+import copy
+import math
+from typing import Any, Self
+
+import numpy as np
+
+from karush.gram.blocks import empty_block, padded
+from karush.gram.moments import require_finite_values
+from karush.gram.products import BATCH, make_scratch
+from karush.gram.rows import Layout, Rows, single_precision
+from karush.gram.tiles import FAR, Formula, Terms, sweep
+from karush.kernels import Kernel
+from karush.runtime import simd, threads
+from karush.runtime.arrays import Floats, Indices, Matrix
+
+#: Cycles of work that repay waking another thread, and that one compiled call may take.
+_THREAD_WORK, _CALL_WORK = 2e5, 3e7
+#: Values in a span of sources, which every panel reads again: it should stay in the cache.
+_SPAN_VALUES = 2**20
+
+_NO_SUMS = np.empty((0, 0))
+
+
+class CpuGram:
+    """See `Gram`. It works in the precision of its rows."""
+
+    def __init__(self, kernel: Kernel, layout: Layout, rows: Rows) -> None:
+        self.kernel, self.layout = kernel, layout
+        self.sources = self.targets = rows
+        self._formula = Formula.of(kernel)
+        self._row_length = max(1.0, rows.values.size / max(1, len(rows.norms)))
+        self.cost = 0.4 + self._row_length / (12 if layout.sparse else 32)
+        self._source_reach = self._reach = self._checked_reach(rows)
+        self._rough: CpuGram | None = None
+        self._home = self
+
+    def _checked_reach(self, rows: Rows) -> float:
+        """The largest squared norm, provided that no kernel value can overflow."""
+        reach = float(rows.norms.max(initial=0.0))
+        if self._log_size(reach) > 140:
+            raise ValueError(
+                f"Kernel values would reach 1e{self._log_size(reach):.0f}, too large to work "
+                "with in float64. Scale the features, or lower gamma, coef0 or degree."
+            )
+        return reach
+
+    def _log_size(self, reach: float) -> float:
+        """log₁₀ of a bound on the kernel values."""
+        kernel = self.kernel
+        if kernel.name == "poly":
+            return kernel.degree * math.log10(kernel.gamma * reach + abs(kernel.coef0) + 1e-300)
+        return math.log10(reach + 1e-300) if kernel.name == "linear" else 0.0
+
+    @property
+    def _far(self) -> bool:
+        return self.kernel.name == "rbf" and self.kernel.gamma * self._reach > FAR
+
+    @property
+    def rough(self) -> "CpuGram":
+        """The float32 twin, if everything is well inside that type's range."""
+        sizes = (self._reach, self._source_reach, self.kernel.gamma)
+        in_range = all(1e-18 < size < 1e18 for size in sizes)
+        if self._far or not in_range or abs(self._log_size(self._reach)) > 12:
+            return self
+        if self._rough is None:
+            rough = copy.copy(self)
+            rough.targets = single_precision(self.targets)
+            rough.sources = rough.targets if self._home is self else self._home.rough.sources
+            self._rough = rough._rough = rough
+        return self._rough
+
+    def facing(self, X: Matrix) -> Self:
+        other = copy.copy(self)
+        other.targets, other._rough = self.layout.rows(X), None
+        require_finite_values(X, other.targets.norms)
+        other._reach = max(self._checked_reach(other.targets), self._source_reach)
+        return other
+
+    def diagonal(self, rows: Indices) -> Floats:
+        kernel, norms = self.kernel, self.sources.norms[rows].astype(np.float64)
+        if kernel.name == "poly":
+            return (kernel.gamma * norms + kernel.coef0) ** kernel.degree
+        if kernel.name == "sigmoid":
+            return np.tanh(kernel.gamma * norms + kernel.coef0)
+        return np.ones(len(rows)) if kernel.name == "rbf" else norms
+
+    def rounding(self, targets: Indices, sources: Indices) -> Floats:
+        kernel, norms = self.kernel, self.targets.norms[targets].astype(np.float64)
+        unit = float(np.finfo(self.targets.values.dtype).eps)
+        # The errors of an inner product's additions grow like a random walk.
+        walk = 1 + math.sqrt(self._row_length) / 2
+        if kernel.name == "rbf":  # only sources near the target have values that matter
+            return unit * (2 + walk * np.minimum(kernel.gamma * norms, FAR))
+        products = np.sqrt(norms * float(self.sources.norms[sources].mean(dtype=np.float64)))
+        if kernel.name == "linear":
+            return unit * walk * products
+        base = kernel.gamma * products + abs(kernel.coef0)
+        if kernel.name == "sigmoid":
+            return unit * (2 + walk) * base
+        return unit * (2 + walk * kernel.degree) * base**kernel.degree
+
+    def block(self, rows: Indices) -> Floats:
+        block = empty_block(len(rows), self.sources.values.dtype)
+        no_terms = Terms(np.empty(0, block.dtype), rows[:0], np.zeros(1, np.intp))
+        self._sweep(rows, rows, no_terms, _NO_SUMS, block, simd.WIDE)
+        return block
+
+    def accumulate(self, targets: Indices, sources: Indices, coefficients: Matrix) -> Floats:
+        dtype = self.sources.values.dtype
+        terms = _terms(coefficients, dtype)
+        # A wide panel would be mostly padding when predicting a row or two.
+        few = self.targets is not self.sources and len(targets) <= 4
+        width = simd.NARROW if few else simd.WIDE
+        shape = len(terms.starts) - 1, padded(len(targets), simd.lane_count(dtype, width))
+        sums = np.zeros(shape)
+        self._sweep(targets, sources, terms, sums, np.empty((0, 0), dtype), width)
+        return sums[0, : len(targets)] if coefficients.ndim == 1 else sums[:, : len(targets)]
+
+    def _sweep(
+        self,
+        targets: Indices,
+        sources: Indices,
+        terms: Terms,
+        sums: Floats,
+        block: Floats,
+        width: tuple[int, ...],
+    ) -> None:
+        """Share out the panels, in calls short enough for Ctrl-C to be heard between them."""
+        step = padded(int(min(_SPAN_VALUES / self._row_length, 2**16)) + 1, 2 * BATCH)
+        panel_work = 64 * self.cost * min(step, len(sources) + 1)
+        n_panels = -(-len(targets) // simd.lane_count(block.dtype, width))
+        n_threads = min(n_panels, int(n_panels * panel_work / _THREAD_WORK))
+        most_panels = 1 + int(_CALL_WORK / panel_work)
+        matrix = self._formula, self._far or None, self.targets, targets, self.sources, sources
+
+        def task() -> None:
+            scratch = make_scratch(self.targets, self.layout.n_columns, width)
+            own = scratch, np.empty(len(sums), np.intp)
+            while sweep(*matrix, span, terms, sums, block, *own, counter, most_panels):
+                threads.checkpoint()
+
+        for first in range(0, len(sources), step):
+            span, counter = (first, min(first + step, len(sources))), np.zeros(1, np.intp)
+            threads.checkpoint()
+            threads.together(task, n_threads)
+
+
+def _terms(coefficients: Matrix, dtype: np.dtype[Any]) -> Terms:
+    if coefficients.ndim == 1:
+        count = len(coefficients)
+        return Terms(coefficients.astype(dtype), np.arange(count), np.array([0, count]))
+    positions, starts = coefficients.indices, coefficients.indptr
+    return Terms(coefficients.data.astype(dtype), positions.astype(np.intp), starts.astype(np.intp))

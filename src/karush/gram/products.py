@@ -1,0 +1,160 @@
+"""Inner products between a panel of target rows and a batch of source rows.
+
+A panel holds one target in each lane of a vector, and one vector for each column. A source's
+values are broadcast against it, so the zeros of a sparse source cost nothing.
+
+Each product starts at `shift`·(|x|² + |z|²). A shift of −½ gives −½|x − z|².
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from karush.gram.rows import DenseRows, Rows, SparseRows
+from karush.runtime.arrays import Floats, Indices
+from karush.runtime.jit import by_type, inner
+from karush.runtime.simd import aligned, fma, lane_count, lanes, load, store
+
+#: Sources in a batch. Their values stay in the first-level cache, and their sum keeps its digits.
+BATCH = 64
+
+
+class Scratch(NamedTuple):
+    """One thread's working memory."""
+
+    width: tuple[int, ...]
+    #: Vector 0 holds the targets' squared norms, vector 1 zeros, and the rest their columns.
+    panel: Floats
+    #: One vector of results for each source in a batch.
+    tile: Floats
+    #: For sparse rows, each column's place after vector 1. It is 0 if no target has the column.
+    places: Indices
+
+
+_NO_PLACES = np.zeros(0, np.uint32)
+
+
+def make_scratch(rows: Rows, n_columns: int, width: tuple[int, ...]) -> Scratch:
+    dtype = rows.values.dtype
+    count = lane_count(dtype, width)
+    places = _NO_PLACES
+    if isinstance(rows, SparseRows):
+        places = np.zeros(n_columns, np.uint32)
+        n_columns = min(n_columns, len(rows.values))
+    memory = aligned((BATCH + 2 + n_columns) * count, dtype)
+    return Scratch(width, memory[BATCH * count :], memory[: BATCH * count], places)
+
+
+def _pack_dense(rows: DenseRows, targets: Indices, scratch: Scratch, zero: Any) -> None:
+    panel, count, n_columns = scratch.panel, lanes(zero), rows.values.shape[1]
+    # A few columns at a time, so that the strided writes stay in the cache.
+    for first in range(0, n_columns, 32):
+        stop = min(first + 32, n_columns)
+        for column in range(first, stop):
+            store(zero, panel, (2 + column) * count)
+        for lane in range(len(targets)):
+            row = targets[lane]
+            for column in range(first, stop):
+                value = rows.values[row, np.uintp(column)]
+                panel[np.uintp((2 + column) * count + lane)] = value
+
+
+def _pack_sparse(rows: SparseRows, targets: Indices, scratch: Scratch, zero: Any) -> None:
+    panel, places, count = scratch.panel, scratch.places, lanes(zero)
+    store(zero, panel, count)
+    used = 0
+    for lane in range(len(targets)):
+        row = targets[lane]
+        for entry in range(np.uintp(rows.starts[row]), np.uintp(rows.starts[row + 1])):
+            column = rows.columns[entry]
+            if places[column] == 0:
+                used += 1
+                places[column] = used
+                store(zero, panel, (1 + used) * count)
+            panel[(1 + places[column]) * count + lane] = rows.values[entry]
+
+
+def _clear_dense(rows: DenseRows, targets: Indices, scratch: Scratch) -> None:
+    pass
+
+
+def _clear_sparse(rows: SparseRows, targets: Indices, scratch: Scratch) -> None:
+    for row in targets:
+        for entry in range(np.uintp(rows.starts[row]), np.uintp(rows.starts[row + 1])):
+            scratch.places[rows.columns[entry]] = 0
+
+
+def _multiply_dense(
+    rows: DenseRows, sources: Indices, shift: float, scratch: Scratch, zero: Any
+) -> None:
+    panel, values, count, last = scratch.panel, rows.values, lanes(zero), len(sources) - 1
+    norms = load(zero, panel, 0)
+    # Four sources share each load from the panel. A short batch repeats its last source.
+    for j in range(0, len(sources), 4):
+        a, b = sources[j], sources[min(j + 1, last)]
+        c, d = sources[min(j + 2, last)], sources[min(j + 3, last)]
+        sum_a, sum_b = (norms + rows.norms[a]) * shift, (norms + rows.norms[b]) * shift
+        sum_c, sum_d = (norms + rows.norms[c]) * shift, (norms + rows.norms[d]) * shift
+        for column in range(values.shape[1]):
+            x = load(zero, panel, (2 + column) * count)
+            sum_a, sum_b = fma(x, values[a, column], sum_a), fma(x, values[b, column], sum_b)
+            sum_c, sum_d = fma(x, values[c, column], sum_c), fma(x, values[d, column], sum_d)
+        store(sum_a, scratch.tile, j * count)
+        store(sum_b, scratch.tile, (j + 1) * count)
+        store(sum_c, scratch.tile, (j + 2) * count)
+        store(sum_d, scratch.tile, (j + 3) * count)
+
+
+def _multiply_sparse(
+    rows: SparseRows, sources: Indices, shift: float, scratch: Scratch, zero: Any
+) -> None:
+    panel, places, count = scratch.panel, scratch.places, lanes(zero)
+    norms = load(zero, panel, 0)
+    for j in range(len(sources)):
+        row = sources[j]
+        total = (norms + rows.norms[row]) * shift
+        for entry in range(np.uintp(rows.starts[row]), np.uintp(rows.starts[row + 1])):
+            x = load(zero, panel, (1 + places[rows.columns[entry]]) * count)
+            total = fma(x, rows.values[entry], total)
+        store(total, scratch.tile, j * count)
+
+
+def _distance_dense(rows: DenseRows, row: int, others: DenseRows, other: int) -> float:
+    total = 0.0
+    for column in range(rows.values.shape[1]):
+        total += (rows.values[row, column] - others.values[other, column]) ** 2
+    return total
+
+
+def _distance_sparse(rows: SparseRows, row: int, others: SparseRows, other: int) -> float:
+    total, j, stop = 0.0, others.starts[other], others.starts[other + 1]
+    for i in range(rows.starts[row], rows.starts[row + 1]):
+        difference = rows.values[i]
+        while j < stop and others.columns[j] <= rows.columns[i]:
+            if others.columns[j] == rows.columns[i]:
+                difference -= others.values[j]
+            else:
+                total += others.values[j] ** 2
+            j += 1
+        total += difference**2
+    for rest in range(j, stop):
+        total += others.values[rest] ** 2
+    return total
+
+
+_pack_columns = by_type({DenseRows: _pack_dense, SparseRows: _pack_sparse})
+#: Make the scratch ready for another panel.
+clear = by_type({DenseRows: _clear_dense, SparseRows: _clear_sparse})
+#: Fill the tile with the products of the panel and the sources.
+multiply = by_type({DenseRows: _multiply_dense, SparseRows: _multiply_sparse})
+#: |x − z|² from the differences themselves: slow, and free of cancellation.
+squared_distance = by_type({DenseRows: _distance_dense, SparseRows: _distance_sparse})
+
+
+@inner
+def pack(rows: Rows, targets: Indices, scratch: Scratch, zero: Any) -> None:
+    """Fill the panel with the targets, and its spare lanes with zeros."""
+    store(zero, scratch.panel, 0)
+    for lane in range(len(targets)):
+        scratch.panel[lane] = rows.norms[targets[lane]]
+    _pack_columns(rows, targets, scratch, zero)

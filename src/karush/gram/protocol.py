@@ -1,0 +1,37 @@
+"""What the solvers, the certificate and prediction need from a kernel matrix."""
+
+from typing import Protocol
+
+from karush.runtime.arrays import Floats, Indices, Matrix
+
+
+class Gram(Protocol):
+    """A matrix K[target, source] of kernel values that is never formed whole.
+
+    Sources are training rows. So are targets, except in the result of `facing`.
+    """
+
+    #: About how many CPU cycles one kernel value costs.
+    cost: float
+
+    @property
+    def rough(self) -> "Gram":
+        """The same matrix, computed faster and less accurately, or else this one."""
+
+    def diagonal(self, rows: Indices) -> Floats:
+        """K[row, row] for each row, in float64."""
+
+    def block(self, rows: Indices) -> Floats:
+        """K[rows, rows], in an array from `empty_block`."""
+
+    def accumulate(self, targets: Indices, sources: Indices, coefficients: Matrix) -> Floats:
+        """Σ_j coefficients[j]·K[target, sources[j]] for each target, in float64.
+
+        A CSR matrix of coefficients gives a row of such sums for each of its rows.
+        """
+
+    def rounding(self, targets: Indices, sources: Indices) -> Floats:
+        """The likely error of `accumulate` at each target, for coefficients of `size` one."""
+
+    def facing(self, X: Matrix) -> "Gram":
+        """The matrix with the same sources whose targets are the rows of X."""

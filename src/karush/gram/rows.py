@@ -1,0 +1,157 @@
+"""Feature rows in the two forms that compiled code reads.
+
+The form follows the share of zeros, not the caller's container, so dense and sparse copies of
+the same data give the same model.
+"""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+import scipy.sparse as sp
+
+from karush.runtime import threads
+from karush.runtime.arrays import Floats, Indices, Matrix, frozen
+from karush.runtime.jit import jit
+
+#: Below this share of non-zeros, skipping the zeros is faster, and the dense form too large.
+_SPARSE_SHARE = 1 / 3
+#: Values handled at a time by passes over dense data: a piece stays in the cache.
+_PIECE = 2**17
+
+
+class DenseRows(NamedTuple):
+    values: Floats
+    norms: Floats  # squared
+
+
+class SparseRows(NamedTuple):
+    values: Floats
+    norms: Floats  # squared
+    columns: Indices  # rising within a row
+    starts: Indices
+
+
+Rows: TypeAlias = DenseRows | SparseRows
+
+
+def pieces(X: Floats) -> list[slice]:
+    step = max(1, _PIECE // max(1, X.shape[1]))
+    return [slice(start, start + step) for start in range(0, len(X), step)]
+
+
+@jit
+def _compress(X: Floats, values: Floats, columns: Indices, starts: Indices) -> None:
+    count = 0
+    for row in range(X.shape[0]):
+        for column in range(X.shape[1]):
+            # Always write, and keep only a non-zero: a branch here would be unpredictable.
+            values[count] = X[row, column]
+            columns[count] = column
+            count += X[row, column] != 0
+        starts[row + 1] = count
+
+
+@jit
+def _sparse_norms(values: Floats, starts: Indices, norms: Floats) -> None:
+    for row in range(len(norms)):
+        total = 0.0
+        for entry in range(starts[row], starts[row + 1]):
+            total += values[entry] * values[entry]
+        norms[row] = total
+
+
+def _entries(X: Matrix) -> tuple[Floats, Indices, Indices]:
+    """The values, columns and row starts of the non-zeros."""
+    if sp.issparse(X):
+        return X.data, X.indices, X.indptr
+    X = frozen(X, np.float64)
+    count = np.count_nonzero(X != 0)
+    values, columns = np.empty(count + 1), np.empty(count + 1, np.uint32)
+    starts = np.zeros(len(X) + 1, np.intp)
+    _compress(X, values, columns, starts)
+    return values[:count], columns[:count], starts
+
+
+def _dense_rows(X: Floats, centre: Floats | None) -> DenseRows:
+    copy = centre is not None or X.dtype != np.float64 or not X.flags.c_contiguous
+    values, norms = np.empty(X.shape) if copy else X, np.empty(len(X))
+
+    def prepare(piece: slice) -> None:
+        if copy:
+            values[piece] = X[piece]
+        if centre is not None:
+            values[piece] -= centre
+        np.einsum("ij,ij->i", values[piece], values[piece], out=norms[piece])
+
+    threads.side_by_side(prepare, pieces(X))
+    return DenseRows(frozen(values, np.float64), norms)
+
+
+def as_matrix(rows: Rows, n_columns: int) -> Matrix:
+    """The rows as NumPy or SciPy would hold them."""
+    if isinstance(rows, DenseRows):
+        return rows.values
+    parts = rows.values, rows.columns.view(np.int32), rows.starts
+    return sp.csr_array(parts, shape=(len(rows.norms), n_columns))
+
+
+def single_precision(rows: Rows) -> Rows:
+    values, flat = np.empty(rows.values.shape, np.float32), rows.values.reshape(-1, 1)
+    target = values.reshape(-1, 1)
+    threads.side_by_side(lambda piece: np.copyto(target[piece], flat[piece]), pieces(flat))
+    return rows._replace(values=frozen(values, np.float32), norms=rows.norms.astype(np.float32))
+
+
+@dataclass(frozen=True)
+class Layout:
+    """How the rows of a training set, and any later rows, are laid out."""
+
+    sparse: bool
+    n_columns: int
+    #: The columns that are used, where most are empty. The rest share one last column.
+    kept: Indices | None = None
+    #: Subtracted from every row. In the sparse form, it is zero for most columns.
+    centre: Floats | None = None
+
+    @classmethod
+    def choose(cls, X: Matrix) -> "Layout":
+        n, d = X.shape
+        if not sp.issparse(X):
+            sample = X[:: 1 + X.size // _PIECE]
+            return cls(np.count_nonzero(sample != 0) < _SPARSE_SHARE * sample.size, d)
+        if d > max(X.nnz, _PIECE):
+            kept = np.unique(X.indices)
+            return cls(True, len(kept) + 1, kept)
+        return cls(np.count_nonzero(X.data != 0) < _SPARSE_SHARE * n * d, d)
+
+    def rows(self, X: Matrix) -> Rows:
+        """The float64 rows of an array, or of a CSR matrix in canonical form."""
+        if not self.sparse:
+            if sp.issparse(X):
+                X = X.astype(np.float64, copy=False).toarray()
+            return _dense_rows(X, self.centre)
+        values, columns, starts = _entries(X)
+        if self.kept is not None:
+            columns = self._renumbered(columns)
+        if self.centre is not None:
+            values, columns, starts = self._centred(values, columns, starts)
+        values, starts = frozen(values, np.float64), frozen(starts, np.intp)
+        norms = np.empty(len(starts) - 1)
+        _sparse_norms(values, starts, norms)
+        if columns.dtype == np.int32:
+            columns = columns.view(np.uint32)
+        return SparseRows(values, norms, frozen(columns, np.uint32), starts)
+
+    def _renumbered(self, columns: Indices) -> Indices:
+        assert self.kept is not None
+        places = np.searchsorted(self.kept, columns)
+        return np.where(np.append(self.kept, -1)[places] == columns, places, len(self.kept))
+
+    def _centred(self, values: Floats, columns: Indices, starts: Indices) -> Any:
+        assert self.centre is not None
+        n = len(starts) - 1
+        X = sp.csr_array((values, columns, starts), shape=(n, self.n_columns))
+        X = X - sp.csr_array(np.ones((n, 1))) @ sp.csr_array(self.centre[None, :])
+        X.sort_indices()
+        return _entries(X)

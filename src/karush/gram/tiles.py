@@ -1,0 +1,181 @@
+"""The compiled loop that computes kernel values and uses them while they are in the cache."""
+
+import math
+from typing import Any, NamedTuple
+
+from karush.gram.products import BATCH, Scratch, clear, multiply, pack, squared_distance
+from karush.gram.rows import Rows
+from karush.kernels import Kernel
+from karush.runtime.arrays import Floats, Indices
+from karush.runtime.jit import inner, jit
+from karush.runtime.simd import (
+    add_to,
+    exp2_parts,
+    fma,
+    if_greater,
+    lanes,
+    load,
+    maximum,
+    repeat,
+    store,
+    zeros,
+)
+from karush.runtime.threads import claim
+
+_LINEAR, _POLY, _RBF, _SIGMOID = range(4)
+_CODES = {"linear": _LINEAR, "poly": _POLY, "rbf": _RBF, "sigmoid": _SIGMOID}
+_TWO_LOG2_E = 2 / math.log(2)
+#: Beyond this gamma·|x|², expanding |x − z|² loses digits that matter.
+FAR = 2e4
+
+
+class Formula(NamedTuple):
+    """A built-in kernel, for compiled code."""
+
+    code: int
+    gamma: float
+    coef0: float
+    degree: int
+
+    @classmethod
+    def of(cls, kernel: Kernel) -> "Formula":
+        code = _CODES[kernel.name]
+        return cls(code, float(kernel.gamma), float(kernel.coef0), int(kernel.degree))
+
+
+class Terms(NamedTuple):
+    """The coefficients of several sums over the same sources: a CSR matrix with a row a sum."""
+
+    values: Floats
+    positions: Indices
+    starts: Indices
+
+
+@inner
+def _power(base: Any, degree: int) -> Any:
+    result = repeat(base, 1.0)
+    while degree > 1:
+        if degree & 1:
+            result = result * base
+        base, degree = base * base, degree >> 1
+    return result * base if degree else result
+
+
+@inner
+def _tanh(x: Any, zero: Any) -> Any:
+    # With m = exp(−2|x|) − 1, tanh |x| = −m / (m + 2).
+    power, fraction = exp2_parts(maximum(x, zero - x) * -_TWO_LOG2_E)
+    m = fma(power, fraction, power - 1.0)
+    negative = m / (m + 2.0)
+    return if_greater(x, 0.0, zero - negative, negative)
+
+
+@inner
+def _apply(formula: Formula, tile: Floats, count: int, zero: Any) -> None:
+    """Turn a tile of products into kernel values."""
+    step = lanes(zero)
+    gamma, coef0 = repeat(zero, formula.gamma), repeat(zero, formula.coef0)
+    if formula.code == _RBF:
+        scale = repeat(zero, formula.gamma * _TWO_LOG2_E)
+        for j in range(count):
+            power, fraction = exp2_parts(load(zero, tile, j * step) * scale)
+            store(fma(power, fraction, power), tile, j * step)
+    elif formula.code == _POLY:
+        for j in range(count):
+            base = fma(load(zero, tile, j * step), gamma, coef0)
+            store(_power(base, formula.degree), tile, j * step)
+    elif formula.code == _SIGMOID:
+        for j in range(count):
+            store(_tanh(fma(load(zero, tile, j * step), gamma, coef0), zero), tile, j * step)
+
+
+@inner
+def _mend_distances(
+    gamma: float, rows: Rows, targets: Indices, others: Rows, sources: Indices, tile: Floats
+) -> None:
+    """Recompute −½|x − z|² for rows that are near each other and far from the origin."""
+    step = len(tile) // BATCH
+    for j in range(len(sources)):
+        for lane in range(len(targets)):
+            size = rows.norms[targets[lane]] + others.norms[sources[j]]
+            least = -2 * tile[j * step + lane] - 1e-12 * size
+            if gamma * size > 2 * FAR and gamma * least < 700:
+                distance = squared_distance(rows, targets[lane], others, sources[j])
+                tile[j * step + lane] = -0.5 * distance
+
+
+@inner
+def _first_term(terms: Terms, output: int, position: int) -> int:
+    low, high = terms.starts[output], terms.starts[output + 1]
+    while low < high:
+        middle = (low + high) >> 1
+        if terms.positions[middle] < position:
+            low = middle + 1
+        else:
+            high = middle
+    return low
+
+
+@inner
+def _add_terms(
+    terms: Terms, cursors: Indices, first: int, tile: Floats, sums: Floats, start: int, zero: Any
+) -> None:
+    """Add the terms of the batch that begins at source `first` to each sum."""
+    for output in range(len(cursors)):
+        entry, stop, total = cursors[output], terms.starts[output + 1], zero
+        while entry < stop and terms.positions[entry] < first + BATCH:
+            values = load(zero, tile, (terms.positions[entry] - first) * lanes(zero))
+            total = fma(values, terms.values[entry], total)
+            entry += 1
+        if entry > cursors[output]:
+            add_to(total, sums, output * sums.shape[1] + start)
+            cursors[output] = entry
+
+
+@jit
+def sweep(
+    formula: Formula,
+    far: bool | None,
+    target_rows: Rows,
+    targets: Indices,
+    source_rows: Rows,
+    sources: Indices,
+    span: tuple[int, int],
+    terms: Terms,
+    sums: Floats,
+    block: Floats,
+    scratch: Scratch,
+    cursors: Indices,
+    counter: Indices,
+    most_panels: int,
+) -> bool:
+    """Evaluate panels of targets against a span of the sources; say if panels may be left.
+
+    The values are added into `sums` by `terms`, and written to `block` unless it is empty.
+    Threads claim panels through `counter`. Panels have fixed edges and disjoint outputs, so
+    the result does not depend on who takes which. `far` is None unless rows may lie beyond
+    FAR, which saves compiling for that case.
+    """
+    zero = zeros(scratch.tile, scratch.width)
+    step, tile = lanes(zero), scratch.tile
+    shift = -0.5 if formula.code == _RBF else 0.0
+    for _ in range(most_panels):
+        start = claim(counter) * step
+        if start >= len(targets):
+            return False
+        panel = targets[start : start + step]
+        pack(target_rows, panel, scratch, zero)
+        for output in range(len(cursors)):
+            cursors[output] = _first_term(terms, output, span[0])
+        for first in range(span[0], span[1], BATCH):
+            batch = sources[first : first + BATCH]
+            multiply(source_rows, batch, shift, scratch, zero)
+            if far is not None:
+                _mend_distances(formula.gamma, target_rows, panel, source_rows, batch, tile)
+            _apply(formula, tile, len(batch), zero)
+            _add_terms(terms, cursors, first, tile, sums, start, zero)
+            if len(block):
+                for j in range(len(batch)):
+                    store(load(zero, tile, j * step), block, (first + j) * block.shape[1] + start)
+        clear(target_rows, panel, scratch)
+    return True

@@ -1,0 +1,1 @@
+"""Machinery that knows nothing about SVMs: compilation, vector types and threads."""

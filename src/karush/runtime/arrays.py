@@ -1,0 +1,22 @@
+"""Names for the array types that cross the layers."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats: TypeAlias = NDArray[Any]
+Indices: TypeAlias = NDArray[Any]
+Mask: TypeAlias = NDArray[np.bool_]
+#: A two-dimensional NumPy array, or a SciPy CSR matrix or array.
+Matrix: TypeAlias = Any
+
+
+def frozen(array: NDArray[Any], dtype: Any) -> NDArray[Any]:
+    """A read-only, contiguous view, copied only if need be.
+
+    Numba compiles again for every layout and write flag, so users' arrays all take this one.
+    """
+    view = np.ascontiguousarray(array, dtype=dtype).view()
+    view.flags.writeable = False
+    return view

@@ -1,0 +1,1 @@
+"""Methods that solve a `DualProblem`, without knowing which SVM it is."""

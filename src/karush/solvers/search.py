@@ -1,0 +1,96 @@
+"""The point that a solver has reached, and what is known of the kernel sums there."""
+
+import numpy as np
+
+from karush.certificate import multipliers_of, residuals_of
+from karush.gram import Gram, screening
+from karush.problem import DualProblem
+from karush.runtime.arrays import Floats, Indices
+from karush.solvers.working_set import Variables
+
+#: Below so many cycles, a float64 pass over everything is cheaper than avoiding it.
+SMALL_WORK = 3e5
+
+
+class Search:
+    """A feasible β, with `values` = Kβ for each row, kept up to date as β moves."""
+
+    def __init__(self, problem: DualProblem, exact: Gram, beta: Floats, values: Floats) -> None:
+        self.problem, self.exact, self.beta, self.values = problem, exact, beta, values
+        n = len(problem.rows)
+        #: The matrix that moves are evaluated with.
+        self.gram = exact if n * n * exact.cost < SMALL_WORK else exact.rough
+        row = np.arange(len(beta)) % n if len(beta) > n else np.arange(n)
+        self.variables = Variables(
+            beta, problem.lower, problem.upper, problem.linear, problem.group, row, values
+        )
+        #: SMO steps and second-order iterations so far, and about how many cycles it all took.
+        self.iterations, self.work = 0, 0.0
+        self._roughest = self.gram
+        self._settled = np.zeros(n, bool)
+        self._travel = self._seen = 0.0
+
+    def update(self, rows: Indices | slice, moved: Indices, change: Floats) -> None:
+        """Add to the values of `rows` the effect of a change in the coefficients of `moved`."""
+        targets = self.problem.rows[rows]
+        self.values[rows] += self.gram.accumulate(targets, self.problem.rows[moved], change)
+        self.work += len(targets) * len(moved) * self.gram.cost
+        self._travel += np.abs(change).sum() if self.gram is self.exact else np.inf
+
+    def jump(self, beta: Floats) -> None:
+        """Go to another feasible point."""
+        change = self.problem.coefficients(beta - self.beta)
+        self.beta[:] = beta
+        moved = np.flatnonzero(change)
+        if len(moved):
+            self.update(slice(None), moved, change[moved])
+
+    def noise(self) -> float:
+        """About how wrong float64 makes the kernel sums of the support vectors."""
+        coefficients = self.problem.coefficients(self.beta)
+        support = self.problem.rows[coefficients != 0]
+        if not len(support):
+            return 0.0
+        return float(self.exact.rounding(support, support).max()) * screening.size(coefficients)
+
+    def settle(self) -> float:
+        """Make `values` true in float64 wherever the certificate depends on them.
+
+        That is at the support vectors and near the margin. Any other row adds exactly nothing to
+        the gap or the objective. Returns the largest correction.
+        """
+        problem, values = self.problem, self.values
+        coefficients = problem.coefficients(self.beta)
+        support = np.flatnonzero(coefficients)
+        sources, coefficients = problem.rows[support], coefficients[support]
+        # A few short float64 updates are as accurate as a fresh sum.
+        if self._travel > 0.1 * np.abs(coefficients).sum():
+            self._settled[:], self._travel = False, 0.0
+        corrections = [0.0]
+
+        def recompute(rows: Indices) -> Floats:
+            exact = self.exact.accumulate(problem.rows[rows], sources, coefficients)
+            error, values[rows], self._settled[rows] = np.abs(exact - values[rows]), exact, True
+            corrections.append(error.max(initial=0.0))
+            return error
+
+        if self._roughest is self.exact or not len(support):
+            recompute(np.flatnonzero(~self._settled))
+            return max(corrections)
+        likely = self._roughest.rounding(problem.rows, sources) * screening.size(coefficients)
+        likely += np.finfo(np.float32).tiny
+
+        def recompute_in_units(rows: Indices) -> float:
+            return float((recompute(rows) / likely[rows]).max(initial=0.0))
+
+        seen = np.maximum(self._seen, recompute_in_units(support[~self._settled[support]]))
+        clearance = self.clearance().reshape(-1, len(values)).min(axis=0) / likely
+        self._seen = screening.recheck(clearance, self._settled, recompute_in_units, seen)
+        return max(corrections)
+
+    def clearance(self) -> Floats:
+        """How far each variable's residual is on the side that optimality asks for."""
+        problem, beta = self.problem, self.beta
+        r = residuals_of(problem, self.values, multipliers_of(problem, beta, self.values))
+        rising = np.where(beta < problem.upper, r, np.inf)
+        return np.minimum(rising, np.where(beta > problem.lower, -r, np.inf))

@@ -1,0 +1,160 @@
+"""Solve one working set by sequential minimal optimisation, a vector of variables at a time.
+
+Each step raises a variable i and lowers a variable j of the same group by the same amount. i has
+the least gradient. j gains most: with b = g_j − g_i and a = K_ii + K_jj − 2 K_ij, the best step is
+b / a and it gains b² / 2a (Fan, Chen and Lin, 2005). Groups take turns.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from karush.runtime.arrays import Floats, Indices
+from karush.runtime.jit import inner, jit
+from karush.runtime.simd import (
+    WIDE,
+    aligned,
+    fma,
+    if_greater,
+    lane_numbers,
+    lanes,
+    largest,
+    load,
+    maximum,
+    repeat,
+    store,
+    zeros,
+)
+from karush.solvers.working_set import Variables
+
+# The rows of the work array. Two rows of barriers follow for each group: 0 where a variable of
+# the group can rise (then: can fall), and −∞ elsewhere.
+_GRADIENT, _DIAGONAL, _BARRIERS = range(3)
+
+
+@inner
+def _set_barriers(v: Variables, variable: int, work: Floats, place: int) -> None:
+    row = _BARRIERS + 2 * v.group[variable]
+    work[row, place] = 0.0 if v.beta[variable] < v.upper[variable] else -np.inf
+    work[row + 1, place] = 0.0 if v.beta[variable] > v.lower[variable] else -np.inf
+
+
+@inner
+def _best_lane(scores: Any, offsets: Any) -> tuple[float, int]:
+    """The highest score and its place, given the offset at which each lane had its best."""
+    best = largest(scores)
+    places = if_greater(repeat(scores, best), scores, 0.0, offsets + lane_numbers(scores))
+    return best, int(largest(places))
+
+
+@inner
+def _update_and_find_first(
+    block: Floats, work: Floats, i: int, j: int, step: float, group: int, zero: Any
+) -> tuple[float, int]:
+    """Apply the last step to the gradient. Returns −g and the place of the next i."""
+    width, barriers = work.shape[1], (_BARRIERS + 2 * group) * work.shape[1]
+    best, offsets, here = repeat(zero, -np.inf), zero, zero
+    for k in range(0, width, lanes(zero)):
+        change = load(zero, block, i * width + k) - load(zero, block, j * width + k)
+        gradient = fma(change, step, load(zero, work, k))
+        store(gradient, work, k)
+        score = load(zero, work, barriers + k) - gradient
+        best, offsets = maximum(score, best), if_greater(score, best, here, offsets)
+        here = here + lanes(zero)
+    return _best_lane(best, offsets)
+
+
+@inner
+def _find_second(
+    block: Floats, work: Floats, i: int, flat: float, group: int, zero: Any
+) -> tuple[float, int]:
+    """The group's violation, and the place of the best partner for i."""
+    width, barriers = work.shape[1], (_BARRIERS + 2 * group + 1) * work.shape[1]
+    least, own = work[_GRADIENT, i], work[_DIAGONAL, i]
+    violation, best, offsets, here = zero, zero, zero, zero
+    for k in range(0, width, lanes(zero)):
+        b = maximum(load(zero, work, k) - least + load(zero, work, barriers + k), zero)
+        a = fma(load(zero, block, i * width + k), -2.0, load(zero, work, width + k) + own)
+        gain = b * b / maximum(a, flat)
+        violation = maximum(b, violation)
+        best, offsets = maximum(gain, best), if_greater(gain, best, here, offsets)
+        here = here + lanes(zero)
+    gain, j = _best_lane(best, offsets)
+    return largest(violation) if gain > 0 else 0.0, j
+
+
+@inner
+def _move(v: Variables, up: int, down: int, step: float) -> float:
+    """Take as much of the step as the bounds allow. Returns how much that was."""
+    room_up, room_down = v.upper[up] - v.beta[up], v.beta[down] - v.lower[down]
+    step = min(step, min(room_up, room_down))
+    # Rounding must not leave a variable a hair from its bound, where it would count as free.
+    reach = step * (1 + 1e-13)
+    v.beta[up] = v.upper[up] if room_up <= reach else v.beta[up] + step
+    v.beta[down] = v.lower[down] if room_down <= reach else v.beta[down] - step
+    return step
+
+
+@jit
+def _solve(
+    v: Variables,
+    chosen: Indices,
+    block: Floats,
+    work: Floats,
+    ends: Floats,
+    violation: float,
+    reduction: float,
+    precision: float,
+    max_steps: int,
+) -> int:
+    zero, n_groups = zeros(block, WIDE), len(ends)
+    for place in range(len(chosen)):
+        variable = chosen[place]
+        # Centred and scaled, the gradient keeps its digits in float32.
+        middle = 0.5 * (ends[v.group[variable], 0] + ends[v.group[variable], 1])
+        gradient = v.values[v.row[variable]] + v.linear[variable] - middle
+        work[_GRADIENT, place] = gradient / violation if abs(gradient) < np.inf else 0.0
+        work[_DIAGONAL, place] = block[place, place]
+        _set_barriers(v, variable, work, place)
+    i = j = steps = resting = np.intp(0)
+    group, step = n_groups - 1, 0.0
+    while resting < n_groups and steps < max_steps:
+        group = group + 1 if group + 1 < n_groups else 0
+        score, i = _update_and_find_first(block, work, i, j, step / violation, group, zero)
+        step, resting = 0.0, resting + 1
+        if score == -np.inf:
+            continue
+        # Curvature below this is rounding, or an indefinite kernel: the step is then long.
+        flat = precision * abs(work[_DIAGONAL, i]) + precision**4
+        left, partner = _find_second(block, work, i, flat, group, zero)
+        if left > reduction:
+            j = partner
+            b = (np.float64(work[_GRADIENT, j]) - work[_GRADIENT, i]) * violation
+            a = np.float64(work[_DIAGONAL, i]) + work[_DIAGONAL, j] - 2.0 * block[i, j]
+            step = _move(v, chosen[i], chosen[j], b / max(a, flat))
+            _set_barriers(v, chosen[i], work, i)
+            _set_barriers(v, chosen[j], work, j)
+            steps, resting = steps + 1, 0
+    return steps
+
+
+def solve_block(
+    v: Variables,
+    chosen: Indices,
+    block: Floats,
+    ends: Floats,
+    violation: float,
+    target: float,
+    max_steps: int,
+) -> int:
+    """Move the chosen variables until their violation falls to `target`. Returns the steps taken.
+
+    `block` holds their kernel values, and `ends` and `violation` come from the last survey.
+    `v.values` is left for the caller to update.
+    """
+    width = block.shape[1]
+    work = aligned((_BARRIERS + 2 * len(ends)) * width, block.dtype).reshape(-1, width)
+    work[:_BARRIERS], work[_BARRIERS:] = 0.0, -np.inf
+    precision = 1.2e-7 if block.dtype == np.float32 else 2.3e-16
+    reduction = max(target / violation, 300 * precision)
+    return _solve(v, chosen, block, work, ends, violation, reduction, precision, max_steps)

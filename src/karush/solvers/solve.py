@@ -1,0 +1,150 @@
+"""Solve a dual problem until its certificate holds, or it is clear that it will not.
+
+The search runs in float32 where it can. After each descent the point is judged in float64, and
+the next move is the cheapest that can help: a tighter target, float64, or a second-order step.
+Effort is counted in steps and never in seconds, so a fit does not depend on the machine's load.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from karush.certificate import Measurement, Status
+from karush.gram import Gram
+from karush.problem import DualProblem
+from karush.runtime.arrays import Floats
+from karush.solvers.decomposition import descend
+from karush.solvers.limits import Limits
+from karush.solvers.search import Search
+
+#: Measures the model that would be made of (β, Kβ).
+Judge = Callable[[Floats, Floats], Measurement]
+
+#: With no more rows than this, going on to the exact optimum costs microseconds.
+_TINY = 100
+#: Descents without progress before giving up.
+_PATIENCE = 3
+#: Rounding below this never casts doubt on a certificate.
+_HARMLESS_NOISE = 1e-6
+
+
+@dataclass(frozen=True)
+class Solution:
+    beta: Floats
+    #: Kβ for each row: exact at the support vectors and near the margin, and close elsewhere.
+    values: Floats
+    measurement: Measurement
+    status: Status
+    iterations: int
+    #: About how wrong float64 makes `values`.
+    noise: float
+
+    @property
+    def ran_out(self) -> bool:
+        """Whether the caller's limits ended the search."""
+        return self.status in (Status.MAX_ITER, Status.MAX_TIME)
+
+
+def solve(
+    problem: DualProblem,
+    gram: Gram,
+    limits: Limits,
+    judge: Judge,
+    start: Solution | None = None,
+    certified: bool = True,
+) -> Solution:
+    """Solve the problem, from the solution of another with the same variables if one is given.
+
+    Unless `certified`, a float32 search that ends well is taken at its word.
+    """
+    search = _begin(problem, gram, start)
+    tiny = len(problem.rows) <= _TINY
+    target = limits.tol * (1e-9 if tiny else 0.8)
+    # A well-conditioned problem takes a few steps a row.
+    budget = 20_000 + 20 * len(problem.rows)
+    best, idle, exhausted = None, 0, False
+    while True:
+        finished = descend(search, target, budget, limits)
+        rough_error = search.settle() if certified or not finished or best else 0.0
+        now = _solution(search, judge, limits.tol)
+        if (not finished or idle) and not _ends(now, limits):
+            exhausted = _second_order(search, now, idle, limits)
+            now = _solution(search, judge, limits.tol)
+        if status := _ends(now, limits):
+            doubtful = status is Status.OPTIMAL and now.noise > max(limits.tol, _HARMLESS_NOISE)
+            return replace(now, status=Status.PRECISION_LIMIT if doubtful else status)
+        idle = 0 if best is None or _progressed(best.measurement, now.measurement) else idle + 1
+        best = now if best is None or _excess(now.measurement) < _excess(best.measurement) else best
+        if idle >= _PATIENCE:
+            status = Status.PRECISION_LIMIT if exhausted or finished else Status.STALLED
+            return replace(best, status=status, iterations=search.iterations)
+        if finished:
+            target = _tightened(target, now.measurement, limits.tol)
+        elif not exhausted:
+            budget *= 2
+        if rough_error > 0.1 * (target if finished else now.measurement.violation):
+            search.gram = gram
+
+
+def _begin(problem: DualProblem, gram: Gram, start: Solution | None) -> Search:
+    if start is None:
+        beta, values = np.zeros(len(problem.linear)), np.zeros(len(problem.rows))
+    else:
+        beta, values = start.beta.copy(), start.values.copy()
+    search = Search(problem, gram, beta, values)
+    if start is not None or problem.totals.any():
+        search.jump(problem.feasible(beta))
+    return search
+
+
+def _solution(search: Search, judge: Judge, tol: float) -> Solution:
+    """The point reached, stretched a little if that is all it lacks.
+
+    With a large C and no variable at C, the gap is C times the slack left by the tolerance.
+    Scaling β up removes that slack, at a cost in the objective that does not depend on C.
+    """
+    problem, beta, values = search.problem, search.beta.copy(), search.values.copy()
+    measurement = judge(beta, values)
+    if measurement.violation < tol < measurement.gap and not problem.totals.any():
+        stretch = 1 + min(tol / 4, 1e-12 + 100 * measurement.violation)
+        longer = stretch * beta
+        if ((problem.lower <= longer) & (longer <= problem.upper)).all():
+            stretched = judge(longer, stretch * values)
+            if stretched.distance <= tol:
+                beta, values, measurement = longer, stretch * values, stretched
+    return Solution(beta, values, measurement, Status.STALLED, search.iterations, search.noise())
+
+
+def _ends(solution: Solution, limits: Limits) -> Status | None:
+    if solution.measurement.distance <= limits.tol:
+        return Status.OPTIMAL
+    return limits.reached(solution.iterations)
+
+
+def _second_order(search: Search, now: Solution, idle: int, limits: Limits) -> bool:
+    """Spend as much on second-order steps as SMO has had, and more once SMO is stuck."""
+    from karush.solvers.second_order import finish  # SciPy's LAPACK is slow to import
+
+    work = max(2 * search.work, 1e8) * 16**idle
+    gap_share = limits.tol / max(now.measurement.distance, limits.tol)
+    return finish(
+        search, min(limits.tol, now.measurement.violation * gap_share) / 100, work, limits
+    )
+
+
+def _tightened(target: float, measurement: Measurement, tol: float) -> float:
+    """The violation at which the certificate should hold, if its figures fall in proportion."""
+    if measurement.gap <= tol and measurement.violation <= 10 * target:
+        return target * min(1.0, max(0.5, tol / measurement.violation))
+    return min(target, measurement.violation) * max(0.7 * tol / measurement.distance, 0.01)
+
+
+def _excess(measurement: Measurement) -> float:
+    """The absolute gap."""
+    excess = measurement.primal - measurement.dual
+    return excess if np.isfinite(excess) else np.inf
+
+
+def _progressed(best: Measurement, now: Measurement) -> bool:
+    return _excess(now) < 0.9 * _excess(best) or now.dual - best.dual > 0.02 * _excess(best)

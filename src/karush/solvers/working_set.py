@@ -1,0 +1,128 @@
+"""Find how far the active variables are from optimal, and which to work on next.
+
+In a group, optimality means that no variable that can fall has a larger gradient than one that
+can rise. The violation is the largest such difference, between the group's two ends.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from karush.runtime.arrays import Floats, Indices
+from karush.runtime.jit import jit
+
+_BINS = 256
+
+
+class Variables(NamedTuple):
+    """A problem and the point reached, for compiled code."""
+
+    beta: Floats
+    lower: Floats
+    upper: Floats
+    linear: Floats
+    group: Indices
+    #: Each variable's place in `values`.
+    row: Indices
+    #: Kβ for each row.
+    values: Floats
+
+
+class Survey(NamedTuple):
+    """The state of the active variables, by their place among them."""
+
+    #: For each group, the least gradient that can rise and the greatest that can fall.
+    ends: Floats
+    #: How far a variable is past its group's middle, towards the end that wants it to move, in
+    #: units of the violation. It is at most ½, and negative for a variable at rest.
+    scores: Floats
+    #: The variable's cell in `histogram`, or −1 if it cannot move.
+    cells: Indices
+    #: Counts by falling score, with a row for each end of each group.
+    histogram: Indices
+
+    @classmethod
+    def empty(cls, n_variables: int, n_groups: int) -> "Survey":
+        scores, cells = np.empty(n_variables), np.empty(n_variables, np.int32)
+        return cls(np.empty((n_groups, 2)), scores, cells, np.empty((2 * n_groups, _BINS), np.intp))
+
+
+@jit
+def take_survey(v: Variables, active: Indices, survey: Survey) -> tuple[float, int]:
+    """Fill in the survey. Returns the violation and the number of free variables."""
+    ends, scores, violation, n_free = survey.ends, survey.scores, 0.0, 0
+    for group in range(len(ends)):
+        least, greatest = np.inf, -np.inf
+        for place in range(len(active)):
+            i = np.uintp(active[place])
+            if v.group[i] == group:
+                scores[place] = gradient = v.values[np.uintp(v.row[i])] + v.linear[i]
+                rises, falls = v.beta[i] < v.upper[i], v.beta[i] > v.lower[i]
+                least = min(least, gradient if rises else np.inf)
+                greatest = max(greatest, gradient if falls else -np.inf)
+                n_free += rises & falls
+        ends[group, 0], ends[group, 1] = least, greatest
+        violation = max(violation, greatest - least)
+    for end in range(len(survey.histogram)):
+        for cell in range(_BINS):
+            survey.histogram[end, cell] = 0
+    unit = 1 / violation
+    for place in range(len(active)):
+        i = np.uintp(active[place])
+        group = np.uintp(v.group[i])
+        past = (scores[place] - 0.5 * (ends[group, 0] + ends[group, 1])) * unit
+        rising = -past if v.beta[i] < v.upper[i] else -np.inf
+        falling = past if v.beta[i] > v.lower[i] else -np.inf
+        scores[place] = score = max(rising, falling)
+        if -np.inf < score < np.inf:
+            end = 2 * v.group[i] + (falling > rising)
+            cell = int(min(max(0.5 - score, 0.0) * (0.5 * _BINS), _BINS - 1.0))
+            survey.histogram[np.uintp(end), np.uintp(cell)] += 1
+            survey.cells[place] = end * _BINS + cell
+        else:
+            scores[place], survey.cells[place] = -np.inf, -1
+    return violation, n_free
+
+
+@jit
+def fill_working_set(
+    active: Indices, survey: Survey, taken: Indices, chosen: Indices, count: int, cuts: Indices
+) -> int:
+    """Fill chosen[count:] with the highest scores, evenly from all ends. Returns the new count.
+
+    Variables marked as `taken` are passed over. A histogram cut does the work of a sort.
+    """
+    histogram, room = survey.histogram, len(chosen) - count
+    for place in range(len(active)):
+        cell = survey.cells[place]
+        if taken[np.uintp(active[place])] and cell >= 0:
+            histogram[cell // _BINS, cell % _BINS] -= 1
+            survey.cells[place] = -1
+    # For each end: the cell at the cut, how many to take from it, and a running remainder.
+    for end in range(len(histogram)):
+        cuts[end, 0] = cuts[end, 1] = 0
+    while room:
+        before = room
+        for end in range(len(histogram)):
+            while cuts[end, 0] < _BINS and cuts[end, 1] == histogram[end, cuts[end, 0]]:
+                cuts[end, 0], cuts[end, 1] = cuts[end, 0] + 1, 0
+            if room and cuts[end, 0] < _BINS:
+                cuts[end, 1] += 1
+                room -= 1
+        if room == before:
+            break
+    for end in range(len(histogram)):
+        cuts[end, 2] = 0
+    for place in range(len(active)):
+        end, cell = survey.cells[place] // _BINS, survey.cells[place] % _BINS
+        if end < 0 or cell > cuts[end, 0]:
+            continue
+        if cell == cuts[end, 0]:
+            # Take evenly spaced ties: neighbouring rows are often alike.
+            cuts[end, 2] -= cuts[end, 1]
+            if cuts[end, 2] >= 0:
+                continue
+            cuts[end, 2] += histogram[end, cell]
+        chosen[count] = active[place]
+        count += 1
+    return count

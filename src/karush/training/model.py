@@ -1,0 +1,197 @@
+"""A fitted kernel model, which needs nothing of scikit-learn."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from karush.gram import Gram, make_gram, screening
+from karush.gram.linear import LinearGram
+from karush.gram.moments import require_finite_values
+from karush.gram.supplied import length
+from karush.kernels import Kernel
+from karush.runtime import threads
+from karush.runtime.arrays import Floats, Indices, Matrix
+from karush.training.calibration import couple
+from karush.training.machine import Machine
+from karush.training.pairs import class_pairs
+from karush.training.voting import Tally, tally
+
+#: Values of input, and of output, in a batch of rows.
+_BATCH_VALUES = 2**21
+#: For fewer cycles or rows than these, float32 saves less than checking it costs.
+_ROUGH_WORK, _ROUGH_ROWS = 5e5, 64
+
+
+@dataclass(frozen=True)
+class Model:
+    """Decision functions f = coefficients·K(x, support vectors) + intercepts.
+
+    A classifier has one for each of `class_pairs`, and any other model has one.
+    """
+
+    kernel: Kernel
+    #: The support vectors' row numbers in the training set.
+    support: Indices
+    #: The support vectors; for a kernel function all training rows, and if precomputed none.
+    vectors: Any
+    #: CSR, with a row for each function and a column for each support vector.
+    coefficients: Matrix
+    intercepts: Floats
+    #: For the linear kernel, w for each function, unless that would be much the larger form.
+    weights: Floats | None = None
+    #: A one-class model counts as two classes, with the inliers second.
+    n_classes: int = 2
+    #: (slope, offset) for each pair, if calibrated. NaN for a pair with an absent class.
+    sigmoids: Floats | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Leave out what is cached."""
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    @cached_property
+    def _gram(self) -> Gram:
+        return make_gram(self.kernel, self.vectors)[0]
+
+    @cached_property
+    def _sources(self) -> Indices:
+        return np.arange(len(self.support)) if self.kernel.built_in else np.array(self.support)
+
+    @cached_property
+    def _pairs(self) -> Indices:
+        return np.array(class_pairs(self.n_classes))
+
+    @cached_property
+    def _sizes(self) -> Floats:
+        """What each function's rounding error is proportional to."""
+        parts = np.split(self.coefficients.data, self.coefficients.indptr[1:-1])
+        return np.array([max(screening.size(part), 1e-18) for part in parts])
+
+    def decisions(self, X: Any) -> Floats:
+        """The functions' values in float64, with a row for each row of X."""
+        return self._in_batches(X, lambda batch: self._decide(batch).T)
+
+    def scores(self, X: Any, break_ties: bool) -> Floats:
+        """A score for each class, which is highest for the class that `classes` gives."""
+
+        def score(batch: Any) -> Floats:
+            counts = self._tally(self._decide(batch))
+            scores = counts.scores()
+            chosen = counts.winners(break_ties)
+            behind = np.flatnonzero(chosen != scores.argmax(axis=0))
+            scores[chosen[behind], behind] = scores[:, behind].max(axis=0) + 1e-9
+            return scores.T
+
+        return self._in_batches(X, score)
+
+    def probabilities(self, X: Any) -> Floats:
+        assert self.sigmoids is not None
+        real = ~np.isnan(self.sigmoids[:, 0])
+        coupling = self.sigmoids[real], self._pairs[real], self.n_classes
+        return self._in_batches(X, lambda batch: couple(self._decide(batch)[real], *coupling))
+
+    def classes(self, X: Any, break_ties: bool = False) -> Indices:
+        """The class that the float64 decision values vote for, found in float32 where it is safe."""
+        return self._in_batches(X, lambda batch: self._classify(batch, break_ties))
+
+    def _in_batches(self, X: Any, function: Callable[[Any], Floats]) -> Floats:
+        """Apply a function to a few rows at a time, so that memory stays bounded."""
+        n = length(X)
+        if self.kernel.function is not None:
+            width = length(self.vectors)
+        else:
+            width = 1 + X.nnz // n if sp.issparse(X) else X.shape[1]
+        step = 128 * max(1, _BATCH_VALUES // (128 * max(width, 4 * len(self.intercepts))))
+        if n <= step:
+            return function(X)
+        starts = range(0, n, step)
+        # Whole batches side by side leave nothing serial, if there are enough of them.
+        count = None if self.kernel.built_in and len(starts) >= 2 * threads.available() else 1
+        parts = threads.side_by_side(lambda start: function(X[start : start + step]), starts, count)
+        return np.concatenate(parts)
+
+    def _decide(self, X: Any) -> Floats:
+        """Decision values with a row for each function."""
+        if self.weights is not None:
+            return require_finite_values(X, (X @ self.weights.T).T + self.intercepts[:, None])
+        return self._evaluate(self._gram.facing(X), np.arange(length(X)))
+
+    def _evaluate(self, gram: Gram, rows: Indices) -> Floats:
+        return gram.accumulate(rows, self._sources, self.coefficients) + self.intercepts[:, None]
+
+    def _tally(self, decisions: Floats) -> Tally:
+        return tally(decisions, self._pairs, self.n_classes, 1 / self._sizes)
+
+    def _winners(self, decisions: Floats, break_ties: bool) -> Indices:
+        if self.n_classes == 2:
+            return (decisions[0] >= 0).astype(np.intp)
+        return self._tally(decisions).winners(break_ties)
+
+    def _classify(self, X: Any, break_ties: bool) -> Indices:
+        n = length(X)
+        if (
+            self.weights is not None
+            or n < _ROUGH_ROWS
+            or n * len(self.support) * self._gram.cost < _ROUGH_WORK
+            or self._sizes.max() > 1e18  # float32 would overflow
+        ):
+            return self._winners(self._decide(X), break_ties)
+        exact, rows = self._gram.facing(X), np.arange(n)
+        rough = self._evaluate(exact.rough, rows)
+        if exact.rough is exact:
+            return self._winners(rough, break_ties)
+        likely = exact.rough.rounding(rows, self._sources) + 1e-30
+        if self.n_classes == 2:
+            winners, clearance = self._winners(rough, False), np.abs(rough[0]) / self._sizes[0]
+        else:
+            counts = self._tally(rough)
+            winners, clearance = counts.winners(break_ties), counts.clearance(break_ties)
+
+        def recompute(doubtful: Indices) -> float:
+            decisions = self._evaluate(exact, doubtful)
+            winners[doubtful] = self._winners(decisions, break_ties)
+            errors = np.abs(decisions - rough[:, doubtful]) / self._sizes[:, None]
+            return float((errors / likely[doubtful]).max())
+
+        screening.recheck(clearance / likely, np.zeros(n, bool), recompute)
+        return winners
+
+
+def assemble(
+    kernel: Kernel, gram: Gram, X: Any, machines: list[Machine], codes: Indices | None = None
+) -> Model:
+    """One model of the machines fitted on X. With class codes, support vectors go by class."""
+    rows = np.concatenate([machine.support for machine in machines])
+    support = np.flatnonzero(np.bincount(rows, minlength=1))
+    if codes is not None:
+        support = support[np.argsort(codes[support], kind="stable")]
+    places = np.empty(length(X), np.intp)
+    places[support] = np.arange(len(support))
+    values = np.concatenate([machine.coefficients for machine in machines])
+    starts = np.cumsum([0, *(len(machine.support) for machine in machines)])
+    coefficients = sp.csr_array((values, places[rows], starts), shape=(len(machines), len(support)))
+    coefficients.sort_indices()
+    intercepts = np.array([machine.intercept for machine in machines])
+    vectors = X[support].astype(np.float64, copy=False) if kernel.built_in else None
+    weights = _linear_weights(gram, machines, intercepts) if isinstance(gram, LinearGram) else None
+    sigmoids = None
+    if any(machine.sigmoid for machine in machines):
+        sigmoids = np.array([machine.sigmoid or (np.nan, np.nan) for machine in machines])
+    n_classes = round(0.5 + (0.25 + 2 * len(machines)) ** 0.5)
+    vectors = X if kernel.function else vectors
+    return Model(kernel, support, vectors, coefficients, intercepts, weights, n_classes, sigmoids)
+
+
+def _linear_weights(gram: LinearGram, machines: list[Machine], intercepts: Floats) -> Floats | None:
+    """w for each machine, moving the intercepts from the Gram matrix's origin to the true one."""
+    layout = gram.layout
+    bulky = len(machines) * layout.n_columns > max(2**24, gram.sources.values.size)
+    if layout.kept is not None or (bulky and layout.centre is None):
+        return None
+    weights = np.stack([gram.weights(m.support, m.coefficients) for m in machines])
+    if layout.centre is not None:
+        intercepts -= np.einsum("ij,j->i", weights, layout.centre)
+    return weights
