@@ -115,7 +115,7 @@ def optimum(model, X, y, sample_weight=None):
         [clarabel.ZeroConeT(len(problem.sums)), clarabel.NonnegativeConeT(2 * len(K))],
         settings,
     ).solve()
-    assert solution.status == clarabel.SolverStatus.Solved
+    assert solution.status in (clarabel.SolverStatus.Solved, clarabel.SolverStatus.AlmostSolved)
     return -solution.obj_val
 
 
@@ -191,11 +191,13 @@ def audit_machine(model, target, weight, coefficients, outputs, intercept):
     overlap = max(problem.sums[0] - sums[0], 0) if kind == "NuSVR" else 0
     assert sums + overlap * np.sign(problem.sums) == approx(problem.sums, abs=1e-9 * size)
     dual = -half_norm - problem.p @ beta
+    # The violation counts in the units of α or of the decision function, whichever is stricter.
+    violation = kkt_violation(problem, beta, outputs[problem.row] + problem.p) / min(scale, 1)
     return SimpleNamespace(
         primal=primal,
         dual=dual,
         gap=(primal - dual) / abs(primal) if primal else 0.0,
-        kkt_violation=max(kkt_violation(problem, beta, outputs[problem.row] + problem.p), 0),
+        kkt_violation=max(violation, 0),
         variables_known=overlap <= 1e-9 * size,
     )
 

@@ -23,18 +23,13 @@ from karush import SVC, NuSVC
 X, y = blobs(0, n=120, d=5, gap=2, classes=3)
 
 
-@parametrize_with_checks([estimator() for estimator in ESTIMATORS])
+@parametrize_with_checks([*(estimator() for estimator in ESTIMATORS), SVC(probability=True)])
 def test_scikit_learns_estimator_checks(estimator, check):
-    if "sample_weight_equivalence" in check.func.__name__:
-        # These compare two fits to seven digits, which the default tolerance does not promise.
-        estimator = clone(estimator).set_params(tol=1e-11)
-        if isinstance(estimator, NuSVC):
-            # Their classes weigh 3, 10 and 14, so no ν above 6/17 is feasible.
-            estimator.set_params(nu=0.3)
     with warnings.catch_warnings():
-        if isinstance(estimator, NuSVC) and "class_weight" in check.func.__name__:
-            # Class weights of 1000 and 0.0001 put ν out of reach, which deserves a warning.
-            warnings.simplefilter("ignore", UserWarning)
+        if isinstance(estimator, NuSVC) and "weight" in check.func.__name__:
+            # These weights put ν out of reach for some pairs, which deserves a warning.
+            warnings.filterwarnings("ignore", "The specified nu is infeasible")
+            warnings.filterwarnings("ignore", "Solver terminated early")
         check(estimator)
 
 

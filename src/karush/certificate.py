@@ -34,6 +34,8 @@ class Status(StrEnum):
     PRECISION_LIMIT = "precision_limit"
     #: Progress became too slow to be worth waiting for.
     STALLED = "stalled"
+    #: A ν-classifier cannot tell a pair of classes apart, so that pair's votes mean nothing.
+    ZERO_MARGIN = "zero_margin"
 
 
 @dataclass(frozen=True)

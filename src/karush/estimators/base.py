@@ -46,6 +46,8 @@ _ADVICE = {
     "certified. Centre and scale the features, lower C, gamma or degree, or raise nu or tol.",
     Status.STALLED: "The solver stopped making progress before reaching tol={tol}. Centre and "
     "scale the features, lower C or degree, or raise nu, tol or cache_size.",
+    Status.ZERO_MARGIN: "The margin is zero at nu={nu}: classes overlap too much for this kernel "
+    "to tell them apart. Raise nu, or use a more flexible kernel.",
 }
 
 
@@ -83,9 +85,23 @@ class KernelEstimator(BaseEstimator, ABC):
         "max_time": [None, POSITIVE_OR_INFINITE],
     }
 
+    kernel: Any
+    degree: int
+    gamma: Any
+    coef0: float
+    tol: float
+    shrinking: bool
+    cache_size: float
+    verbose: bool
+    max_iter: int
+    n_jobs: int | None
+    max_time: float | None
+
     def _keep(self, arguments: dict[str, Any]) -> None:
         """Store a constructor's arguments, which scikit-learn reads back by their names."""
-        vars(self).update({name: value for name, value in arguments.items() if name != "self"})
+        for name, value in arguments.items():
+            if name != "self":
+                setattr(self, name, value)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -152,6 +168,9 @@ class KernelEstimator(BaseEstimator, ABC):
         self, given: Any, X: Any, model: Model, dual_coef: Floats, certificate: Certificate
     ) -> None:
         """Set the fitted attributes. Until this point, a failed fit leaves the last one whole."""
+        parts = certificate.pairs.values() or [certificate]
+        if all(part.status is Status.ZERO_MARGIN for part in parts):
+            raise ValueError(_ADVICE[Status.ZERO_MARGIN].format(**vars(self)))
         match_columns(self, given, reset=True)
         self._model, self.certificate_ = model, certificate
         self.support_: Indices = model.support.astype(np.int32)
@@ -201,7 +220,8 @@ class KernelEstimator(BaseEstimator, ABC):
         model = self._model
         weights = model.coefficients @ model.vectors if model.weights is None else model.weights
         weights = _sparse(weights) if sp.issparse(model.vectors) else weights.view()
-        (weights.data if sp.issparse(weights) else weights).flags.writeable = False
+        entries: Any = weights.data if sp.issparse(weights) else weights
+        entries.flags.writeable = False
         return weights
 
 

@@ -41,6 +41,12 @@ class KernelClassifier(ClassifierMixin, KernelEstimator):
         "random_state": ["random_state"],
     }
 
+    probability: bool
+    class_weight: Any
+    decision_function_shape: str
+    break_ties: bool
+    random_state: Any
+
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit and certify the model. A weight counts as that many copies of its row."""
         self._fit_classes(X, y, sample_weight)

@@ -25,7 +25,7 @@ def _plain(array: Any, ndim: int, kinds: str) -> bool:
 def _canonical(X: Matrix) -> Matrix:
     """CSR with sound, sorted and distinct indices. Compiled code checks no bounds."""
     if X.format in ("csr", "csc", "bsr"):
-        # A new matrix on the same arrays: the caller's is left alone, and its flags are not trusted.
+        # A new matrix on the same arrays: the caller's is left alone, and its flags not trusted.
         X = type(X)((X.data, X.indices, X.indptr), shape=X.shape)
         X.check_format()
     X = X.tocsr()

@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from karush.runtime import simd
-from karush.runtime.arrays import Floats
+from karush.runtime.arrays import Floats, Indices
+from karush.runtime.jit import jit
+from karush.runtime.simd import NARROW, WIDE, aligned, lane_count, lanes, transpose, zeros
 
 
 def padded(count: int, lanes: int) -> int:
@@ -13,6 +14,21 @@ def padded(count: int, lanes: int) -> int:
 
 
 def empty_block(count: int, dtype: np.dtype[Any]) -> Floats:
-    """Aligned room for `count` rows of whole vectors. The padding must be given finite values."""
-    width = padded(count, simd.lane_count(dtype))
-    return simd.aligned(count * width, dtype).reshape(count, width)
+    """An aligned square of whole vectors. The first `count` rows must be given finite padding."""
+    width = padded(count, lane_count(dtype))
+    # One more cache line to a row keeps the rows from all falling in the same cache sets.
+    stride = width + 64 // dtype.itemsize
+    return aligned(width * stride, dtype).reshape(width, stride)
+
+
+@jit
+def mirror(block: Floats, rows: Indices) -> None:
+    """Copy the lower triangle over the upper. `rows` counts up the rows that are filled."""
+    width, stride = block.shape
+    side, step = lanes(zeros(block, NARROW)), lanes(zeros(block, WIDE))
+    for start in range(0, width, step):
+        for first in range(start + step, width, step):
+            for column in range(start, start + step, side):
+                for row in range(first, first + step, side):
+                    some = rows[min(row, len(rows) - 1) :]
+                    transpose(block, some, column, block, column * stride + row, stride)

@@ -6,10 +6,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from karush.gram.blocks import empty_block, padded
+from karush.gram.blocks import empty_block, mirror, padded
 from karush.gram.moments import require_finite_values
 from karush.gram.products import BATCH, make_scratch
-from karush.gram.rows import Layout, Rows, single_precision
+from karush.gram.rows import Layout, Rows, gathered, single_precision
 from karush.gram.tiles import FAR, Formula, Terms, sweep
 from karush.kernels import Kernel
 from karush.runtime import simd, threads
@@ -105,6 +105,7 @@ class CpuGram:
         block = empty_block(len(rows), self.sources.values.dtype)
         no_terms = Terms(np.empty(0, block.dtype), rows[:0], np.zeros(1, np.intp))
         self._sweep(rows, rows, no_terms, _NO_SUMS, block, simd.WIDE)
+        mirror(block, np.arange(len(rows)))
         return block
 
     def accumulate(self, targets: Indices, sources: Indices, coefficients: Matrix) -> Floats:
@@ -133,7 +134,11 @@ class CpuGram:
         n_panels = -(-len(targets) // simd.lane_count(block.dtype, width))
         n_threads = min(n_panels, int(n_panels * panel_work / _THREAD_WORK))
         most_panels = 1 + int(_CALL_WORK / panel_work)
-        matrix = self._formula, self._far or None, self.targets, targets, self.sources, sources
+        source_rows = self.sources
+        if n_panels >= 32 and self._row_length < min(64, _SPAN_VALUES / (len(sources) + 1)):
+            # Short rows that lie scattered are each a wait for memory, in every panel.
+            source_rows, sources = gathered(source_rows, sources), np.arange(len(sources))
+        matrix = self._formula, self._far or None, self.targets, targets, source_rows, sources
 
         def task() -> None:
             scratch = make_scratch(self.targets, self.layout.n_columns, width)

@@ -41,7 +41,7 @@ def _pivoted_cholesky(gram: Gram, rows: Indices, max_rank: int) -> Floats | None
 
 def is_definite(gram: Gram, rows: Indices) -> bool:
     """Whether K[rows, rows] is positive semi-definite, up to the rounding of float32 values."""
-    K = gram.block(rows)[:, : len(rows)]
+    K = gram.block(rows)[: len(rows), : len(rows)]
     K[np.diag_indices(len(rows))] += 1e-5 * np.abs(K).max() + np.finfo(np.float64).tiny
     try:
         np.linalg.cholesky(K)

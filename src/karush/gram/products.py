@@ -13,7 +13,17 @@ import numpy as np
 from karush.gram.rows import DenseRows, Rows, SparseRows
 from karush.runtime.arrays import Floats, Indices
 from karush.runtime.jit import by_type, inner
-from karush.runtime.simd import aligned, fma, lane_count, lanes, load, store
+from karush.runtime.simd import (
+    NARROW,
+    aligned,
+    fma,
+    lane_count,
+    lanes,
+    load,
+    store,
+    transpose,
+    zeros,
+)
 
 #: Sources in a batch. Their values stay in the first-level cache, and their sum keeps its digits.
 BATCH = 64
@@ -47,16 +57,18 @@ def make_scratch(rows: Rows, n_columns: int, width: tuple[int, ...]) -> Scratch:
 
 def _pack_dense(rows: DenseRows, targets: Indices, scratch: Scratch, zero: Any) -> None:
     panel, count, n_columns = scratch.panel, lanes(zero), rows.values.shape[1]
-    # A few columns at a time, so that the strided writes stay in the cache.
-    for first in range(0, n_columns, 32):
-        stop = min(first + 32, n_columns)
-        for column in range(first, stop):
-            store(zero, panel, (2 + column) * count)
-        for lane in range(len(targets)):
-            row = targets[lane]
-            for column in range(first, stop):
-                value = rows.values[row, np.uintp(column)]
-                panel[np.uintp((2 + column) * count + lane)] = value
+    side = lanes(zeros(panel, NARROW))
+    in_squares = n_columns - n_columns % side
+    for column in range(in_squares, n_columns):
+        store(zero, panel, (2 + column) * count)
+    for lane in range(0, count, side):
+        some = targets[min(lane, len(targets) - 1) :]
+        for column in range(0, in_squares, side):
+            transpose(rows.values, some, column, panel, (2 + column) * count + lane, count)
+    for lane in range(len(targets)):
+        for column in range(in_squares, n_columns):
+            value = rows.values[targets[lane], np.uintp(column)]
+            panel[np.uintp((2 + column) * count + lane)] = value
 
 
 def _pack_sparse(rows: SparseRows, targets: Indices, scratch: Scratch, zero: Any) -> None:
@@ -88,13 +100,13 @@ def _multiply_dense(
     rows: DenseRows, sources: Indices, shift: float, scratch: Scratch, zero: Any
 ) -> None:
     panel, values, count, last = scratch.panel, rows.values, lanes(zero), len(sources) - 1
-    norms = load(zero, panel, 0)
+    start = load(zero, panel, 0) * shift
     # Four sources share each load from the panel. A short batch repeats its last source.
     for j in range(0, len(sources), 4):
         a, b = sources[j], sources[min(j + 1, last)]
         c, d = sources[min(j + 2, last)], sources[min(j + 3, last)]
-        sum_a, sum_b = (norms + rows.norms[a]) * shift, (norms + rows.norms[b]) * shift
-        sum_c, sum_d = (norms + rows.norms[c]) * shift, (norms + rows.norms[d]) * shift
+        sum_a, sum_b = start + rows.norms[a] * shift, start + rows.norms[b] * shift
+        sum_c, sum_d = start + rows.norms[c] * shift, start + rows.norms[d] * shift
         for column in range(values.shape[1]):
             x = load(zero, panel, (2 + column) * count)
             sum_a, sum_b = fma(x, values[a, column], sum_a), fma(x, values[b, column], sum_b)
@@ -109,10 +121,10 @@ def _multiply_sparse(
     rows: SparseRows, sources: Indices, shift: float, scratch: Scratch, zero: Any
 ) -> None:
     panel, places, count = scratch.panel, scratch.places, lanes(zero)
-    norms = load(zero, panel, 0)
+    start = load(zero, panel, 0) * shift
     for j in range(len(sources)):
         row = sources[j]
-        total = (norms + rows.norms[row]) * shift
+        total = start + rows.norms[row] * shift
         for entry in range(np.uintp(rows.starts[row]), np.uintp(rows.starts[row + 1])):
             x = load(zero, panel, (1 + places[rows.columns[entry]]) * count)
             total = fma(x, rows.values[entry], total)
@@ -153,7 +165,7 @@ squared_distance = by_type({DenseRows: _distance_dense, SparseRows: _distance_sp
 
 @inner
 def pack(rows: Rows, targets: Indices, scratch: Scratch, zero: Any) -> None:
-    """Fill the panel with the targets, and its spare lanes with zeros."""
+    """Fill the panel with the targets, and its spare lanes with any finite numbers."""
     store(zero, scratch.panel, 0)
     for lane in range(len(targets)):
         scratch.panel[lane] = rows.norms[targets[lane]]

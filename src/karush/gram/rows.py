@@ -88,6 +88,29 @@ def _dense_rows(X: Floats, centre: Floats | None) -> DenseRows:
     return DenseRows(frozen(values, np.float64), norms)
 
 
+@jit
+def _gather(rows: SparseRows, chosen: Indices, values: Floats, columns: Indices) -> None:
+    count = np.uintp(0)
+    for row in chosen:
+        for entry in range(np.uintp(rows.starts[row]), np.uintp(rows.starts[row + 1])):
+            values[count], columns[count] = rows.values[entry], rows.columns[entry]
+            count += np.uintp(1)
+
+
+def gathered(rows: Rows, chosen: Indices) -> Rows:
+    """A compact copy of some rows."""
+    dtype, norms = rows.values.dtype, rows.norms[chosen]
+    if isinstance(rows, DenseRows):
+        return DenseRows(frozen(rows.values.take(chosen, axis=0), dtype), norms)
+    starts = np.zeros(len(chosen) + 1, np.intp)
+    np.cumsum(rows.starts[chosen + 1] - rows.starts[chosen], out=starts[1:])
+    values, columns = np.empty(starts[-1], dtype), np.empty(starts[-1], np.uint32)
+    _gather(rows, chosen, values, columns)
+    return SparseRows(
+        frozen(values, dtype), norms, frozen(columns, np.uint32), frozen(starts, np.intp)
+    )
+
+
 def as_matrix(rows: Rows, n_columns: int) -> Matrix:
     """The rows as NumPy or SciPy would hold them."""
     if isinstance(rows, DenseRows):

@@ -55,7 +55,8 @@ class _SuppliedGram:
 
     def block(self, rows: Indices) -> Floats:
         block = empty_block(len(rows), np.dtype(np.float64))
-        block[:, : len(rows)], block[:, len(rows) :] = self._values(rows, rows), 0.0
+        n = len(rows)
+        block[:n, :n], block[:, n:] = self._values(rows, rows), 0.0
         return block
 
     def accumulate(self, targets: Indices, sources: Indices, coefficients: Matrix) -> Floats:

@@ -3,6 +3,8 @@
 import math
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from karush.gram.products import BATCH, Scratch, clear, multiply, pack, squared_distance
 from karush.gram.rows import Rows
 from karush.kernels import Kernel
@@ -122,14 +124,16 @@ def _add_terms(
 ) -> None:
     """Add the terms of the batch that begins at source `first` to each sum."""
     for output in range(len(cursors)):
-        entry, stop, total = cursors[output], terms.starts[output + 1], zero
-        while entry < stop and terms.positions[entry] < first + BATCH:
-            values = load(zero, tile, (terms.positions[entry] - first) * lanes(zero))
-            total = fma(values, terms.values[entry], total)
-            entry += 1
-        if entry > cursors[output]:
+        total, count = zero, 0
+        for entry in range(np.uintp(cursors[output]), np.uintp(terms.starts[output + 1])):
+            place = terms.positions[entry] - first
+            if place >= BATCH:
+                break
+            total = fma(load(zero, tile, place * lanes(zero)), terms.values[entry], total)
+            count += 1
+        if count:
             add_to(total, sums, output * sums.shape[1] + start)
-            cursors[output] = entry
+            cursors[output] += count
 
 
 @jit
@@ -151,7 +155,7 @@ def sweep(
 ) -> bool:
     """Evaluate panels of targets against a span of the sources; say if panels may be left.
 
-    The values are added into `sums` by `terms`, and written to `block` unless it is empty.
+    The values are added into `sums` by `terms`, or else written to the lower triangle of `block`.
     Threads claim panels through `counter`. Panels have fixed edges and disjoint outputs, so
     the result does not depend on who takes which. `far` is None unless rows may lie beyond
     FAR, which saves compiling for that case.
@@ -167,7 +171,8 @@ def sweep(
         pack(target_rows, panel, scratch, zero)
         for output in range(len(cursors)):
             cursors[output] = _first_term(terms, output, span[0])
-        for first in range(span[0], span[1], BATCH):
+        diagonal = start - start % BATCH if len(block) else 0
+        for first in range(max(span[0], diagonal), span[1], BATCH):
             batch = sources[first : first + BATCH]
             multiply(source_rows, batch, shift, scratch, zero)
             if far is not None:

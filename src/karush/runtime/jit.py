@@ -23,7 +23,8 @@ _OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 def _fingerprint() -> str:
     """A checksum of everything that compiled code is made from."""
     sources = sorted(Path(__file__).parents[1].rglob("*.py"))
-    text = b"".join(source.read_bytes() for source in sources)
+    texts = [source.read_bytes() for source in sources]
+    text = b"".join(text for text in texts if b"runtime.jit" in text or b"numba.ext" in text)
     return f"{zlib.crc32(text, bool(numba.config.BOUNDSCHECK)):08x}"
 
 

@@ -118,16 +118,21 @@ def _maximum(builder: Any, a: Any, b: Any) -> Any:
     return _if_greater(builder, a, b, a, b)
 
 
-def _address(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-    """A pointer for the arguments (vector, contiguous array, flat offset) of a load or store."""
-    like, kind, offset_kind = signature.args
-    array = context.make_array(kind)(context, builder, values[1])
-    offset = context.cast(builder, values[2], offset_kind, types.intp)
+def _pointer(context: Any, builder: Any, kind: Any, array: Any, offset: Any, lanes: int) -> Any:
+    """A pointer to the vector at a flat offset in a contiguous array, and the vector's type."""
+    array = context.make_array(kind)(context, builder, array)
     if numba.config.BOUNDSCHECK:
-        for edge in (offset, builder.add(offset, offset.type(like.lanes - 1))):
+        for edge in (offset, builder.add(offset, offset.type(lanes - 1))):
             cgutils.do_boundscheck(context, builder, edge, array.nitems)
-    stored = context.get_value_type(VectorType(kind.dtype, like.lanes))
+    stored = context.get_value_type(VectorType(kind.dtype, lanes))
     return builder.bitcast(builder.gep(array.data, [offset]), stored.as_pointer()), stored
+
+
+def _address(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    """The same, for the arguments (vector, array, offset) of a load or store."""
+    like, kind, offset_kind = signature.args
+    offset = context.cast(builder, values[2], offset_kind, types.intp)
+    return _pointer(context, builder, kind, values[1], offset, like.lanes)
 
 
 @intrinsic
@@ -191,6 +196,42 @@ def add_to(_: Any, vector: Any, array: Any, offset: Any) -> Any:
 
 
 @intrinsic
+def transpose(_: Any, source: Any, rows: Any, column: Any, target: Any, at: Any, step: Any) -> Any:
+    """Copy a square, one register to a side, from a contiguous matrix with its axes swapped.
+
+    Column `column` + k of the first `rows` goes to the flat offset `at` + k·`step` of `target`.
+    If there are too few rows, the last is repeated.
+    """
+    side = REGISTER_BYTES * 8 // source.dtype.bitwidth
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> None:
+        matrix, numbers, first, out, start, stride = values
+        width = builder.extract_value(context.make_array(source)(context, builder, matrix).shape, 1)
+        numbers = context.make_array(rows)(context, builder, numbers)
+        last, square = builder.sub(numbers.nitems, width.type(1)), []
+        for k in map(width.type, range(side)):
+            place = builder.select(builder.icmp_signed("<", k, last), k, last)
+            row = builder.load(builder.gep(numbers.data, [place]))
+            offset = builder.add(builder.mul(row, width), first)
+            pointer, stored = _pointer(context, builder, source, matrix, offset, side)
+            square.append(builder.load(pointer, align=4, typ=stored))
+        # Interleaving the two halves of the square, log₂(side) times over, transposes it.
+        half, indices = side // 2, ir.VectorType(ir.IntType(32), side)
+        orders = [[h + k // 2 + k % 2 * side for k in range(side)] for h in (0, half)]
+        for _round in range(half.bit_length()):
+            square = [
+                builder.shuffle_vector(square[k], square[half + k], ir.Constant(indices, order))
+                for k in range(half)
+                for order in orders
+            ]
+        for k, vector in enumerate(square):
+            offset = builder.add(start, builder.mul(stride, stride.type(k)))
+            builder.store(vector, _pointer(context, builder, target, out, offset, side)[0], align=4)
+
+    return types.none(source, rows, types.intp, target, types.intp, types.intp), generate
+
+
+@intrinsic
 def fma(_: Any, a: Any, b: Any, c: Any) -> Any:
     """a * b + c, in one instruction where the CPU has it."""
     return a(a, b, c), _lanewise(_fma)
@@ -237,7 +278,7 @@ def exp2_parts(_: Any, x: Any) -> Any:
     subnormal, which is slow. The split gives both 2^x and 2^x − 1 to full precision.
     """
     single = x.dtype == types.float32
-    mantissa, bias, floor, degree = (23, 127, -64.0, 4) if single else (52, 1023, -900.0, 10)
+    mantissa, bias, floor, degree = (23, 127, -64.0, 4) if single else (52, 1023, -900.0, 9)
 
     def emit(builder: Any, x: Any) -> Any:
         def constant(number: float) -> Any:
@@ -260,4 +301,4 @@ def exp2_parts(_: Any, x: Any) -> Any:
         power = _if_greater(builder, x, constant(floor), power, constant(0.0))
         return cgutils.pack_array(builder, [power, builder.fmul(q, rest)])
 
-    return types.UniTuple(x, 2)(x), _lanewise(emit)
+    return types.containers.UniTuple(x, 2)(x), _lanewise(emit)

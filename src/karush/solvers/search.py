@@ -37,6 +37,14 @@ class Search:
         self.work += len(targets) * len(moved) * self.gram.cost
         self._travel += np.abs(change).sum() if self.gram is self.exact else np.inf
 
+    def catch_up(self, rows: Indices, moved: Indices, change: Floats) -> None:
+        """`update` for rows that were set aside, most of which never had float64 values."""
+        if self.gram is not self._roughest:
+            rough, rows = rows[~self._settled[rows]], rows[self._settled[rows]]
+            targets, sources = self.problem.rows[rough], self.problem.rows[moved]
+            self.values[rough] += self._roughest.accumulate(targets, sources, change)
+        self.update(rows, moved, change)
+
     def jump(self, beta: Floats) -> None:
         """Go to another feasible point."""
         change = self.problem.coefficients(beta - self.beta)

@@ -25,7 +25,7 @@ from karush.runtime.simd import (
     store,
     zeros,
 )
-from karush.solvers.working_set import Variables
+from karush.solvers.working_set import Survey, Variables
 
 # The rows of the work array. Two rows of barriers follow for each group: 0 where a variable of
 # the group can rise (then: can fall), and −∞ elsewhere.
@@ -55,7 +55,9 @@ def _update_and_find_first(
     width, barriers = work.shape[1], (_BARRIERS + 2 * group) * work.shape[1]
     best, offsets, here = repeat(zero, -np.inf), zero, zero
     for k in range(0, width, lanes(zero)):
-        change = load(zero, block, i * width + k) - load(zero, block, j * width + k)
+        change = load(zero, block, i * block.shape[1] + k) - load(
+            zero, block, j * block.shape[1] + k
+        )
         gradient = fma(change, step, load(zero, work, k))
         store(gradient, work, k)
         score = load(zero, work, barriers + k) - gradient
@@ -74,7 +76,7 @@ def _find_second(
     violation, best, offsets, here = zero, zero, zero, zero
     for k in range(0, width, lanes(zero)):
         b = maximum(load(zero, work, k) - least + load(zero, work, barriers + k), zero)
-        a = fma(load(zero, block, i * width + k), -2.0, load(zero, work, width + k) + own)
+        a = fma(load(zero, block, i * block.shape[1] + k), -2.0, load(zero, work, width + k) + own)
         gain = b * b / maximum(a, flat)
         violation = maximum(b, violation)
         best, offsets = maximum(gain, best), if_greater(gain, best, here, offsets)
@@ -116,8 +118,8 @@ def _solve(
         work[_GRADIENT, place] = gradient / violation if abs(gradient) < np.inf else 0.0
         work[_DIAGONAL, place] = block[place, place]
         _set_barriers(v, variable, work, place)
-    i = j = steps = resting = np.intp(0)
-    group, step = n_groups - 1, 0.0
+    i = j = len(chosen) - 1
+    steps, resting, group, step = 0, 0, n_groups - 1, 0.0
     while resting < n_groups and steps < max_steps:
         group = group + 1 if group + 1 < n_groups else 0
         score, i = _update_and_find_first(block, work, i, j, step / violation, group, zero)
@@ -142,17 +144,16 @@ def solve_block(
     v: Variables,
     chosen: Indices,
     block: Floats,
-    ends: Floats,
-    violation: float,
+    survey: Survey,
     target: float,
     max_steps: int,
 ) -> int:
     """Move the chosen variables until their violation falls to `target`. Returns the steps taken.
 
-    `block` holds their kernel values, and `ends` and `violation` come from the last survey.
-    `v.values` is left for the caller to update.
+    `block` holds their kernel values. `v.values` is left for the caller to update.
     """
-    width = block.shape[1]
+    width, ends = len(block), survey.ends
+    violation = max(greatest - least for least, greatest in ends.tolist())
     work = aligned((_BARRIERS + 2 * len(ends)) * width, block.dtype).reshape(-1, width)
     work[:_BARRIERS], work[_BARRIERS:] = 0.0, -np.inf
     precision = 1.2e-7 if block.dtype == np.float32 else 2.3e-16

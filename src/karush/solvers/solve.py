@@ -65,7 +65,8 @@ def solve(
     budget = 20_000 + 20 * len(problem.rows)
     best, idle, exhausted = None, 0, False
     while True:
-        finished = descend(search, target, budget, limits)
+        reached = descend(search, target, budget, limits)
+        finished = reached <= target
         rough_error = search.settle() if certified or not finished or best else 0.0
         now = _solution(search, judge, limits.tol)
         if (not finished or idle) and not _ends(now, limits):
@@ -80,7 +81,8 @@ def solve(
             status = Status.PRECISION_LIMIT if exhausted or finished else Status.STALLED
             return replace(best, status=status, iterations=search.iterations)
         if finished:
-            target = _tightened(target, now.measurement, limits.tol)
+            # The certificate's figures fall about in proportion to the violation.
+            target = reached * max(0.7 * limits.tol / now.measurement.distance, 0.01)
         elif not exhausted:
             budget *= 2
         if rough_error > 0.1 * (target if finished else now.measurement.violation):
@@ -133,13 +135,6 @@ def _second_order(search: Search, now: Solution, idle: int, limits: Limits) -> b
     )
 
 
-def _tightened(target: float, measurement: Measurement, tol: float) -> float:
-    """The violation at which the certificate should hold, if its figures fall in proportion."""
-    if measurement.gap <= tol and measurement.violation <= 10 * target:
-        return target * min(1.0, max(0.5, tol / measurement.violation))
-    return min(target, measurement.violation) * max(0.7 * tol / measurement.distance, 0.01)
-
-
 def _excess(measurement: Measurement) -> float:
     """The absolute gap."""
     excess = measurement.primal - measurement.dual
@@ -147,4 +142,5 @@ def _excess(measurement: Measurement) -> float:
 
 
 def _progressed(best: Measurement, now: Measurement) -> bool:
-    return _excess(now) < 0.9 * _excess(best) or now.dual - best.dual > 0.02 * _excess(best)
+    closer = _excess(now) < 0.9 * _excess(best) or now.distance < 0.5 * best.distance
+    return closer or now.dual - best.dual > 0.02 * _excess(best)

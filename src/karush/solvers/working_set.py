@@ -69,8 +69,8 @@ def take_survey(v: Variables, active: Indices, survey: Survey) -> tuple[float, i
     unit = 1 / violation
     for place in range(len(active)):
         i = np.uintp(active[place])
-        group = np.uintp(v.group[i])
-        past = (scores[place] - 0.5 * (ends[group, 0] + ends[group, 1])) * unit
+        own = np.uintp(v.group[i])
+        past = (scores[place] - 0.5 * (ends[own, 0] + ends[own, 1])) * unit
         rising = -past if v.beta[i] < v.upper[i] else -np.inf
         falling = past if v.beta[i] > v.lower[i] else -np.inf
         scores[place] = score = max(rising, falling)
@@ -85,14 +85,13 @@ def take_survey(v: Variables, active: Indices, survey: Survey) -> tuple[float, i
 
 
 @jit
-def fill_working_set(
-    active: Indices, survey: Survey, taken: Indices, chosen: Indices, count: int, cuts: Indices
-) -> int:
-    """Fill chosen[count:] with the highest scores, evenly from all ends. Returns the new count.
+def _fill(active: Indices, survey: Survey, taken: Indices, chosen: Indices, cuts: Indices) -> int:
+    """Fill `chosen` with the highest scores, evenly from all ends. Returns how many there were.
 
-    Variables marked as `taken` are passed over. A histogram cut does the work of a sort.
+    Variables marked as `taken` are passed over, and the new ones are marked. A
+    histogram cut does the work of a sort.
     """
-    histogram, room = survey.histogram, len(chosen) - count
+    histogram, room, count = survey.histogram, len(chosen), 0
     for place in range(len(active)):
         cell = survey.cells[place]
         if taken[np.uintp(active[place])] and cell >= 0:
@@ -124,5 +123,30 @@ def fill_working_set(
                 continue
             cuts[end, 2] += histogram[end, cell]
         chosen[count] = active[place]
+        taken[chosen[count]] = True
         count += 1
     return count
+
+
+def next_working_set(
+    v: Variables, active: Indices, survey: Survey, last: Indices, size: int, spread: bool
+) -> Indices:
+    """Up to half from the last set's newest free variables, and the rest from both ends.
+
+    In few dimensions the worst violators are neighbours, and moving a few settles them all. With
+    `spread`, most places go to a thinned sample of many more violators.
+    """
+    beta = v.beta[last]
+    kept = last[(beta > v.lower[last]) & (beta < v.upper[last])][-(size // 2) :]
+    taken, cuts = np.zeros(len(v.beta), bool), np.empty((len(survey.histogram), 3), np.intp)
+    taken[kept] = True
+
+    def best(count: int) -> Indices:
+        chosen = np.empty(count, np.intp)
+        return chosen[: _fill(active, survey, taken, chosen, cuts)]
+
+    room, thinning = size - len(kept), min(16, len(active) // (4 * size)) if spread else 1
+    if thinning <= 1:
+        return np.concatenate([kept, best(room)])
+    worst = best(room // 8)
+    return np.concatenate([kept, worst, best((room - len(worst)) * thinning)[::thinning]])

@@ -53,7 +53,7 @@ def calibrate(
     scale, bias = trainer.formulation.scale_and_bias(task, solution)
     # Every classifier is a soft-margin one for some C, whose folds are always feasible.
     bounds = trainer.formulation.problem(task)
-    task = task._replace(weights=scale * (bounds.upper - bounds.lower))
+    importance, task = task.weights, task._replace(weights=scale * (bounds.upper - bounds.lower))
     start = replace(solution, beta=scale * solution.beta, values=scale * solution.values)
     limits = replace(trainer.limits, tol=max(trainer.limits.tol, _FOLD_TOL), report=None)
     trainer = replace(trainer, formulation=SoftMargin(1.0), limits=limits)
@@ -73,7 +73,7 @@ def calibrate(
     # Platt's targets: a class of m copies is taken to be right (m + 1) / (m + 2) of the time.
     doubt = 1 / (np.where(signs > 0, copies[signs > 0].sum(), copies[signs < 0].sum()) + 2)
     targets = np.where(signs > 0, 1 - doubt, doubt)
-    return fit_sigmoid(scores[folds, rows], targets[rows], weights[rows] * shares[folds, rows])
+    return fit_sigmoid(scores[folds, rows], targets[rows], importance[rows] * shares[folds, rows])
 
 
 def _expit(z: Floats) -> Floats:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from karush.certificate import Measurement, gradient_of, measure, multipliers_of
+from karush.certificate import Measurement, Status, gradient_of, measure, multipliers_of
 from karush.problem import DualProblem
 from karush.runtime.arrays import Floats, Indices
 from karush.solvers.solve import Solution
@@ -38,6 +38,9 @@ class Formulation(ABC):
 
     def scale_and_bias(self, task: Task, solution: Solution) -> tuple[float, float]:
         return 1.0, solution.measurement.multipliers[0]
+
+    def status(self, solution: Solution) -> Status:
+        return solution.status
 
 
 def _one_group(rows: Indices, linear: Floats, lower: Floats, upper: Floats) -> DualProblem:
@@ -102,16 +105,18 @@ class NuMargin(Formulation):
         return found._replace(violation=found.violation / margin) if 0 < margin < 1 else found
 
     def scale_and_bias(self, task: Task, solution: Solution) -> tuple[float, float]:
-        positive, negative = solution.measurement.multipliers
-        margin = (negative - positive) / 2
-        if not margin > 4 * solution.noise:
-            if solution.ran_out:
-                return 1.0, (positive + negative) / 2
-            raise ValueError(
-                f"The margin is zero at nu={self.nu:g}: the classes overlap too much for this "
-                "kernel to tell them apart. Raise nu, or use a more flexible kernel."
-            )
-        return 1 / margin, (positive + negative) / 2 / margin
+        margin = _margin(solution) or 1.0
+        return 1 / margin, solution.measurement.multipliers.mean() / margin
+
+    def status(self, solution: Solution) -> Status:
+        return solution.status if _margin(solution) or solution.ran_out else Status.ZERO_MARGIN
+
+
+def _margin(solution: Solution) -> float:
+    """ρ, or 0 if it cannot be told from 0."""
+    positive, negative = solution.measurement.multipliers
+    margin = (negative - positive) / 2
+    return margin if margin > 4 * solution.noise else 0.0
 
 
 #: Stands for an infinite C. If the optimum exists, it leaves every bound unused.
@@ -132,7 +137,7 @@ def _tube(task: Task, C: float, epsilon: float) -> DualProblem:
 
 def _middle(task: Task) -> float:
     """Targets are measured from here, so that a large offset costs no digits."""
-    return float(np.mean(task.targets))
+    return float(np.partition(task.targets, len(task.rows) // 2)[len(task.rows) // 2])
 
 
 @dataclass(frozen=True)
@@ -147,7 +152,7 @@ class EpsilonTube(Formulation):
 
     def judge(self, task: Task, problem: DualProblem, beta: Floats, values: Floats) -> Measurement:
         net = problem.coefficients(beta)  # all that the model keeps of a row's two variables
-        if self.C == np.inf:  # any C above the largest coefficient has the same optimum
+        if np.isinf(self.C):  # any C above the largest coefficient has the same optimum
             problem = _tube(task, 2 * max(np.abs(net / task.weights).max(), 1e-300), self.epsilon)
         return measure(problem, np.concatenate([np.maximum(net, 0), np.minimum(net, 0)]), values)
 

@@ -58,7 +58,9 @@ class Trainer:
         scale, bias = self.formulation.scale_and_bias(task, solution)
         coefficients = solution.beta.reshape(-1, len(task.rows)).sum(axis=0)
         support = np.flatnonzero(coefficients)
-        certificate = solution.measurement.certificate(solution.status, self.definite)
+        certificate = solution.measurement.certificate(
+            self.formulation.status(solution), self.definite
+        )
         return Machine(
             task.rows[support],
             scale * coefficients[support],

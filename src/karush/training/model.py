@@ -94,7 +94,7 @@ class Model:
         return self._in_batches(X, lambda batch: couple(self._decide(batch)[real], *coupling))
 
     def classes(self, X: Any, break_ties: bool = False) -> Indices:
-        """The class that the float64 decision values vote for, found in float32 where it is safe."""
+        """The class that the float64 decision values vote for, found in float32 if that is safe."""
         return self._in_batches(X, lambda batch: self._classify(batch, break_ties))
 
     def _in_batches(self, X: Any, function: Callable[[Any], Floats]) -> Floats:
