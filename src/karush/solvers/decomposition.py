@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from karush.certificate import gradient_of
 from karush.runtime.arrays import Floats, Indices, Mask
 from karush.solvers.limits import Limits
 from karush.solvers.search import Search
@@ -73,11 +74,14 @@ def _take_round(
     """Solve a working set and update the active rows. Returns the steps, or 0 if nothing moved."""
     v, gram = search.variables, search.gram
     rows, before = v.row[chosen], v.beta[chosen]
-    steps = solve_block(v, chosen, gram.block(search.problem.rows[rows]), survey, goal, int(most))
+    trace = solve_block(v, chosen, gram.block(search.problem.rows[rows]), survey, goal, int(most))
     change = v.beta[chosen] - before
     moved = change.nonzero()[0]
     search.update(active.rows, rows[moved], change[moved])
-    search.iterations += steps
+    steps = int(trace[-1, 0])
+    if len(chosen) == len(active.variables):  # else the set's violation is not the problem's
+        search.history.append(trace[:-1] + np.array([search.iterations, search.dual, 0.0]))
+    search.iterations, search.dual = search.iterations + steps, search.dual + trace[-1, 1]
     search.work += len(chosen) * (steps + len(chosen) * gram.cost)
     return steps if len(moved) else 0
 
@@ -86,7 +90,10 @@ def descend(search: Search, target: float, budget: float, limits: Limits) -> flo
     """Lower the violation to `target`, within `budget` steps. Returns the violation reached."""
     v, active, cost = search.variables, _ActiveSet(search), search.gram.cost
     survey = Survey.empty(len(v.beta), len(search.problem.totals))
-    chosen = active.variables[:0]
+    chosen, search.dual = (
+        active.variables[:0],
+        -(v.beta * gradient_of(search.problem, v.values / 2)).sum(),
+    )
     while True:
         violation, n_free = take_survey(v, active.variables, survey)
         if limits.report:
@@ -109,6 +116,7 @@ def descend(search: Search, target: float, budget: float, limits: Limits) -> flo
                 continue
             chosen = next_working_set(v, active.variables, survey, chosen, size, cost < 8)
             goal = max(0.9 * target, _BLOCK_REDUCTION * violation)
+        search.history.append(np.array([[search.iterations, search.dual, violation]]))
         most = min(_MOST_STEPS, budget, limits.max_iter - search.iterations)
         steps = _take_round(search, active, survey, chosen, goal, most)
         budget = budget - max(steps, _ROUND_STEPS) if steps else 0

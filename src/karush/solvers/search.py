@@ -26,6 +26,9 @@ class Search:
         )
         #: SMO steps and second-order iterations so far, and about how many cycles it all took.
         self.iterations, self.work = 0, 0.0
+        #: The dual objective during a descent, and rows of (iterations, dual, violation).
+        self.dual = 0.0
+        self.history: list[Floats] = []
         self._roughest = self.gram
         self._settled = np.zeros(n, bool)
         self._travel = self._seen = 0.0

@@ -108,6 +108,7 @@ def _solve(
     reduction: float,
     precision: float,
     max_steps: int,
+    trace: Floats,
 ) -> int:
     zero, n_groups = zeros(block, WIDE), len(ends)
     for place in range(len(chosen)):
@@ -120,6 +121,7 @@ def _solve(
         _set_barriers(v, variable, work, place)
     i = j = len(chosen) - 1
     steps, resting, group, step = 0, 0, n_groups - 1, 0.0
+    gained, noted, next_note = 0.0, 0, 1
     while resting < n_groups and steps < max_steps:
         group = group + 1 if group + 1 < n_groups else 0
         score, i = _update_and_find_first(block, work, i, j, step / violation, group, zero)
@@ -130,14 +132,18 @@ def _solve(
         flat = precision * abs(work[_DIAGONAL, i]) + precision**4
         left, partner = _find_second(block, work, i, flat, group, zero)
         if left > reduction:
+            if steps >= next_note:
+                trace[noted, 0], trace[noted, 1], trace[noted, 2] = steps, gained, left * violation
+                noted, next_note = noted + 1, steps + 1 + steps // 3
             j = partner
             b = (np.float64(work[_GRADIENT, j]) - work[_GRADIENT, i]) * violation
             a = np.float64(work[_DIAGONAL, i]) + work[_DIAGONAL, j] - 2.0 * block[i, j]
             step = _move(v, chosen[i], chosen[j], b / max(a, flat))
             _set_barriers(v, chosen[i], work, i)
             _set_barriers(v, chosen[j], work, j)
-            steps, resting = steps + 1, 0
-    return steps
+            steps, resting, gained = steps + 1, 0, gained + step * (b - 0.5 * a * step)
+    trace[noted, 0], trace[noted, 1], trace[noted, 2] = steps, gained, np.nan
+    return noted + 1
 
 
 def solve_block(
@@ -147,10 +153,11 @@ def solve_block(
     survey: Survey,
     target: float,
     max_steps: int,
-) -> int:
-    """Move the chosen variables until their violation falls to `target`. Returns the steps taken.
+) -> Floats:
+    """Move the chosen variables until their violation falls to `target`.
 
-    `block` holds their kernel values. `v.values` is left for the caller to update.
+    `block` holds their kernel values. `v.values` is left for the caller to update. Returns rows of
+    (steps, objective gained, violation) at growing intervals. The last row has only the totals.
     """
     width, ends = len(block), survey.ends
     violation = max(greatest - least for least, greatest in ends.tolist())
@@ -158,4 +165,6 @@ def solve_block(
     work[:_BARRIERS], work[_BARRIERS:] = 0.0, -np.inf
     precision = 1.2e-7 if block.dtype == np.float32 else 2.3e-16
     reduction = max(target / violation, 300 * precision)
-    return _solve(v, chosen, block, work, ends, violation, reduction, precision, max_steps)
+    trace = np.empty((4 * max_steps.bit_length() + 2, 3))
+    count = _solve(v, chosen, block, work, ends, violation, reduction, precision, max_steps, trace)
+    return trace[:count]

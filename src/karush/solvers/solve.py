@@ -39,6 +39,8 @@ class Solution:
     iterations: int
     #: About how wrong float64 makes `values`.
     noise: float
+    #: The course of the search, in rows of (iterations, dual objective, KKT violation).
+    history: Floats
 
     @property
     def ran_out(self) -> bool:
@@ -79,7 +81,7 @@ def solve(
         best = now if best is None or _excess(now.measurement) < _excess(best.measurement) else best
         if idle >= _PATIENCE:
             status = Status.PRECISION_LIMIT if exhausted or finished else Status.STALLED
-            return replace(best, status=status, iterations=search.iterations)
+            return replace(best, status=status, iterations=now.iterations, history=now.history)
         if finished:
             # The certificate's figures fall about in proportion to the violation.
             target = reached * max(0.7 * limits.tol / now.measurement.distance, 0.01)
@@ -115,7 +117,9 @@ def _solution(search: Search, judge: Judge, tol: float) -> Solution:
             stretched = judge(longer, stretch * values)
             if stretched.distance <= tol:
                 beta, values, measurement = longer, stretch * values, stretched
-    return Solution(beta, values, measurement, Status.STALLED, search.iterations, search.noise())
+    search.history.append(np.array([[search.iterations, measurement.dual, measurement.violation]]))
+    effort = search.iterations, search.noise(), np.concatenate(search.history)
+    return Solution(beta, values, measurement, Status.STALLED, *effort)
 
 
 def _ends(solution: Solution, limits: Limits) -> Status | None:
