@@ -56,13 +56,19 @@ class Search:
         if len(moved):
             self.update(slice(None), moved, change[moved])
 
-    def noise(self) -> float:
+    def sum_noise(self) -> float:
         """About how wrong float64 makes the kernel sums of the support vectors."""
         coefficients = self.problem.coefficients(self.beta)
         support = self.problem.rows[coefficients != 0]
         if not len(support):
             return 0.0
         return float(self.exact.rounding(support, support).max()) * screening.size(coefficients)
+
+    def grain(self) -> float:
+        """About how much the kernel sums change with the last digits of the variables."""
+        support = self.beta.nonzero()[0]
+        diagonal = self.exact.diagonal(self.problem.rows[self.variables.row[support]])
+        return 4e-16 * float(np.abs(diagonal * self.beta[support]).max(initial=0.0))
 
     def settle(self) -> float:
         """Make `values` true in float64 wherever the certificate depends on them.

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from karush.certificate import Measurement, Status
+from karush.certificate import Measurement, Status, measure
 from karush.gram import Gram
 from karush.problem import DualProblem
 from karush.runtime.arrays import Floats
@@ -37,7 +37,7 @@ class Solution:
     measurement: Measurement
     status: Status
     iterations: int
-    #: About how wrong float64 makes `values`.
+    #: About the least difference in `values` that float64 can be relied on to show.
     noise: float
     #: The course of the search, in rows of (iterations, dual objective, KKT violation).
     history: Floats
@@ -65,30 +65,65 @@ def solve(
     target = limits.tol * (1e-9 if tiny else 0.8)
     # A well-conditioned problem takes a few steps a row.
     budget = 20_000 + 20 * len(problem.rows)
-    best, idle, exhausted = None, 0, False
+    record, exhausted = _Record(), False
     while True:
         reached = descend(search, target, budget, limits)
         finished = reached <= target
-        rough_error = search.settle() if certified or not finished or best else 0.0
+        rough_error = search.settle() if certified or not finished or record.best else 0.0
         now = _solution(search, judge, limits.tol)
-        if (not finished or idle) and not _ends(now, limits):
-            exhausted = _second_order(search, now, idle, limits)
+        if (not finished or record.idle) and not _ends(now, limits):
+            exhausted = _second_order(search, now, record.idle, limits)
             now = _solution(search, judge, limits.tol)
         if status := _ends(now, limits):
-            doubtful = status is Status.OPTIMAL and now.noise > max(limits.tol, _HARMLESS_NOISE)
+            doubtful = status is Status.OPTIMAL and _doubtful(search, now, limits.tol)
             return replace(now, status=Status.PRECISION_LIMIT if doubtful else status)
-        idle = 0 if best is None or _progressed(best.measurement, now.measurement) else idle + 1
-        best = now if best is None or _excess(now.measurement) < _excess(best.measurement) else best
-        if idle >= _PATIENCE:
-            status = Status.PRECISION_LIMIT if exhausted or finished else Status.STALLED
+        violation = measure(problem, now.beta, now.values).violation
+        at_floor = violation <= now.noise
+        best = record.enter(now, at_floor)
+        if record.idle >= _PATIENCE:
+            status = Status.PRECISION_LIMIT if exhausted or finished or at_floor else Status.STALLED
             return replace(best, status=status, iterations=now.iterations, history=now.history)
         if finished:
             # The certificate's figures fall about in proportion to the violation.
             target = reached * max(0.7 * limits.tol / now.measurement.distance, 0.01)
         elif not exhausted:
             budget *= 2
-        if rough_error > 0.1 * (target if finished else now.measurement.violation):
+        target = max(target, 0.01 * now.noise)
+        if rough_error > 0.1 * (target if finished else violation):
             search.gram = gram
+
+
+class _Record:
+    """The best point so far, and how long it is since the search got anywhere."""
+
+    def __init__(self) -> None:
+        self.best: Solution | None = None
+        self.idle = 0
+        self._gap, self._distance, self._dual = np.inf, np.inf, -np.inf
+
+    def enter(self, now: Solution, at_floor: bool) -> Solution:
+        """Returns the best point. A violation at rounding level leaves one more try."""
+        found = now.measurement
+        gap = found.primal - found.dual
+        closer = gap < 0.9 * self._gap or found.distance < 0.5 * self._distance
+        if at_floor:
+            self.idle += 2
+        else:
+            self.idle = 0 if closer or found.dual - self._dual > 0.02 * self._gap else self.idle + 1
+        if self.best is None or gap < self._gap:
+            self.best = now
+        self._gap, self._distance = min(self._gap, gap), min(self._distance, found.distance)
+        self._dual = max(self._dual, found.dual)
+        return self.best
+
+
+def _doubtful(search: Search, solution: Solution, tol: float) -> bool:
+    """Whether rounding could hide a violation above `tol`. The solver can fit rounding, too."""
+    harmless = max(tol, _HARMLESS_NOISE)
+    if solution.noise <= harmless:
+        return False
+    noise = search.sum_noise()
+    return noise > harmless and search.clearance().min() < noise
 
 
 def _begin(problem: DualProblem, gram: Gram, start: Solution | None) -> Search:
@@ -118,7 +153,11 @@ def _solution(search: Search, judge: Judge, tol: float) -> Solution:
             if stretched.distance <= tol:
                 beta, values, measurement = longer, stretch * values, stretched
     search.history.append(np.array([[search.iterations, measurement.dual, measurement.violation]]))
-    effort = search.iterations, search.noise(), np.concatenate(search.history)
+    effort = (
+        search.iterations,
+        max(search.sum_noise(), search.grain()),
+        np.concatenate(search.history),
+    )
     return Solution(beta, values, measurement, Status.STALLED, *effort)
 
 
@@ -137,14 +176,3 @@ def _second_order(search: Search, now: Solution, idle: int, limits: Limits) -> b
     return finish(
         search, min(limits.tol, now.measurement.violation * gap_share) / 100, work, limits
     )
-
-
-def _excess(measurement: Measurement) -> float:
-    """The absolute gap."""
-    excess = measurement.primal - measurement.dual
-    return excess if np.isfinite(excess) else np.inf
-
-
-def _progressed(best: Measurement, now: Measurement) -> bool:
-    closer = _excess(now) < 0.9 * _excess(best) or now.distance < 0.5 * best.distance
-    return closer or now.dual - best.dual > 0.02 * _excess(best)
