@@ -38,19 +38,22 @@ class DualProblem:
 
         Each variable that moves costs a row of kernel values.
         """
-        beta = np.clip(beta, self.lower, self.upper)
+        beta = np.minimum(np.maximum(beta, self.lower), self.upper)
+        rounding = 1e-15 * np.abs(beta).sum()
         for group, excess in enumerate(self.excess(beta)):
+            if abs(excess) <= rounding:
+                continue
             bound = self.lower if excess > 0 else self.upper
-            members = np.flatnonzero((self.group == group) & (beta != bound))
+            members = ((self.group == group) & (beta != bound)).nonzero()[0]
             at_bound = ((beta == self.lower) | (beta == self.upper))[members]
-            members = members[np.argsort(at_bound, kind="stable")]
+            members = members[at_bound.argsort(kind="stable")]
             room = np.abs(bound - beta)[members]
-            filled = np.cumsum(room)
+            filled = room.cumsum()
             # A remainder at rounding level would leave a variable a hair from its bound.
             slack = 1e-13 * abs(excess)
-            whole = int(np.searchsorted(filled, abs(excess) + slack, side="right"))
+            whole = int(filled.searchsorted(abs(excess) + slack, side="right"))
             beta[members[:whole]] = bound[members[:whole]]
             rest = abs(excess) - room[:whole].sum()
             if whole < len(members) and rest > slack:
-                beta[members[whole]] -= np.copysign(rest, excess)
-        return np.clip(beta, self.lower, self.upper)
+                beta[members[whole]] -= np.copysign(min(rest, room[whole] * (1 - 1e-13)), excess)
+        return beta

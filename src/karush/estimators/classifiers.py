@@ -16,7 +16,7 @@ from karush.estimators.docs import documented
 from karush.estimators.validation import check_class_weights, check_labels, check_sample_weights
 from karush.runtime import threads
 from karush.runtime.arrays import Floats, Indices
-from karush.training.calibration import fold_order
+from karush.training.calibration import Folds
 from karush.training.formulations import Formulation, NuMargin, SoftMargin, largest_nu
 from karush.training.machine import Machine
 from karush.training.model import Model, assemble
@@ -62,7 +62,7 @@ class KernelClassifier(ClassifierMixin, KernelEstimator):
         progress = self._progress(len(pairs))
         with threads.using(thread_count(self.n_jobs)):
             trainer, kernel = self._trainer(X, weights)
-            machines = fit_pairs(trainer, classes, self._fold_keys(X), progress)
+            machines = fit_pairs(trainer, classes, self._folds(X, codes, weights), progress)
             model = assemble(kernel, trainer.gram, X, machines, codes)
         names = labels.tolist()
         certificates = {
@@ -82,10 +82,11 @@ class KernelClassifier(ClassifierMixin, KernelEstimator):
                 "Give weight to rows of at least two classes."
             )
 
-    def _fold_keys(self, X: Any) -> Floats | None:
+    def _folds(self, X: Any, codes: Indices, weights: Floats) -> Folds | None:
         if not self.probability:
             return None
-        return fold_order(X, check_random_state(self.random_state).randint(2**31 - 1))
+        seed = check_random_state(self.random_state).randint(2**31 - 1)
+        return Folds.deal(X, codes, weights, seed)
 
     def _publish_classes(
         self, labels: Any, class_weights: Floats, support_codes: Indices, machines: list[Machine]

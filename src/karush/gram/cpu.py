@@ -153,8 +153,11 @@ class CpuGram:
 
 
 def _terms(coefficients: Matrix, dtype: np.dtype[Any]) -> Terms:
-    if coefficients.ndim == 1:
-        count = len(coefficients)
-        return Terms(coefficients.astype(dtype), np.arange(count), np.array([0, count]))
+    if isinstance(coefficients, np.ndarray):
+        count, size = coefficients.shape[-1], coefficients.size
+        if coefficients.ndim == 1:
+            return Terms(coefficients.astype(dtype), np.arange(count), np.array([0, count]))
+        starts = np.arange(len(coefficients) + 1) * count
+        return Terms(coefficients.astype(dtype).ravel(), np.arange(size) % max(count, 1), starts)
     positions, starts = coefficients.indices, coefficients.indptr
     return Terms(coefficients.data.astype(dtype), positions.astype(np.intp), starts.astype(np.intp))

@@ -27,7 +27,7 @@ class Gram(Protocol):
     def accumulate(self, targets: Indices, sources: Indices, coefficients: Matrix) -> Floats:
         """Σ_j coefficients[j]·K[target, sources[j]] for each target, in float64.
 
-        A CSR matrix of coefficients gives a row of such sums for each of its rows.
+        A dense or CSR matrix of coefficients gives a row of such sums for each of its rows.
         """
 
     def rounding(self, targets: Indices, sources: Indices) -> Floats:

@@ -45,6 +45,11 @@ def inner(function: Function) -> Function:
     return cast(Function, register_jitable(**_OPTIONS)(function))
 
 
+def summing(function: Function) -> Function:
+    """An inner function whose additions may be reordered, so that its sums are vectorised."""
+    return cast(Function, register_jitable(fastmath={"reassoc", "contract"}, **_OPTIONS)(function))
+
+
 def by_type(variants: dict[type, Callable[..., Any]]) -> Callable[..., Any]:
     """An inner function that is one of `variants`, by the named tuple class of its first argument.
 

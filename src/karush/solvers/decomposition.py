@@ -6,9 +6,9 @@ import numpy as np
 
 from karush.certificate import gradient_of
 from karush.runtime.arrays import Floats, Indices, Mask
+from karush.solvers.block import solve_working_set
 from karush.solvers.limits import Limits
 from karush.solvers.search import Search
-from karush.solvers.smo import solve_block
 from karush.solvers.working_set import Survey, next_working_set, take_survey
 
 #: A variable at a bound is set aside when it is this share of the violation from the middle,
@@ -16,8 +16,6 @@ from karush.solvers.working_set import Survey, next_working_set, take_survey
 _SHRINK_BEYOND, _SHRINK_TO = 0.4, 0.85
 #: A working set is solved until its violation is this share of the whole problem's.
 _BLOCK_REDUCTION = 0.1
-#: SMO steps in one compiled call, and the steps that a round's overhead is worth.
-_MOST_STEPS, _ROUND_STEPS = 50_000, 100
 
 
 class _ActiveSet:
@@ -68,45 +66,30 @@ def _working_set_size(n_active: int, n_free: int, cost: float, memory: float) ->
     return 64 * max(1, math.ceil(min(size, math.sqrt(memory / 8)) / 64))
 
 
-def _take_round(
-    search: Search, active: _ActiveSet, survey: Survey, chosen: Indices, goal: float, most: float
-) -> int:
-    """Solve a working set and update the active rows. Returns the steps, or 0 if nothing moved."""
-    v, gram = search.variables, search.gram
-    rows, before = v.row[chosen], v.beta[chosen]
-    trace = solve_block(v, chosen, gram.block(search.problem.rows[rows]), survey, goal, int(most))
-    change = v.beta[chosen] - before
-    moved = change.nonzero()[0]
-    search.update(active.rows, rows[moved], change[moved])
-    steps = int(trace[-1, 0])
-    if len(chosen) == len(active.variables):  # else the set's violation is not the problem's
-        search.history.append(trace[:-1] + np.array([search.iterations, search.dual, 0.0]))
-    search.iterations, search.dual = search.iterations + steps, search.dual + trace[-1, 1]
-    search.work += len(chosen) * (steps + len(chosen) * gram.cost)
-    return steps if len(moved) else 0
+def descend(
+    search: Search, target: float, budget: float, limits: Limits, stiff: bool = False
+) -> float:
+    """Lower the violation to `target`, within a `budget` of effort. Returns the violation reached.
 
-
-def descend(search: Search, target: float, budget: float, limits: Limits) -> float:
-    """Lower the violation to `target`, within `budget` steps. Returns the violation reached."""
+    On a `stiff` problem, SMO is known to crawl.
+    """
     v, active, cost = search.variables, _ActiveSet(search), search.gram.cost
     survey = Survey.empty(len(v.beta), len(search.problem.totals))
-    chosen, search.dual = (
-        active.variables[:0],
-        -(v.beta * gradient_of(search.problem, v.values / 2)).sum(),
-    )
+    chosen, last_effort = active.variables[:0], search.effort + budget
+    search.dual = -(v.beta * gradient_of(search.problem, v.values / 2)).sum()
     while True:
-        violation, n_free = take_survey(v, active.variables, survey)
+        violation, n_active = take_survey(v, active.variables, survey), len(active.variables)
         if limits.report:
             limits.report(violation)
         if violation <= target and not active.whole:
             active.restore()
             continue
-        if not target < violation < math.inf or budget <= 0 or limits.reached(search.iterations):
+        spent = search.effort >= last_effort or limits.reached(search.iterations)
+        if spent or not target < violation < math.inf:
             active.restore()
             return violation
-        n_active = len(active.variables)
-        size = _working_set_size(n_active, n_free, cost, limits.memory)
-        if n_active <= size:
+        size = _working_set_size(n_active, survey.n_free[0], cost, limits.memory)
+        if complete := n_active <= size:
             # Extra digits are nearly free here, and leave room for rounding and for the gap.
             chosen, goal = active.variables, 0.25 * target
         else:
@@ -117,6 +100,9 @@ def descend(search: Search, target: float, budget: float, limits: Limits) -> flo
             chosen = next_working_set(v, active.variables, survey, chosen, size, cost < 8)
             goal = max(0.9 * target, _BLOCK_REDUCTION * violation)
         search.history.append(np.array([[search.iterations, search.dual, violation]]))
-        most = min(_MOST_STEPS, budget, limits.max_iter - search.iterations)
-        steps = _take_round(search, active, survey, chosen, goal, most)
-        budget = budget - max(steps, _ROUND_STEPS) if steps else 0
+        before, most = v.beta[chosen], limits.max_iter - search.iterations
+        solve_working_set(search, survey, chosen, goal, most, complete=complete, stiff=stiff)
+        change = v.beta[chosen] - before
+        moved = change.nonzero()[0]
+        search.update(active.rows, v.row[chosen[moved]], change[moved])
+        last_effort = last_effort if len(moved) else 0

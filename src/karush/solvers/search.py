@@ -1,5 +1,7 @@
 """The point that a solver has reached, and what is known of the kernel sums there."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from karush.certificate import multipliers_of, residuals_of
@@ -9,29 +11,44 @@ from karush.runtime.arrays import Floats, Indices
 from karush.solvers.working_set import Variables
 
 #: Below so many cycles, a float64 pass over everything is cheaper than avoiding it.
-SMALL_WORK = 3e5
+_SMALL_WORK = 3e5
+
+
+class Start(NamedTuple):
+    """A point to begin near, which need not be feasible, and Kβ there if that is known."""
+
+    beta: Floats | None = None
+    values: Floats | None = None
 
 
 class Search:
     """A feasible β, with `values` = Kβ for each row, kept up to date as β moves."""
 
-    def __init__(self, problem: DualProblem, exact: Gram, beta: Floats, values: Floats) -> None:
-        self.problem, self.exact, self.beta, self.values = problem, exact, beta, values
+    def __init__(self, problem: DualProblem, exact: Gram, rough: Gram | None, start: Start) -> None:
+        """Begin at the feasible point nearest `start`, and search with `rough` if it is given."""
         n = len(problem.rows)
+        beta, values = np.zeros(len(problem.linear)), np.zeros(n)
+        if start.beta is not None and start.values is not None:
+            beta, values = start.beta.copy(), start.values.copy()
+        self.problem, self.exact, self.beta, self.values = problem, exact, beta, values
         #: The matrix that moves are evaluated with.
-        self.gram = exact if n * n * exact.cost < SMALL_WORK else exact.rough
+        self.gram = rough or (exact if n * n * exact.cost < _SMALL_WORK else exact.rough)
         row = np.arange(len(beta)) % n if len(beta) > n else np.arange(n)
         self.variables = Variables(
             beta, problem.lower, problem.upper, problem.linear, problem.group, row, values
         )
         #: SMO steps and second-order iterations so far, and about how many cycles it all took.
         self.iterations, self.work = 0, 0.0
+        #: The time spent on working sets, in SMO steps or what would take as long.
+        self.effort = 0.0
         #: The dual objective during a descent, and rows of (iterations, dual, violation).
         self.dual = 0.0
         self.history: list[Floats] = []
         self._roughest = self.gram
         self._settled = np.zeros(n, bool)
         self._travel = self._seen = 0.0
+        if start.beta is not None or problem.totals.any():
+            self.jump(problem.feasible(beta if start.beta is None else start.beta))
 
     def update(self, rows: Indices | slice, moved: Indices, change: Floats) -> None:
         """Add to the values of `rows` the effect of a change in the coefficients of `moved`."""
@@ -56,13 +73,13 @@ class Search:
         if len(moved):
             self.update(slice(None), moved, change[moved])
 
-    def sum_noise(self) -> float:
-        """About how wrong float64 makes the kernel sums of the support vectors."""
+    def sum_noise(self, gram: Gram) -> float:
+        """About how wrong that matrix makes the kernel sums of the support vectors."""
         coefficients = self.problem.coefficients(self.beta)
         support = self.problem.rows[coefficients != 0]
         if not len(support):
             return 0.0
-        return float(self.exact.rounding(support, support).max()) * screening.size(coefficients)
+        return float(gram.rounding(support, support).max()) * screening.size(coefficients)
 
     def grain(self) -> float:
         """About how much the kernel sums change with the last digits of the variables."""

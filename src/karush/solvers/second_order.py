@@ -4,10 +4,8 @@ Huge C, mixed units and small gamma all give a kernel matrix of low numerical ra
 variables in doubt. Either way a factor of it is small, and Newton's method is cheap.
 """
 
-import itertools
 import math
 from collections.abc import Callable
-from dataclasses import replace
 
 import numpy as np
 
@@ -16,7 +14,7 @@ from karush.gram.factor import factor
 from karush.problem import DualProblem
 from karush.runtime import threads
 from karush.runtime.arrays import Floats, Indices
-from karush.solvers.active_set import active_set
+from karush.solvers.decomposition import descend
 from karush.solvers.interior_point import interior_point
 from karush.solvers.limits import Limits
 from karush.solvers.search import Search
@@ -25,15 +23,15 @@ from karush.solvers.search import Search
 _MAX_RANK = 1000
 #: A solve takes about this many cycles × variables × rank².
 _CYCLES = 3.0
+_POLISH_STEPS = 10_000
 
 
-def _carry_on(search: Search, limits: Limits, most: float = math.inf) -> Callable[[], bool]:
+def _carry_on(search: Search, limits: Limits) -> Callable[[], bool]:
     """A test to make before each iteration, which counts it."""
-    count = itertools.count()
 
     def carry_on() -> bool:
         threads.checkpoint()
-        if limits.reached(search.iterations) or next(count) >= most:
+        if limits.reached(search.iterations):
             return False
         search.iterations += 1
         return True
@@ -66,18 +64,13 @@ def _solve_exactly(
     x, at_bound = interior_point(
         F, part.linear, bounds - origin, part.group, -before.dual, _carry_on(search, limits)
     )
-    guess = part.feasible(np.select(list(at_bound), list(bounds), origin + x))
-    # Each pass starts from a fresh gradient, and so corrects the rounding of the one before.
-    for _ in range(3):
-        most = 20 + min(300, 3e9 / (F.size + F.shape[1] ** 3))
-        beta = search.beta.copy()
-        beta[chosen] = active_set(part, F, origin, guess, target, _carry_on(search, limits, most))
-        search.jump(beta)
-        search.settle()
-        if search.clearance()[chosen].min() >= -0.5 * target:
-            break
-        guess = origin = beta[chosen]
-        part = replace(part, linear=gradient_of(search.problem, search.values)[chosen])
+    beta = start.copy()
+    beta[chosen] = part.feasible(np.select(list(at_bound), list(bounds), origin + x))
+    search.jump(beta)
+    search.settle()
+    # The bounds are now nearly right. Newton's method on the free variables makes it exact.
+    descend(search, target, _POLISH_STEPS, limits, stiff=True)
+    search.settle()
     after = measure(search.problem, search.beta, search.values)
     if not (after.dual >= before.dual or after.primal - after.dual < before.primal - before.dual):
         search.jump(start)

@@ -146,7 +146,7 @@ def _solve(
     return noted + 1
 
 
-def solve_block(
+def solve_by_smo(
     v: Variables,
     chosen: Indices,
     block: Floats,

@@ -7,16 +7,17 @@ Effort is counted in steps and never in seconds, so a fit does not depend on the
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
-from karush.certificate import Measurement, Status, measure
+from karush.certificate import Measurement, Status, measure, multipliers_of
 from karush.gram import Gram
 from karush.problem import DualProblem
 from karush.runtime.arrays import Floats
 from karush.solvers.decomposition import descend
 from karush.solvers.limits import Limits
-from karush.solvers.search import Search
+from karush.solvers.search import Search, Start
 
 #: Measures the model that would be made of (β, Kβ).
 Judge = Callable[[Floats, Floats], Measurement]
@@ -43,9 +44,29 @@ class Solution:
     history: Floats
 
     @property
+    def vanishes(self) -> bool:
+        """Whether the objective cannot be told from zero, so that no relative gap can be shown."""
+        return abs(self.measurement.dual) < self.noise * np.abs(self.beta).sum()
+
+    @property
     def ran_out(self) -> bool:
         """Whether the caller's limits ended the search."""
         return self.status in (Status.MAX_ITER, Status.MAX_TIME)
+
+
+def estimate(
+    problem: DualProblem, gram: Gram, limits: Limits, start: Start, rough: Gram | None = None
+) -> tuple[Start, float]:
+    """A solution of a one-group problem and its bias, without a certificate: for validation folds.
+
+    The violation is at most `tol`, to within rounding of a few times that.
+    """
+    search, target = Search(problem, gram, rough, start), _first_target(problem, limits)
+    reached = descend(search, target, _first_budget(problem), limits)
+    if reached > limits.tol or search.sum_noise(search.gram) > 30 * limits.tol:
+        solution = _pursue(search, limits, partial(measure, problem), reached)
+        return Start(solution.beta, solution.values), solution.measurement.multipliers[0]
+    return Start(search.beta, search.values), multipliers_of(problem, search.beta, search.values)[0]
 
 
 def solve(
@@ -53,23 +74,30 @@ def solve(
     gram: Gram,
     limits: Limits,
     judge: Judge,
-    start: Solution | None = None,
-    certified: bool = True,
+    start: Start | None = None,
+    rough: Gram | None = None,
 ) -> Solution:
-    """Solve the problem, from the solution of another with the same variables if one is given.
+    """Solve the problem. `rough` is a faster form of its matrix than `gram.rough`, if any."""
+    search, target = Search(problem, gram, rough, start or Start()), _first_target(problem, limits)
+    return _pursue(search, limits, judge, descend(search, target, _first_budget(problem), limits))
 
-    Unless `certified`, a float32 search that ends well is taken at its word.
-    """
-    search = _begin(problem, gram, start)
-    tiny = len(problem.rows) <= _TINY
-    target = limits.tol * (1e-9 if tiny else 0.8)
-    # A well-conditioned problem takes a few steps a row.
-    budget = 20_000 + 20 * len(problem.rows)
+
+def _first_target(problem: DualProblem, limits: Limits) -> float:
+    return limits.tol * (1e-9 if len(problem.rows) <= _TINY else 0.8)
+
+
+def _first_budget(problem: DualProblem) -> float:
+    """A well-conditioned problem takes a few steps a row."""
+    return 20_000 + 20 * len(problem.rows)
+
+
+def _pursue(search: Search, limits: Limits, judge: Judge, reached: float) -> Solution:
+    """Judge the point after a first descent, and go on from it until there is a verdict."""
+    problem = search.problem
+    target, budget = _first_target(problem, limits), _first_budget(problem)
     record, exhausted = _Record(), False
     while True:
-        reached = descend(search, target, budget, limits)
-        finished = reached <= target
-        rough_error = search.settle() if certified or not finished or record.best else 0.0
+        finished, rough_error = reached <= target, search.settle()
         now = _solution(search, judge, limits.tol)
         if (not finished or record.idle) and not _ends(now, limits):
             exhausted = _second_order(search, now, record.idle, limits)
@@ -78,7 +106,7 @@ def solve(
             doubtful = status is Status.OPTIMAL and _doubtful(search, now, limits.tol)
             return replace(now, status=Status.PRECISION_LIMIT if doubtful else status)
         violation = measure(problem, now.beta, now.values).violation
-        at_floor = violation <= now.noise
+        at_floor = violation <= now.noise or now.vanishes
         best = record.enter(now, at_floor)
         if record.idle >= _PATIENCE:
             status = Status.PRECISION_LIMIT if exhausted or finished or at_floor else Status.STALLED
@@ -90,7 +118,8 @@ def solve(
             budget *= 2
         target = max(target, 0.01 * now.noise)
         if rough_error > 0.1 * (target if finished else violation):
-            search.gram = gram
+            search.gram = search.exact
+        reached = descend(search, target, budget, limits)
 
 
 class _Record:
@@ -122,19 +151,8 @@ def _doubtful(search: Search, solution: Solution, tol: float) -> bool:
     harmless = max(tol, _HARMLESS_NOISE)
     if solution.noise <= harmless:
         return False
-    noise = search.sum_noise()
+    noise = search.sum_noise(search.exact)
     return noise > harmless and search.clearance().min() < noise
-
-
-def _begin(problem: DualProblem, gram: Gram, start: Solution | None) -> Search:
-    if start is None:
-        beta, values = np.zeros(len(problem.linear)), np.zeros(len(problem.rows))
-    else:
-        beta, values = start.beta.copy(), start.values.copy()
-    search = Search(problem, gram, beta, values)
-    if start is not None or problem.totals.any():
-        search.jump(problem.feasible(beta))
-    return search
 
 
 def _solution(search: Search, judge: Judge, tol: float) -> Solution:
@@ -155,7 +173,7 @@ def _solution(search: Search, judge: Judge, tol: float) -> Solution:
     search.history.append(np.array([[search.iterations, measurement.dual, measurement.violation]]))
     effort = (
         search.iterations,
-        max(search.sum_noise(), search.grain()),
+        max(search.sum_noise(search.exact), search.grain()),
         np.concatenate(search.history),
     )
     return Solution(beta, values, measurement, Status.STALLED, *effort)

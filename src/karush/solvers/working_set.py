@@ -40,16 +40,19 @@ class Survey(NamedTuple):
     cells: Indices
     #: Counts by falling score, with a row for each end of each group.
     histogram: Indices
+    #: Its one item is the number of free variables.
+    n_free: Indices
 
     @classmethod
     def empty(cls, n_variables: int, n_groups: int) -> "Survey":
         scores, cells = np.empty(n_variables), np.empty(n_variables, np.int32)
-        return cls(np.empty((n_groups, 2)), scores, cells, np.empty((2 * n_groups, _BINS), np.intp))
+        histogram = np.empty((2 * n_groups, _BINS), np.intp)
+        return cls(np.empty((n_groups, 2)), scores, cells, histogram, np.empty(1, np.intp))
 
 
 @jit
-def take_survey(v: Variables, active: Indices, survey: Survey) -> tuple[float, int]:
-    """Fill in the survey. Returns the violation and the number of free variables."""
+def take_survey(v: Variables, active: Indices, survey: Survey) -> float:
+    """Fill in the survey. Returns the violation."""
     ends, scores, violation, n_free = survey.ends, survey.scores, 0.0, 0
     for group in range(len(ends)):
         least, greatest = np.inf, -np.inf
@@ -81,7 +84,8 @@ def take_survey(v: Variables, active: Indices, survey: Survey) -> tuple[float, i
             survey.cells[place] = end * _BINS + cell
         else:
             scores[place], survey.cells[place] = -np.inf, -1
-    return violation, n_free
+    survey.n_free[0] = n_free
+    return violation
 
 
 @jit

@@ -1,32 +1,53 @@
 """Class probabilities: a cross-validated sigmoid for each pair, and their coupling."""
 
+import math
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
 
+from karush.gram.stored import stored
 from karush.runtime.arrays import Floats, Indices
-from karush.solvers.solve import Solution
-from karush.training.formulations import SoftMargin, Task
+from karush.runtime.jit import inner, jit
+from karush.solvers.search import Start
+from karush.solvers.solve import Solution, estimate
+from karush.training.formulations import Task, class_problem
 from karush.training.machine import Trainer
 
 _FOLDS = 5
 #: The sigmoid averages over many decision values, so the folds need few digits.
-_FOLD_TOL = 2e-2
+_FOLD_TOL = 5e-2
 #: No pair is ever quite certain, which keeps the coupling regular and the log loss finite.
 _LEAST = 1e-7
 
 
-def fold_order(X: Any, seed: int) -> Floats:
-    """Seeded keys by which rows are dealt into folds.
+class Folds(NamedTuple):
+    """For each row: how many copies it stands for, and the share that each fold holds out."""
 
-    They depend on a row's content and not on its place, so copies of a row come together.
-    """
+    copies: Floats
+    held_out: Floats
+
+    @classmethod
+    def deal(cls, X: Any, codes: Indices, weights: Floats, seed: int) -> "Folds":
+        """Deal each class into folds like cards.
+
+        Whole-number weights are copies, which go to different folds just as real copies do.
+        """
+        copies = weights if (weights == np.round(weights)).all() else np.sign(weights)
+        order, stop = np.lexsort((_keys(X, seed), codes)), np.empty(len(codes))
+        stop[order] = np.cumsum(copies[order])
+        after = stop - np.arange(_FOLDS)[:, None]
+        held = np.ceil(after / _FOLDS) - np.ceil((after - copies) / _FOLDS)
+        return cls(copies, held / np.maximum(copies, 1))
+
+
+def _keys(X: Any, seed: int) -> Floats:
+    """A seeded order that depends on a row's content and not its place: copies come together."""
     random = np.random.default_rng(seed)
-    if isinstance(X, list) or X.dtype.kind not in "biuf" or X.ndim != 2:
-        return random.random(len(X))
     if not sp.issparse(X):
+        if not (isinstance(X, np.ndarray) and X.dtype.kind in "biuf" and X.ndim == 2):
+            return random.random(len(X))
         return np.einsum("ij,j->i", X, random.normal(size=X.shape[1]))
     if X.shape[1] > max(X.nnz, 2**20):  # nothing is allocated by the number of columns
         kept, columns = np.unique(X.indices, return_inverse=True)
@@ -34,82 +55,95 @@ def fold_order(X: Any, seed: int) -> Floats:
     return X @ random.normal(size=X.shape[1])
 
 
-def _held_out(signs: Floats, copies: Floats, keys: Floats) -> Floats:
-    """How many copies of each row each fold holds out, when each class is dealt like cards."""
-    order = np.lexsort((keys, signs))
-    stop = np.empty(len(order))
-    stop[order] = np.cumsum(copies[order])
-    folds = np.arange(_FOLDS)[:, None]
-    return np.ceil((stop - folds) / _FOLDS) - np.ceil((stop - copies - folds) / _FOLDS)
-
-
 def calibrate(
-    trainer: Trainer, task: Task, solution: Solution, weights: Floats, keys: Floats
+    trainer: Trainer, task: Task, solution: Solution, folds: Folds
 ) -> tuple[float, float]:
-    """The sigmoid for one solved pair, given its rows' sample weights and `fold_order`.
+    """The sigmoid for one solved pair."""
+    signs, copies, held_out = task.targets, folds.copies[task.rows], folds.held_out[:, task.rows]
+    scores = _fold_decisions(trainer, task, solution, held_out)
+    # Platt's targets: a class of m copies is taken to be right (m + 1) / (m + 2) of the time.
+    positive = copies[signs > 0].sum()
+    targets = np.where(signs > 0, 1 - 1 / (positive + 2), 1 / (copies.sum() - positive + 2))
+    fold, row = held_out.nonzero()
+    return fit_sigmoid(scores[fold, row], targets[row], task.weights[row] * held_out[fold, row])
 
-    A whole-number weight is that many copies, which go to different folds as real copies would.
+
+def _fold_decisions(trainer: Trainer, task: Task, solution: Solution, held_out: Floats) -> Floats:
+    """Each fold's decision values, which are right for the rows that it holds out.
+
+    A fold starts from the whole solution. It is solved on the support vectors and as many again
+    of the rows nearest the margin: the rest would hardly ever become support vectors.
     """
     scale, bias = trainer.formulation.scale_and_bias(task, solution)
+    beta, values = scale * solution.beta, scale * solution.values
     # Every classifier is a soft-margin one for some C, whose folds are always feasible.
-    bounds = trainer.formulation.problem(task)
-    importance, task = task.weights, task._replace(weights=scale * (bounds.upper - bounds.lower))
-    start = replace(solution, beta=scale * solution.beta, values=scale * solution.values)
+    whole = trainer.formulation.problem(task)
+    bounds = scale * (whole.upper - whole.lower)
+    margins = np.where(beta == 0, task.targets * (values + bias), -np.inf)
+    count = min(len(beta), 2 * np.count_nonzero(beta) + 100)
+    near = np.sort(margins.argpartition(count - 1)[:count])
+    rows, signs, start = task.rows[near], task.targets[near], Start(beta[near], values[near])
     limits = replace(trainer.limits, tol=max(trainer.limits.tol, _FOLD_TOL), report=None)
-    trainer = replace(trainer, formulation=SoftMargin(1.0), limits=limits)
-    signs = task.targets
-    copies = weights if (weights == np.round(weights)).all() else np.ones(len(weights))
-    shares = _held_out(signs, copies, keys) / copies
-
-    def decisions(held: Floats) -> Floats:
-        left = task.weights * (1 - held)
-        if not (left[signs > 0].any() and left[signs < 0].any()):
-            return start.values + bias  # a class's only row cannot be held out
-        fold = trainer.solve(task._replace(weights=left), start, certified=False)
-        return fold.values + fold.measurement.multipliers[0]
-
-    scores = np.stack([decisions(held) for held in shares])
-    folds, rows = np.nonzero(shares)
-    # Platt's targets: a class of m copies is taken to be right (m + 1) / (m + 2) of the time.
-    doubt = 1 / (np.where(signs > 0, copies[signs > 0].sum(), copies[signs < 0].sum()) + 2)
-    targets = np.where(signs > 0, 1 - doubt, doubt)
-    return fit_sigmoid(scores[folds, rows], targets[rows], importance[rows] * shares[folds, rows])
+    rough, scores = stored(trainer.gram, rows, limits.memory), np.tile(values, (_FOLDS, 1))
+    changes = np.zeros((_FOLDS, count))
+    for fold, left in enumerate(bounds[near] * (1 - held_out[:, near])):
+        found, own_bias = start, bias
+        if left[signs > 0].any() and left[signs < 0].any():  # else a class's only row stays in
+            problem = class_problem(Task(rows, signs, left))
+            found, own_bias = estimate(problem, trainer.gram, limits, start, rough)
+        scores[fold, near], changes[fold] = found.values, found.beta - start.beta
+        scores[fold] += own_bias
+    if count < len(beta):
+        far, moved = np.delete(np.arange(len(beta)), near), changes.any(axis=0)
+        scores[:, far] += trainer.gram.rough.accumulate(
+            task.rows[far], rows[moved], changes[:, moved]
+        )
+    return scores
 
 
-def _expit(z: Floats) -> Floats:
-    return 0.5 + 0.5 * np.tanh(0.5 * z)
+@inner
+def _derivatives(
+    x: Floats, targets: Floats, weights: Floats, slope: float, offset: float
+) -> tuple[float, float, float, float, float]:
+    """The cross-entropy's gradient in (slope, offset), then the three entries of its Hessian."""
+    g0 = g1 = h00 = h01 = h11 = 0.0
+    for i in range(len(x)):
+        p = 1 / (1 + math.exp(-slope * x[i] - offset))
+        error, curve = weights[i] * (p - targets[i]), weights[i] * p * (1 - p)
+        g0, g1 = g0 + error * x[i], g1 + error
+        h00, h01, h11 = h00 + curve * x[i] * x[i], h01 + curve * x[i], h11 + curve
+    return g0, g1, h00 + 1e-14, h01, h11 + 1e-14
+
+
+@jit
+def _newton(x: Floats, targets: Floats, weights: Floats, offset: float) -> tuple[float, float]:
+    slope, d0, d1, descent = 0.0, 0.0, 0.0, 0.0
+    for _ in range(300):
+        g0, g1, h00, h01, h11 = _derivatives(x, targets, weights, slope + d0, offset + d1)
+        if g0 * d0 + g1 * d1 > -0.1 * descent:  # well past the lowest point along the step
+            d0, d1, descent = d0 / 2, d1 / 2, descent / 2
+            continue
+        slope, offset, determinant = slope + d0, offset + d1, h00 * h11 - h01 * h01
+        d0, d1 = (g1 * h01 - g0 * h11) / determinant, (g0 * h01 - g1 * h00) / determinant
+        descent = g0 * d0 + g1 * d1
+        if not descent < -1e-20:
+            break
+    return slope, offset
 
 
 def fit_sigmoid(scores: Floats, targets: Floats, weights: Floats) -> tuple[float, float]:
-    """The (slope, offset) of least weighted cross-entropy, by Newton's method.
+    """The (slope, offset) of least weighted cross-entropy.
 
     The slope is never negative: scores that look reversed in a few folds are only noise.
     """
     weights = weights / weights.sum()
     mean, prior = (weights * scores).sum(), (weights * targets).sum()
-    spread = np.sqrt((weights * (scores - mean) ** 2).sum())
-    line = np.array([0.0, np.log(prior / (1 - prior))])
-    if not (spread > 1e-9 * abs(mean) and (weights * (scores - mean) * targets).sum() > 0):
-        return 1e-9, float(line[1])
-    design = np.stack([(scores - mean) / spread, np.ones(len(scores))])
-
-    def loss(z: Floats) -> float:
-        return (weights * (np.maximum(z, 0) + np.log1p(np.exp(-np.abs(z))) - targets * z)).sum()
-
-    z = line[1] * design[1]
-    best = loss(z)
-    for _ in range(100):
-        p = _expit(z)
-        gradient = np.einsum("ij,j->i", design, weights * (p - targets))
-        hessian = np.einsum("ij,kj->ik", design * (weights * p * (1 - p)), design)
-        step = np.linalg.solve(hessian + 1e-14 * np.eye(2), gradient)
-        change = step[0] * design[0] + step[1]
-        while (trial := loss(z - change)) > best + 1e-15:
-            step, change = step / 2, change / 2
-        line, z, best = line - step, z - change, trial
-        if step @ gradient < 1e-14:
-            break
-    return float(line[0] / spread), float(line[1] - line[0] * mean / spread)
+    centred, offset = scores - mean, math.log(prior / (1 - prior))
+    spread = math.sqrt((weights * centred * centred).sum())
+    if not (spread > 1e-9 * abs(mean) and (weights * centred * targets).sum() > 0):
+        return 1e-9, offset
+    slope, offset = _newton(centred / spread, targets, weights, offset)
+    return slope / spread, float(offset - slope * mean / spread)
 
 
 def couple(decisions: Floats, sigmoids: Floats, pairs: Indices, n_classes: int) -> Floats:
@@ -118,7 +152,8 @@ def couple(decisions: Floats, sigmoids: Floats, pairs: Indices, n_classes: int) 
     With r[i, j] the probability of i against j, p minimises Σ (r[j, i]·p[i] − r[i, j]·p[j])²
     and sums to one (Wu, Lin and Weng, 2004). A class in no pair gets none.
     """
-    wins = _expit(sigmoids[:, :1] * decisions + sigmoids[:, 1:]).clip(_LEAST, 1 - _LEAST).T
+    odds = sigmoids[:, :1] * decisions + sigmoids[:, 1:]
+    wins = (0.5 + 0.5 * np.tanh(0.5 * odds)).clip(_LEAST, 1 - _LEAST).T
     probabilities = np.zeros((len(wins), n_classes))
     present, places = np.unique(pairs, return_inverse=True)
     (first, second), k = places.reshape(-1, 2).T, len(present)

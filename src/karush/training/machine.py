@@ -13,6 +13,7 @@ from karush.runtime import threads
 from karush.runtime.arrays import Floats, Indices
 from karush.runtime.progress import Progress
 from karush.solvers.limits import Limits
+from karush.solvers.search import Start
 from karush.solvers.solve import Solution, solve
 from karush.training.formulations import Formulation, Task
 
@@ -49,10 +50,10 @@ class Trainer:
             return self
         return replace(self, limits=replace(self.limits, report=progress.reporter(number)))
 
-    def solve(self, task: Task, start: Solution | None = None, certified: bool = True) -> Solution:
+    def solve(self, task: Task, start: Start | None = None, rough: Gram | None = None) -> Solution:
         problem = self.formulation.problem(task)
         judge = partial(self.formulation.judge, task, problem)
-        return solve(problem, self.gram, self.limits, judge, start, certified)
+        return solve(problem, self.gram, self.limits, judge, start, rough)
 
     def machine(self, task: Task, solution: Solution) -> Machine:
         scale, bias = self.formulation.scale_and_bias(task, solution)

@@ -8,7 +8,7 @@ import numpy as np
 from karush.runtime import threads
 from karush.runtime.arrays import Floats, Indices
 from karush.runtime.progress import Progress
-from karush.training.calibration import calibrate
+from karush.training.calibration import Folds, calibrate
 from karush.training.formulations import Task
 from karush.training.machine import Machine, Trainer
 
@@ -51,9 +51,9 @@ class Classes:
 
 
 def fit_pairs(
-    trainer: Trainer, classes: Classes, fold_keys: Floats | None, progress: Progress | None
+    trainer: Trainer, classes: Classes, folds: Folds | None, progress: Progress | None
 ) -> list[Machine]:
-    """A machine for each of `class_pairs`, calibrated if there are `fold_keys`."""
+    """A machine for each of `class_pairs`, calibrated if there are `folds`."""
     pairs, counts = class_pairs(len(classes.members)), [len(rows) for rows in classes.members]
 
     def fit(number: int) -> Machine:
@@ -65,10 +65,9 @@ def fit_pairs(
         task = classes.task(positive, negative)
         solution = own.solve(task)
         machine = own.machine(task, solution)
-        if fold_keys is None:
+        if folds is None:
             return machine
-        weights, keys = classes.sample_weights[task.rows], fold_keys[task.rows]
-        return replace(machine, sigmoid=calibrate(own, task, solution, weights, keys))
+        return replace(machine, sigmoid=calibrate(own, task, solution, folds))
 
     work = [(counts[i] + counts[j]) ** 2 * trainer.gram.cost for i, j in pairs]
     # A pair that would keep one thread busy after the others had finished gets them all.

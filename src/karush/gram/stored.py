@@ -1,0 +1,72 @@
+"""A block of kernel values kept in memory, for solving several problems on the same rows."""
+
+import numpy as np
+
+from karush.gram.blocks import empty_block
+from karush.gram.protocol import Gram
+from karush.runtime.arrays import Floats, Indices, Matrix
+from karush.runtime.jit import jit
+from karush.runtime.simd import WIDE, add_to, fma, lanes, load, zeros
+
+#: Rows added in the block's own precision, and read side by side.
+_BATCH = 8
+
+
+@jit
+def _add_rows(K: Floats, sources: Indices, coefficients: Floats, sums: Floats) -> None:
+    zero = zeros(K, WIDE)
+    for first in range(0, len(sources), _BATCH):
+        for column in range(0, len(sums), lanes(zero)):
+            total = zero
+            for j in range(np.uintp(first), np.uintp(min(first + _BATCH, len(sources)))):
+                total = fma(load(zero, K, sources[j] * K.shape[1] + column), coefficients[j], total)
+            add_to(total, sums, column)
+
+
+@jit
+def _gather(K: Floats, places: Indices, block: Floats) -> None:
+    for i in range(len(places)):
+        source, target = K[places[i]], block[i]
+        for j in range(len(places)):
+            target[j] = source[np.uintp(places[j])]
+        for j in range(len(places), len(target)):
+            target[j] = 0
+
+
+class StoredGram:
+    """See `Gram`. It answers only for the rows that it was made for."""
+
+    cost = 1.0
+
+    def __init__(self, gram: Gram, rows: Indices) -> None:
+        self._gram, self._rows, self._K = gram, rows, gram.block(rows)
+        self._places = np.zeros(rows.max() + 1, np.intp)
+        self._places[rows] = np.arange(len(rows))
+        self.diagonal, self.rounding, self.facing = gram.diagonal, gram.rounding, gram.facing
+
+    @property
+    def rough(self) -> "StoredGram":
+        return self
+
+    def block(self, rows: Indices) -> Floats:
+        if len(rows) == len(self._rows) and (rows == self._rows).all():
+            return self._K
+        block = empty_block(len(rows), self._K.dtype)
+        _gather(self._K, self._places[rows], block)
+        return block
+
+    def accumulate(self, targets: Indices, sources: Indices, coefficients: Matrix) -> Floats:
+        # Whole rows are read, so a few targets are cheaper to compute afresh.
+        if coefficients.ndim > 1 or len(targets) * self._gram.cost < 0.3 * len(self._rows) - 500:
+            return self._gram.accumulate(targets, sources, coefficients)
+        sums = np.zeros(len(self._K))
+        _add_rows(self._K, self._places[sources], coefficients, sums)
+        return sums[self._places[targets]]
+
+
+def stored(gram: Gram, rows: Indices, memory: float) -> Gram:
+    """The rough matrix of these rows: kept, if it fits and reading it beats computing it."""
+    rough, n = gram.rough, len(rows)
+    if (8 if rough is gram else 4) * n * n > memory or (n > 1536 and gram.cost < 1.5):
+        return rough
+    return StoredGram(gram if n <= 300 else rough, rows)
