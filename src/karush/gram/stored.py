@@ -3,6 +3,7 @@
 import numpy as np
 
 from karush.gram.blocks import empty_block
+from karush.gram.linear import LinearGram
 from karush.gram.protocol import Gram
 from karush.runtime.arrays import Floats, Indices, Matrix
 from karush.runtime.jit import jit
@@ -10,6 +11,8 @@ from karush.runtime.simd import WIDE, add_to, fma, lanes, load, zeros
 
 #: Rows added in the block's own precision, and read side by side.
 _BATCH = 8
+#: A problem of no more rows is solved on one block, which is then always worth keeping.
+SMALL = 1536
 
 
 @jit
@@ -67,6 +70,7 @@ class StoredGram:
 def stored(gram: Gram, rows: Indices, memory: float) -> Gram:
     """The rough matrix of these rows: kept, if it fits and reading it beats computing it."""
     rough, n = gram.rough, len(rows)
-    if (8 if rough is gram else 4) * n * n > memory or (n > 1536 and gram.cost < 1.5):
+    cheap = isinstance(gram, LinearGram) or (n > SMALL and gram.cost < 1.5)
+    if cheap or (8 if rough is gram else 4) * n * n > memory:
         return rough
     return StoredGram(gram if n <= 300 else rough, rows)

@@ -8,6 +8,7 @@ Effort is counted in steps and never in seconds, so a fit does not depend on the
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -54,19 +55,37 @@ class Solution:
         return self.status in (Status.MAX_ITER, Status.MAX_TIME)
 
 
+class Estimate(NamedTuple):
+    point: Start
+    bias: float
+    converged: bool
+
+
 def estimate(
     problem: DualProblem, gram: Gram, limits: Limits, start: Start, rough: Gram | None = None
-) -> tuple[Start, float]:
-    """A solution of a one-group problem and its bias, without a certificate: for validation folds.
+) -> Estimate:
+    """Solve a one-group problem without a certificate, which is enough for a validation fold.
 
-    The violation is at most `tol`, to within rounding of a few times that.
+    The violation is within `tol`, of the linear term's size if that is below one. The search
+    leaves float32 only if rounding could be several times as much.
     """
-    search, target = Search(problem, gram, rough, start), _first_target(problem, limits)
-    reached = descend(search, target, _first_budget(problem), limits)
-    if reached > limits.tol or search.sum_noise(search.gram) > 30 * limits.tol:
-        solution = _pursue(search, limits, partial(measure, problem), reached)
-        return Start(solution.beta, solution.values), solution.measurement.multipliers[0]
-    return Start(search.beta, search.values), multipliers_of(problem, search.beta, search.values)[0]
+    search = Search(problem, gram, rough, start)
+    target = _first_target(problem, limits) * min(1.0, np.abs(problem.linear).mean())
+    reached = np.inf
+    while True:
+        if search.gram is not gram and search.sum_noise(search.gram) > 10 * limits.tol:
+            search.settle()
+            search.gram = gram
+        elif reached <= target:
+            bias = multipliers_of(problem, search.beta, search.values)[0]
+            return Estimate(Start(search.beta, search.values), bias, True)
+        reached = descend(search, target, _first_budget(problem), limits)
+        if not reached <= target:
+            break
+    solution = _pursue(search, limits, partial(measure, problem), reached)
+    converged = solution.measurement.violation <= limits.tol
+    point = Start(solution.beta, solution.values)
+    return Estimate(point, solution.measurement.multipliers[0], converged)
 
 
 def solve(

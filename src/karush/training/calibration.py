@@ -35,14 +35,14 @@ class Folds(NamedTuple):
         Whole-number weights are copies, which go to different folds just as real copies do.
         """
         copies = weights if (weights == np.round(weights)).all() else np.sign(weights)
-        order, stop = np.lexsort((_keys(X, seed), codes)), np.empty(len(codes))
+        order, stop = np.lexsort((fold_order(X, seed), codes)), np.empty(len(codes))
         stop[order] = np.cumsum(copies[order])
         after = stop - np.arange(_FOLDS)[:, None]
         held = np.ceil(after / _FOLDS) - np.ceil((after - copies) / _FOLDS)
         return cls(copies, held / np.maximum(copies, 1))
 
 
-def _keys(X: Any, seed: int) -> Floats:
+def fold_order(X: Any, seed: int) -> Floats:
     """A seeded order that depends on a row's content and not its place: copies come together."""
     random = np.random.default_rng(seed)
     if not sp.issparse(X):
@@ -90,7 +90,7 @@ def _fold_decisions(trainer: Trainer, task: Task, solution: Solution, held_out: 
         found, own_bias = start, bias
         if left[signs > 0].any() and left[signs < 0].any():  # else a class's only row stays in
             problem = class_problem(Task(rows, signs, left))
-            found, own_bias = estimate(problem, trainer.gram, limits, start, rough)
+            found, own_bias, _ = estimate(problem, trainer.gram, limits, start, rough)
         scores[fold, near], changes[fold] = found.values, found.beta - start.beta
         scores[fold] += own_bias
     if count < len(beta):

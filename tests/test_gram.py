@@ -1,0 +1,128 @@
+"""The vector tiles against the naive kernel, at the awkward edges of panels and batches."""
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+from reference import kernel_matrix
+
+from karush.gram import make_gram, screening
+from karush.gram.factor import factor
+from karush.gram.stored import stored
+from karush.kernels import Kernel
+from karush.runtime import threads
+
+NAMES = ["linear", "poly", "rbf", "sigmoid"]
+
+
+def naive(kernel, X, Z):
+    return kernel_matrix(X, Z, kernel.name, kernel.gamma, kernel.degree, kernel.coef0)
+
+
+def rows_of(rng, n, d, share):
+    return rng.normal(size=(n, d)) * (rng.random((n, d)) < share)
+
+
+@given(
+    name=st.sampled_from(NAMES),
+    n=st.sampled_from([1, 3, 31, 64, 65, 130, 2100]),
+    d=st.sampled_from([1, 7, 16, 17, 40]),
+    share=st.sampled_from([0.1, 1.0]),
+    degree=st.integers(0, 6),
+    seed=st.integers(0, 100),
+)
+def test_sums_and_blocks_equal_the_naive_kernel(name, n, d, share, degree, seed):
+    rng = np.random.default_rng(seed)
+    X = rows_of(rng, n, d, share)
+    gram, kernel = make_gram(Kernel(name, 0.5 / d, degree, 0.7), X)
+    sources, targets = rng.integers(n, size=min(n + 2, 131)), rng.permutation(n)
+    K, c = naive(kernel, X[targets], X[sources]), rng.normal(size=len(sources))
+    scale = np.abs(K).max() + 1e-300
+    for own, accuracy in [(gram, 1e-13), (gram.rough, 1e-4)]:
+        close = {"atol": accuracy * scale, "rtol": 0}
+        assert_allclose(own.accumulate(targets, sources, c), K @ c, **close)
+        square = naive(kernel, X[sources], X[sources])
+        assert_allclose(own.block(sources)[: len(sources), : len(sources)], square, **close)
+        assert_allclose(own.diagonal(sources), square.diagonal(), **close)
+
+
+@pytest.mark.parametrize("form", [np.asarray, sp.csr_array])
+def test_several_sums_share_one_pass(form):
+    rng = np.random.default_rng(0)
+    X, Z, C = rng.normal(size=(300, 5)), rng.normal(size=(70, 5)), rows_of(rng, 9, 300, 0.2)
+    gram, kernel = make_gram(Kernel("rbf", 0.3), X)
+    sums = gram.facing(Z).accumulate(np.arange(70), np.arange(300), form(C))
+    assert_allclose(sums, C @ naive(kernel, X, Z), atol=1e-13)
+
+
+@pytest.mark.parametrize("share", [0.2, 1.0])
+def test_clusters_far_apart_keep_their_digits(share):
+    rng = np.random.default_rng(0)
+    X = rows_of(rng, 90, 12, share)
+    X[:20, 0] += 1e8
+    gram, kernel = make_gram(Kernel("rbf", 0.2), X)
+    assert_allclose(gram.block(np.arange(90))[:90, :90], naive(kernel, X, X), rtol=1e-7, atol=1e-12)
+
+
+def test_tanh_and_exp_are_accurate_over_their_range():
+    x = np.geomspace(1e-12, 600, 500)
+    rows, first = np.arange(501), (np.zeros(1, int), np.ones(1))
+    tanh = make_gram(Kernel("sigmoid"), np.r_[-1, x][:, None])[0].accumulate(rows, *first)
+    assert_allclose(tanh[1:], np.tanh(-x), rtol=1e-14)
+    exp = make_gram(Kernel("rbf"), np.r_[0, x**0.5][:, None])[0].accumulate(rows, *first)
+    assert_allclose(exp[1:], np.exp(-x), rtol=1e-12)
+
+
+def test_columns_are_not_allocated_by_their_number():
+    X = sp.csr_array(([1.0, 2.0, 3.0], [5, 2**40, 5], [0, 2, 3]), shape=(2, 2**41))
+    new = sp.csr_array(([1.0, 1.0], [5, 77], [0, 2]), shape=(1, 2**41))
+    gram = make_gram(Kernel("rbf", 0.1), X)[0].facing(new)
+    sums = gram.accumulate(np.arange(1), np.arange(2), np.eye(2))
+    assert_allclose(sums[:, 0], np.exp([-0.5, -0.5]))
+
+
+@pytest.mark.parametrize("name", ["poly", "rbf", "sigmoid"])
+@pytest.mark.parametrize("d", [3, 200])
+def test_float32_errors_stay_within_the_screening_margin(name, d):
+    rng = np.random.default_rng(0)
+    X, c, rows = rng.normal(size=(1500, d)) + 1, rng.normal(size=1500), np.arange(1500)
+    gram = make_gram(Kernel(name, 0.5 / d), X)[0]
+    errors = np.abs(gram.rough.accumulate(rows, rows, c) - gram.accumulate(rows, rows, c))
+    ratio = errors / (gram.rough.rounding(rows, rows) * screening.size(c))
+    assert 0.01 < ratio.max() < screening.SAFETY
+
+
+def test_screening_widens_when_errors_are_larger_than_estimated():
+    clearance, done = np.arange(1000.0), np.zeros(1000, bool)
+    screening.recheck(clearance, done, lambda rows: 50.0)
+    assert_array_equal(done, clearance <= 50 * screening.SAFETY)
+
+
+def test_sums_are_identical_on_any_number_of_threads():
+    rng = np.random.default_rng(0)
+    gram, rows = make_gram(Kernel("rbf", 0.1), rng.normal(size=(3000, 9)))[0], np.arange(3000)
+    alone = gram.accumulate(rows, rows, np.sin(rows))
+    with threads.using(5):
+        assert_array_equal(gram.accumulate(rows, rows, np.sin(rows)), alone)
+
+
+def test_stored_block_answers_like_the_kernel():
+    rng = np.random.default_rng(0)
+    X, rows = rng.normal(size=(900, 50)), rng.permutation(900)[:500]
+    gram, kernel = make_gram(Kernel("rbf", 0.02), X)
+    kept, some, c = stored(gram, rows, 1e7), rows[::7], rng.normal(size=72)
+    assert kept is not gram.rough
+    assert_allclose(kept.accumulate(rows, some, c), naive(kernel, X[rows], X[some]) @ c, atol=1e-4)
+    assert_allclose(kept.block(some)[:72, :72], naive(kernel, X[some], X[some]), atol=1e-6)
+    assert stored(gram, rows, 1e5) is gram.rough
+
+
+def test_factor_has_the_rank_of_the_feature_space():
+    X, rows = np.random.default_rng(0).normal(size=(80, 3)), np.arange(80)
+    gram, kernel = make_gram(Kernel("poly", 1.0, 2, 1.0), X)
+    F = factor(gram, rows, 40)
+    assert F.shape[1] <= 11  # ten monomials, and perhaps a column of rounding
+    assert_allclose(F @ F.T, naive(kernel, X, X), atol=1e-10)
+    assert factor(gram, rows, 5) is None

@@ -1,0 +1,72 @@
+"""The certificate on models that are not optimal, and the solver's harder paths."""
+
+from functools import partial
+
+import numpy as np
+import pytest
+from problems import blobs, trend
+from pytest import approx
+from reference import assert_optimal, kernel_matrix, optimum
+
+from karush import SVC, SVR, NuSVC
+from karush.certificate import measure
+from karush.gram import make_gram
+from karush.kernels import Kernel
+from karush.solvers.limits import Limits
+from karush.solvers.search import Start
+from karush.solvers.solve import solve
+from karush.training.formulations import SoftMargin, Task
+
+X, y = blobs(0, n=80)
+SIGNS, K = 2.0 * y - 1, kernel_matrix(X, X, gamma=0.5)
+PROBLEM = SoftMargin(2.0).problem(Task(np.arange(80), SIGNS, np.ones(80)))
+
+
+def solved(start=None):
+    gram = make_gram(Kernel("rbf", 0.5), X)[0]
+    return solve(PROBLEM, gram, Limits(), partial(measure, PROBLEM), start)
+
+
+@pytest.mark.parametrize("spoil", ["bias", "scale", "swap"])
+def test_certificate_rejects_a_spoiled_model(spoil):
+    solution = solved()
+    beta, bias = solution.beta.copy(), solution.measurement.multipliers
+    assert measure(PROBLEM, beta, K @ beta, bias).distance < 1e-9
+    if spoil == "bias":
+        bias = bias + 0.05
+    elif spoil == "scale":
+        beta *= 0.95
+    else:
+        used, unused = beta.argmax(), np.flatnonzero((beta == 0) & (SIGNS > 0))[0]
+        beta[[used, unused]] = beta[[unused, used]]
+    found = measure(PROBLEM, beta, K @ beta, bias)
+    hinge = np.maximum(0, 1 - SIGNS * (K @ beta + bias)).sum()
+    assert found.primal == approx(beta @ K @ beta / 2 + 2 * hinge)
+    assert found.dual == approx(np.abs(beta).sum() - beta @ K @ beta / 2)
+    assert found.gap > 1e-3
+    assert found.violation > 1e-2
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_any_start_reaches_the_same_optimum(seed):
+    start = Start(5 * np.random.default_rng(seed).normal(size=80))
+    assert solved(start).measurement.dual == approx(solved().measurement.dual, rel=1e-10)
+
+
+@pytest.mark.parametrize(
+    "model", [SVC(C=1e5, gamma=0.05), SVR(C=1e4, gamma=0.05), NuSVC(nu=0.52, gamma=0.02)], ids=repr
+)
+def test_stiff_problem_takes_newton_steps_to_the_optimum(model):
+    X, y = trend(1, n=300) if isinstance(model, SVR) else blobs(1, n=300)
+    model.fit(X, y)
+    assert_optimal(model, X, y, accuracy=1e-5)
+    assert model.certificate_.dual == approx(optimum(model, X, y), rel=1e-3, abs=1e-9)
+    assert np.max(model.n_iter_) < 50_000  # SMO alone takes millions
+
+
+@pytest.mark.parametrize("C", [1e6, 1e12, 1e300])
+def test_huge_price_on_separable_data_is_certified(C):
+    X, y = blobs(2, n=500, gap=9)
+    model = SVC(C=C, gamma=0.1).fit(X, y)
+    assert model.certificate_.converged
+    assert model.certificate_.dual == approx(optimum(SVC(C=1e4, gamma=0.1), X, y), rel=1e-3)
