@@ -6,8 +6,9 @@ import scipy.sparse as sp
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
-from reference import kernel_matrix
+from reference import assert_optimal, kernel_matrix
 
+from karush import SVC
 from karush.gram import make_gram, screening
 from karush.gram.factor import factor
 from karush.gram.stored import stored
@@ -126,3 +127,11 @@ def test_factor_has_the_rank_of_the_feature_space():
     assert F.shape[1] <= 11  # ten monomials, and perhaps a column of rounding
     assert_allclose(F @ F.T, naive(kernel, X, X), atol=1e-10)
     assert factor(gram, rows, 5) is None
+
+
+def test_certificate_holds_for_a_table_that_is_not_quite_symmetric():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(700, 3))
+    y = X[:, 0] + rng.normal(size=700) > 0
+    K = kernel_matrix(X, X, gamma=0.3) + 1e-4 * rng.normal(size=(700, 700)) + 0.1 * np.eye(700)
+    assert_optimal(SVC(kernel="precomputed").fit(K, y), K, y)

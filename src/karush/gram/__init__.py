@@ -3,11 +3,14 @@
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from karush.gram.cpu import CpuGram
 from karush.gram.linear import LinearGram
 from karush.gram.moments import Features
 from karush.gram.protocol import Gram
-from karush.gram.supplied import FunctionGram, TableGram, evaluate, length
+from karush.gram.supplied import FunctionGram, evaluate, length
+from karush.gram.table import TableGram
 from karush.kernels import Kernel
 from karush.runtime.arrays import Floats
 
@@ -32,10 +35,11 @@ def make_gram(
     """
     if kernel.function is not None:
         if 8 * length(X) ** 2 <= memory:
-            return TableGram(evaluate(kernel.function, X, X)), kernel
+            return TableGram.square(evaluate(kernel.function, X, X)), kernel
         return FunctionGram(kernel.function, X), kernel
     if kernel.name == "precomputed":
-        return TableGram(X), kernel
+        # A fitted model has no matrix of its own, and only faces new ones.
+        return TableGram.square(np.empty((0, 0)) if X is None else X), kernel
     linear = kernel.name == "linear"
     features = Features(X, weights, centred=kernel.name == "rbf" or (linear and free_origin))
     if scale_gamma:

@@ -2,7 +2,8 @@
 
 import copy
 import math
-from typing import Any, Self
+from dataclasses import replace
+from typing import Self
 
 import numpy as np
 
@@ -34,7 +35,7 @@ class CpuGram:
         self.cost = 0.4 + self._row_length / (12 if layout.sparse else 32)
         self._source_reach = self._reach = self._checked_reach(rows)
         self._rough: CpuGram | None = None
-        self._home = self
+        self._single_sources = threads.Once(lambda: single_precision(rows))
 
     def _checked_reach(self, rows: Rows) -> float:
         """The largest squared norm, provided that no kernel value can overflow."""
@@ -62,14 +63,25 @@ class CpuGram:
         """The float32 twin, if everything is well inside that type's range."""
         sizes = (self._reach, self._source_reach, self.kernel.gamma)
         in_range = all(1e-18 < size < 1e18 for size in sizes)
+        if self.sources.values.dtype == np.float32:
+            return self
         if self._far or not in_range or abs(self._log_size(self._reach)) > 12:
             return self
         if self._rough is None:
             rough = copy.copy(self)
-            rough.targets = single_precision(self.targets)
-            rough.sources = rough.targets if self._home is self else self._home.rough.sources
-            self._rough = rough._rough = rough
+            rough.sources = rough.targets = self._single_sources.get()
+            if self.targets is not self.sources:
+                rough.targets = single_precision(self.targets)
+            self._rough = rough
         return self._rough
+
+    def with_gamma(self, gamma: float) -> Self:
+        """The matrix for another gamma, on the same prepared rows."""
+        other = copy.copy(self)
+        other.kernel, other._rough = replace(self.kernel, gamma=gamma), None
+        other._formula = Formula.of(other.kernel)
+        other._checked_reach(other.sources)
+        return other
 
     def facing(self, X: Matrix) -> Self:
         other = copy.copy(self)
@@ -110,7 +122,7 @@ class CpuGram:
 
     def accumulate(self, targets: Indices, sources: Indices, coefficients: Matrix) -> Floats:
         dtype = self.sources.values.dtype
-        terms = _terms(coefficients, dtype)
+        terms = Terms.of(coefficients, dtype)
         # A wide panel would be mostly padding when predicting a row or two.
         few = self.targets is not self.sources and len(targets) <= 4
         width = simd.NARROW if few else simd.WIDE
@@ -150,14 +162,3 @@ class CpuGram:
             span, counter = (first, min(first + step, len(sources))), np.zeros(1, np.intp)
             threads.checkpoint()
             threads.together(task, n_threads)
-
-
-def _terms(coefficients: Matrix, dtype: np.dtype[Any]) -> Terms:
-    if isinstance(coefficients, np.ndarray):
-        count, size = coefficients.shape[-1], coefficients.size
-        if coefficients.ndim == 1:
-            return Terms(coefficients.astype(dtype), np.arange(count), np.array([0, count]))
-        starts = np.arange(len(coefficients) + 1) * count
-        return Terms(coefficients.astype(dtype).ravel(), np.arange(size) % max(count, 1), starts)
-    positions, starts = coefficients.indices, coefficients.indptr
-    return Terms(coefficients.data.astype(dtype), positions.astype(np.intp), starts.astype(np.intp))

@@ -5,6 +5,7 @@ import numpy as np
 from karush.gram.blocks import empty_block
 from karush.gram.linear import LinearGram
 from karush.gram.protocol import Gram
+from karush.gram.table import gather
 from karush.runtime.arrays import Floats, Indices, Matrix
 from karush.runtime.jit import jit
 from karush.runtime.simd import WIDE, add_to, fma, lanes, load, zeros
@@ -26,16 +27,6 @@ def _add_rows(K: Floats, sources: Indices, coefficients: Floats, sums: Floats) -
             add_to(total, sums, column)
 
 
-@jit
-def _gather(K: Floats, places: Indices, block: Floats) -> None:
-    for i in range(len(places)):
-        source, target = K[places[i]], block[i]
-        for j in range(len(places)):
-            target[j] = source[np.uintp(places[j])]
-        for j in range(len(places), len(target)):
-            target[j] = 0
-
-
 class StoredGram:
     """See `Gram`. It answers only for the rows that it was made for."""
 
@@ -55,7 +46,7 @@ class StoredGram:
         if len(rows) == len(self._rows) and (rows == self._rows).all():
             return self._K
         block = empty_block(len(rows), self._K.dtype)
-        _gather(self._K, self._places[rows], block)
+        gather(self._K, self._places[rows], block)
         return block
 
     def accumulate(self, targets: Indices, sources: Indices, coefficients: Matrix) -> Floats:

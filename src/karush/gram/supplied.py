@@ -1,4 +1,4 @@
-"""Gram matrices whose values the user supplies, as a table or through a function."""
+"""The Gram matrix of a kernel function that the user supplies."""
 
 from collections.abc import Callable
 from typing import Any
@@ -7,6 +7,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from karush.gram.blocks import empty_block
+from karush.gram.table import TableGram, supplied_rounding
 from karush.runtime import threads
 from karush.runtime.arrays import Floats, Indices, Matrix
 
@@ -37,17 +38,23 @@ def evaluate(function: Callable[[Any, Any], Any], X: Any, Z: Any) -> Floats:
     return K
 
 
-class _SuppliedGram:
-    """See `Gram`."""
+class FunctionGram:
+    """See `Gram`. The user's function is called on a few rows at a time."""
 
-    cost = 10.0
+    cost = 30.0
+
+    def __init__(self, function: Callable[[Any, Any], Any], X: Any) -> None:
+        self._function, self._X = function, X
 
     @property
-    def rough(self) -> Any:
+    def rough(self) -> "FunctionGram":
         return self
 
+    def facing(self, X: Matrix) -> TableGram:
+        return TableGram(evaluate(self._function, X, self._X))
+
     def _values(self, targets: Indices, sources: Indices) -> Floats:
-        raise NotImplementedError
+        return evaluate(self._function, take(self._X, targets), take(self._X, sources))
 
     def diagonal(self, rows: Indices) -> Floats:
         parts = np.array_split(rows, 1 + len(rows) // 64)
@@ -72,36 +79,5 @@ class _SuppliedGram:
         return sums
 
     def rounding(self, targets: Indices, sources: Indices) -> Floats:
-        typical = np.abs(self.diagonal(sources[:: 1 + len(sources) // 64])).mean()
-        return 2 * np.finfo(np.float64).eps * np.sqrt(np.abs(self.diagonal(targets)) * typical)
-
-
-class TableGram(_SuppliedGram):
-    """A precomputed matrix, with a row for each target and a column for each training row."""
-
-    def __init__(self, K: Floats) -> None:
-        self._K = K
-
-    def _values(self, targets: Indices, sources: Indices) -> Floats:
-        return self._K[targets[:, None], sources].astype(np.float64, copy=False)
-
-    def diagonal(self, rows: Indices) -> Floats:
-        return self._K[rows, rows].astype(np.float64)
-
-    def facing(self, X: Matrix) -> "TableGram":
-        return TableGram(X)
-
-
-class FunctionGram(_SuppliedGram):
-    """A kernel function, called on a few rows at a time."""
-
-    cost = 30.0
-
-    def __init__(self, function: Callable[[Any, Any], Any], X: Any) -> None:
-        self._function, self._X = function, X
-
-    def _values(self, targets: Indices, sources: Indices) -> Floats:
-        return evaluate(self._function, take(self._X, targets), take(self._X, sources))
-
-    def facing(self, X: Matrix) -> TableGram:
-        return TableGram(evaluate(self._function, X, self._X))
+        sample = sources[:: 1 + len(sources) // 64]
+        return supplied_rounding(self.diagonal(targets), self.diagonal(sample))

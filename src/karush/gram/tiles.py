@@ -8,7 +8,7 @@ import numpy as np
 from karush.gram.products import BATCH, Scratch, clear, multiply, pack, squared_distance
 from karush.gram.rows import Rows
 from karush.kernels import Kernel
-from karush.runtime.arrays import Floats, Indices
+from karush.runtime.arrays import Floats, Indices, Matrix
 from karush.runtime.jit import inner, jit
 from karush.runtime.simd import (
     add_to,
@@ -51,6 +51,19 @@ class Terms(NamedTuple):
     values: Floats
     positions: Indices
     starts: Indices
+
+    @classmethod
+    def of(cls, coefficients: Matrix, dtype: np.dtype[Any]) -> "Terms":
+        if isinstance(coefficients, np.ndarray):
+            count, size = coefficients.shape[-1], coefficients.size
+            if coefficients.ndim == 1:
+                return cls(coefficients.astype(dtype), np.arange(count), np.array([0, count]))
+            starts = np.arange(len(coefficients) + 1) * count
+            return cls(coefficients.astype(dtype).ravel(), np.arange(size) % max(count, 1), starts)
+        positions, starts = coefficients.indices, coefficients.indptr
+        return cls(
+            coefficients.data.astype(dtype), positions.astype(np.intp), starts.astype(np.intp)
+        )
 
 
 @inner

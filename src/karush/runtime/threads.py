@@ -10,7 +10,7 @@ import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 from numba.core import types
 from numba.extending import intrinsic
@@ -106,6 +106,17 @@ def side_by_side(
 
     together(task, min(len(items), count or len(items)))
     return results
+
+
+class Once(Generic[Result]):
+    """A value that the first thread to need it computes, while any others wait."""
+
+    def __init__(self, make: Callable[[], Result]) -> None:
+        self._make, self._lock = functools.cache(make), threading.Lock()
+
+    def get(self) -> Result:
+        with self._lock:
+            return self._make()
 
 
 @intrinsic

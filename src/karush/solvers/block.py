@@ -17,7 +17,7 @@ _MOST_STEPS, _ROUND_STEPS = 50_000, 100
 def _steps_worth_newton(n_free: int, size: int) -> float:
     if n_free > 0.8 * MOST_FREE:
         return math.inf
-    return max(size, (10 + n_free / 3) * step_cost(n_free, size) / (200 + size / 2), _ROUND_STEPS)
+    return max(1000, (10 + n_free / 3) * step_cost(n_free, size) / (200 + size / 2))
 
 
 def solve_working_set(
