@@ -36,6 +36,10 @@ class Status(StrEnum):
     STALLED = "stalled"
     #: A ν-classifier cannot tell a pair of classes apart, so that pair's votes mean nothing.
     ZERO_MARGIN = "zero_margin"
+    #: From `certify`: the gap or the KKT violation is above the tolerance.
+    SUBOPTIMAL = "suboptimal"
+    #: From `certify`: the multipliers break the dual's constraints, so `dual` bounds nothing.
+    INFEASIBLE = "infeasible"
 
 
 @dataclass(frozen=True)
@@ -58,6 +62,8 @@ class Certificate:
     pairs : dict
         With more than two classes, the certificate of each pair of labels. The other attributes
         are then those of the worst pair.
+    degenerate : bool
+        Whether w cannot be told from 0, so that the decision function is a constant.
     """
 
     primal: float
@@ -67,6 +73,7 @@ class Certificate:
     status: Status
     definite: bool | None = True
     pairs: Mapping[tuple[Any, Any], "Certificate"] = field(default_factory=dict, repr=False)
+    degenerate: bool = False
 
     @property
     def converged(self) -> bool:
@@ -96,6 +103,7 @@ class Measurement(NamedTuple):
     gap: float
     violation: float
     multipliers: Floats
+    degenerate: bool = False
 
     @property
     def distance(self) -> float:
@@ -106,7 +114,8 @@ class Measurement(NamedTuple):
     def certificate(self, status: Status, definite: bool | None = True) -> Certificate:
         if status is Status.OPTIMAL and definite is False:
             status = Status.STATIONARY
-        return Certificate(self.primal, self.dual, self.gap, self.violation, status, definite)
+        figures = self.primal, self.dual, self.gap, self.violation
+        return Certificate(*figures, status, definite, degenerate=self.degenerate)
 
 
 def gradient_of(problem: DualProblem, values: Floats) -> Floats:
@@ -157,4 +166,17 @@ def measure(
         violation = max((too_high * mask).max() + (too_low * mask).max() for mask in groups)
     primal = dual + gap
     relative = gap / abs(primal) if primal else (np.inf if gap else 0.0)
-    return Measurement(primal, dual + 0.0, relative, float(violation), multipliers)
+    degenerate = _vanishes(problem, beta, values, gap + 1e-13 * abs(dual))
+    return Measurement(primal, dual + 0.0, relative, float(violation), multipliers, degenerate)
+
+
+def _vanishes(problem: DualProblem, beta: Floats, values: Floats, gap: float) -> bool:
+    """Whether w is 0, as far as can be told.
+
+    ½|w − optimum|² is at most the gap, so a longer w proves that the optimum is not 0. A large C
+    leaves that bound loose, so the function must also be flat beside its targets.
+    """
+    spread = values.max() - values.min()
+    if not (spread <= 0.01 and spread <= 0.005 * np.ptp(problem.linear)):
+        return False
+    return bool(0.5 * (problem.coefficients(beta) * values).sum() <= gap)

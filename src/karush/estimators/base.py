@@ -22,7 +22,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from karush.certificate import Certificate, Status
 from karush.estimators.validation import check_features, match_columns
-from karush.gram import make_gram
+from karush.gram import Gram, make_gram
 from karush.gram.supplied import length
 from karush.kernels import Kernel
 from karush.runtime import threads
@@ -49,6 +49,16 @@ _ADVICE = {
     Status.ZERO_MARGIN: "The margin is zero at nu={nu}: classes overlap too much for this kernel "
     "to tell them apart. Raise nu, or use a more flexible kernel.",
 }
+
+
+class DegenerateWarning(UserWarning):
+    """The optimum has w = 0, so the model predicts a constant."""
+
+
+def price_of_slack(estimator: Any, weights: Floats) -> float:
+    """C, divided by the number of rows if the loss is an average. A weight counts as copies."""
+    average = getattr(estimator, "average_loss", False)
+    return float(estimator.C / weights.sum() if average else estimator.C)
 
 
 @functools.cache
@@ -110,7 +120,8 @@ class KernelEstimator(BaseEstimator, ABC):
         return tags
 
     @abstractmethod
-    def _formulation(self) -> Formulation: ...
+    def _formulation(self, weights: Floats) -> Formulation:
+        """The problem that the parameters state, for rows of these sample weights."""
 
     def _checked_training_rows(self, X: Any) -> tuple[Any, int]:
         self._validate_params()
@@ -130,22 +141,27 @@ class KernelEstimator(BaseEstimator, ABC):
             memory=self.cache_size * 2.0**20,
             shrinking=bool(self.shrinking),
         )
+        formulation = self._formulation(weights)
+        gram, kernel = self._gram(X, weights, formulation, limits.memory)
+        definite = definiteness(kernel, gram, np.flatnonzero(weights))
+        return Trainer(formulation.using(gram), gram, limits, definite), kernel
+
+    def _gram(
+        self, X: Any, weights: Floats | None, formulation: Formulation, memory: float = 0.0
+    ) -> tuple[Gram, Kernel]:
         if callable(self.kernel):
             kernel = Kernel("callable", function=self.kernel)
         else:
             gamma = 1 / X.shape[1] if isinstance(self.gamma, str) else float(self.gamma)
             kernel = Kernel(self.kernel, gamma, int(self.degree), float(self.coef0))
-        formulation = self._formulation()
-        gram, kernel = make_gram(
+        return make_gram(
             kernel,
             X,
             weights=weights,
             scale_gamma=self.gamma == "scale",
             free_origin=formulation.balanced,
-            memory=limits.memory,
+            memory=memory,
         )
-        definite = definiteness(kernel, gram, np.flatnonzero(weights))
-        return Trainer(formulation, gram, limits, definite), kernel
 
     def _progress(self, n_problems: int) -> Progress | None:
         return Progress(n_problems, self.tol) if self.verbose else None
@@ -162,15 +178,20 @@ class KernelEstimator(BaseEstimator, ABC):
         self._publish(given, X, model, machine.coefficients[None, :], machine.certificate)
         self.n_support_ = np.array([len(model.support)], np.int32)
         self.n_iter_: Any = machine.iterations
+        self.history_ = [machine.history]
         self._report(progress)
+
+    def _check_outcome(self, certificate: Certificate) -> None:
+        """Refuse a fit that has no model to give."""
+        parts = certificate.pairs.values() or [certificate]
+        if all(part.status is Status.ZERO_MARGIN for part in parts):
+            raise ValueError(_ADVICE[Status.ZERO_MARGIN].format(**vars(self)))
 
     def _publish(
         self, given: Any, X: Any, model: Model, dual_coef: Floats, certificate: Certificate
     ) -> None:
         """Set the fitted attributes. Until this point, a failed fit leaves the last one whole."""
-        parts = certificate.pairs.values() or [certificate]
-        if all(part.status is Status.ZERO_MARGIN for part in parts):
-            raise ValueError(_ADVICE[Status.ZERO_MARGIN].format(**vars(self)))
+        self._check_outcome(certificate)
         match_columns(self, given, reset=True)
         self._model, self.certificate_ = model, certificate
         self.support_: Indices = model.support.astype(np.int32)
@@ -191,7 +212,10 @@ class KernelEstimator(BaseEstimator, ABC):
                 f"optimal: its relative duality gap is {certificate.gap:.3g} and its KKT violation "
                 f"{certificate.kkt_violation:.3g}."
             )
+            if np.isinf(certificate.primal) and getattr(self, "C", None) == np.inf:
+                message += " No separator was found, and there may be none: use a finite C."
             warnings.warn(message, ConvergenceWarning, stacklevel=4)
+        warn_if_degenerate(certificate)
 
     def _require_fitted(self) -> None:
         if "_model" not in vars(self):
@@ -223,6 +247,20 @@ class KernelEstimator(BaseEstimator, ABC):
         entries: Any = weights.data if sp.issparse(weights) else weights
         entries.flags.writeable = False
         return weights
+
+
+def warn_if_degenerate(certificate: Certificate) -> None:
+    parts: Any = certificate.pairs or {None: certificate}
+    flat = [pair for pair, part in parts.items() if part.degenerate and part.converged]
+    if flat:
+        where = f" for {len(flat)} of the class pairs, such as {flat[0]}" if flat[0] else ""
+        warnings.warn(
+            f"The model predicts a constant{where}: w = 0 is optimal, to within tol. Try a more "
+            "flexible kernel, scaled features, a larger C, class_weight='balanced' for classes, "
+            "or a smaller epsilon for regression.",
+            DegenerateWarning,
+            stacklevel=5,
+        )
 
 
 def _sparse(matrix: Any) -> Any:

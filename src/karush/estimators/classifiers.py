@@ -11,13 +11,20 @@ from sklearn.utils._param_validation import StrOptions
 from sklearn.utils.metaestimators import available_if
 
 from karush.certificate import worst_of
-from karush.estimators.base import FRACTION, POSITIVE_OR_INFINITE, KernelEstimator, thread_count
+from karush.estimators.base import (
+    FRACTION,
+    POSITIVE_OR_INFINITE,
+    KernelEstimator,
+    price_of_slack,
+    thread_count,
+)
 from karush.estimators.docs import documented
 from karush.estimators.validation import check_class_weights, check_labels, check_sample_weights
 from karush.runtime import threads
 from karush.runtime.arrays import Floats, Indices
 from karush.training.calibration import Folds
 from karush.training.formulations import Formulation, NuMargin, SoftMargin, largest_nu
+from karush.training.hard_margin import HardMargin, NotSeparableError, refuse_contradictions
 from karush.training.machine import Machine
 from karush.training.model import Model, assemble
 from karush.training.pairs import Classes, class_pairs, fit_pairs
@@ -62,7 +69,13 @@ class KernelClassifier(ClassifierMixin, KernelEstimator):
         progress = self._progress(len(pairs))
         with threads.using(thread_count(self.n_jobs)):
             trainer, kernel = self._trainer(X, weights)
-            machines = fit_pairs(trainer, classes, self._folds(X, codes, weights), progress)
+            try:
+                if trainer.formulation.hard:
+                    refuse_contradictions(X, np.concatenate(classes.members), codes)
+                machines = fit_pairs(trainer, classes, self._folds(X, codes, weights), progress)
+            except NotSeparableError as error:
+                error.classes = tuple(labels[[codes[rows[0]] for rows in error.rows]].tolist())
+                raise
             model = assemble(kernel, trainer.gram, X, machines, codes)
         names = labels.tolist()
         certificates = {
@@ -94,6 +107,7 @@ class KernelClassifier(ClassifierMixin, KernelEstimator):
         self.classes_, self.class_weight_ = labels, class_weights
         self.n_support_ = np.bincount(support_codes, minlength=len(labels)).astype(np.int32)
         self.n_iter_ = np.array([min(m.iterations, 2**31 - 1) for m in machines], np.int32)
+        self.history_ = [machine.history for machine in machines]
         sigmoids = np.empty((0, 2)) if self._model.sigmoids is None else self._model.sigmoids
         # LIBSVM's sigmoid is 1 / (1 + exp(A·f + B)), and its f always favours the first class.
         self.probA_, self.probB_ = -sigmoids[:, 0], sigmoids[:, 1] * (1 if len(labels) == 2 else -1)
@@ -155,9 +169,11 @@ class SVC(KernelClassifier):
     Parameters
     ----------
     C : float, default=1.0
-        The price of a unit of slack.
+        The price of a unit of slack. `float("inf")` gives the hard margin: y·f(x) ≥ 1 for every
+        row, or else a `NotSeparableError` with the evidence that no such f exists.
     {kernel_parameters}
     {classifier_parameters}
+    {average_loss}
 
     Attributes
     ----------
@@ -175,7 +191,10 @@ class SVC(KernelClassifier):
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
         **KernelClassifier._parameter_constraints,
         "C": [POSITIVE_OR_INFINITE],
+        "average_loss": ["boolean"],
     }
+
+    C: float
 
     def __init__(
         self,
@@ -197,11 +216,12 @@ class SVC(KernelClassifier):
         random_state: Any = None,
         n_jobs: int | None = None,
         max_time: float | None = None,
+        average_loss: bool = False,
     ) -> None:
         self._keep(locals())
 
-    def _formulation(self) -> Formulation:
-        return SoftMargin(float(self.C))
+    def _formulation(self, weights: Floats) -> Formulation:
+        return HardMargin() if self.C == np.inf else SoftMargin(price_of_slack(self, weights))
 
 
 @documented
@@ -256,7 +276,7 @@ class NuSVC(KernelClassifier):
     ) -> None:
         self._keep(locals())
 
-    def _formulation(self) -> Formulation:
+    def _formulation(self, weights: Floats) -> Formulation:
         return NuMargin(float(self.nu))
 
     def _check_classes(self, classes: Classes) -> None:

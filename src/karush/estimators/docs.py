@@ -29,6 +29,10 @@ n_jobs : int or None, default=None
     Threads to use. None and -1 mean all usable cores. The result does not depend on it.
 max_time : float or None, default=None
     Seconds after which the search stops. Certifying the model reached takes a little longer.""",
+    "average_loss": """\
+average_loss : bool, default=False
+    Whether C prices the mean loss instead of the sum, so that each α lies in [0, C / n]. n is the
+    number of training rows, or their total sample weight.""",
     "classifier_parameters": """\
 probability : bool, default=False
     Whether to calibrate `predict_proba`. `predict` then gives the most probable class.
@@ -57,6 +61,8 @@ coef_ : ndarray or sparse matrix
     w for each decision function, if the kernel is linear.
 n_iter_ : int or ndarray
     Solver steps, for each pair if there are classes.
+history_ : list of ndarray
+    For each decision function, rows of (steps, dual objective, KKT violation) from its search.
 fit_status_ : int
     0 if the fit converged, and otherwise 1.
 n_features_in_, feature_names_in_, shape_fit_

@@ -59,7 +59,7 @@ class OneClassSVM(OutlierMixin, KernelEstimator):
     ) -> None:
         self._keep(locals())
 
-    def _formulation(self) -> Formulation:
+    def _formulation(self, weights: Floats) -> Formulation:
         return OneClass(float(self.nu))
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:

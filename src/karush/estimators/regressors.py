@@ -6,7 +6,14 @@ from typing import Any, ClassVar, Self
 from sklearn.base import RegressorMixin
 from sklearn.utils._param_validation import Interval
 
-from karush.estimators.base import FRACTION, POSITIVE, POSITIVE_OR_INFINITE, KernelEstimator
+from karush.certificate import Certificate, Status
+from karush.estimators.base import (
+    FRACTION,
+    POSITIVE,
+    POSITIVE_OR_INFINITE,
+    KernelEstimator,
+    price_of_slack,
+)
 from karush.estimators.docs import documented
 from karush.estimators.validation import check_sample_weights, check_targets
 from karush.runtime.arrays import Floats
@@ -15,6 +22,13 @@ from karush.training.formulations import EpsilonTube, Formulation, NuTube
 
 class KernelRegressor(RegressorMixin, KernelEstimator):
     """Regression, for any formulation of the tube."""
+
+    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
+        **KernelEstimator._parameter_constraints,
+        "average_loss": ["boolean"],
+    }
+
+    C: float
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit and certify the model. A weight counts as that many copies of its row."""
@@ -35,10 +49,12 @@ class SVR(KernelRegressor):
     Parameters
     ----------
     C : float, default=1.0
-        The price of a unit of error outside the tube.
+        The price of a unit of error outside the tube. With `float("inf")` every row must lie
+        inside it, and `fit` raises a ValueError if no such function is found.
     epsilon : float, default=0.1
         Half the width of the tube within which errors cost nothing.
     {kernel_parameters}
+    {average_loss}
 
     Attributes
     ----------
@@ -73,11 +89,26 @@ class SVR(KernelRegressor):
         max_iter: int = -1,
         n_jobs: int | None = None,
         max_time: float | None = None,
+        average_loss: bool = False,
     ) -> None:
         self._keep(locals())
 
-    def _formulation(self) -> Formulation:
-        return EpsilonTube(float(self.C), float(self.epsilon))
+    def _formulation(self, weights: Floats) -> Formulation:
+        return EpsilonTube(price_of_slack(self, weights), float(self.epsilon))
+
+    def _check_outcome(self, certificate: Certificate) -> None:
+        gave_up = certificate.status in (Status.STALLED, Status.PRECISION_LIMIT)
+        # The solver's figures mean nothing once its multipliers have run off towards infinity.
+        if (
+            self.C == float("inf")
+            and gave_up
+            and not certificate.kkt_violation <= max(self.tol, 1e-3)
+        ):
+            raise ValueError(
+                f"C=inf requires every target to be within epsilon={self.epsilon:g} of the "
+                "function, and with this kernel no such function was found in float64. Use a "
+                "finite C, a larger epsilon or a more flexible kernel."
+            )
 
 
 @documented
@@ -92,6 +123,7 @@ class NuSVR(KernelRegressor):
     C : float, default=1.0
         The price of a unit of error outside the tube.
     {kernel_parameters}
+    {average_loss}
 
     Attributes
     ----------
@@ -127,8 +159,9 @@ class NuSVR(KernelRegressor):
         max_iter: int = -1,
         n_jobs: int | None = None,
         max_time: float | None = None,
+        average_loss: bool = False,
     ) -> None:
         self._keep(locals())
 
-    def _formulation(self) -> Formulation:
-        return NuTube(float(self.C), float(self.nu))
+    def _formulation(self, weights: Floats) -> Formulation:
+        return NuTube(price_of_slack(self, weights), float(self.nu))

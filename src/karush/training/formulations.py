@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from karush.certificate import Measurement, Status, gradient_of, measure, multipliers_of
+from karush.gram import Gram
 from karush.problem import DualProblem
 from karush.runtime.arrays import Floats, Indices
 from karush.solvers.solve import Solution
@@ -23,18 +24,53 @@ class Task(NamedTuple):
     weights: Floats
 
 
+class Point(NamedTuple):
+    """A fitted function, in the variables of its problem. Its coefficients are scale·β."""
+
+    problem: DualProblem
+    beta: Floats
+    #: Kβ for each row.
+    values: Floats
+    measurement: Measurement
+    scale: float = 1.0
+
+
+def _point(problem: DualProblem, beta: Floats, values: Floats, *multipliers: float) -> Point:
+    # Scaling a model, or storing it, may leave a variable a rounding error from its bound.
+    far = problem.lower + problem.upper
+    beta = np.where(np.abs(beta - far) <= 1e-11 * np.abs(far), far, beta)
+    return Point(problem, beta, values, measure(problem, beta, values, np.array(multipliers)))
+
+
 class Formulation(ABC):
     """The decision function is scale·Σ β·K + bias."""
 
     #: Whether the coefficients sum to zero, so that moving the origin changes only the bias.
     balanced = True
 
+    @property
+    def hard(self) -> bool:
+        """Whether no slack is allowed. The problem's bounds are then only out of the way."""
+        return False
+
+    def using(self, gram: Gram) -> "Formulation":
+        """The same, ready to be solved with this matrix."""
+        return self
+
     @abstractmethod
     def problem(self, task: Task) -> DualProblem: ...
+
+    def restore(self, task: Task, coefficients: Floats, sums: Floats, bias: float) -> Point:
+        """Measure the function sums + bias, where sums = K·coefficients, whoever fitted it."""
+        return _point(self.problem(task), coefficients, sums, bias)
 
     def judge(self, task: Task, problem: DualProblem, beta: Floats, values: Floats) -> Measurement:
         """Measure the model that β gives, where values = Kβ."""
         return measure(problem, beta, values)
+
+    def final(self, task: Task, solution: Solution) -> Measurement:
+        """The figures of the model's certificate."""
+        return solution.measurement
 
     def scale_and_bias(self, task: Task, solution: Solution) -> tuple[float, float]:
         return 1.0, solution.measurement.multipliers[0]
@@ -100,9 +136,16 @@ class NuMargin(Formulation):
             # too. Beyond the largest ν the objective gains without limit that way.
             lighter = int(totals[1] < totals[0])
             multipliers[lighter] += (2 * lighter - 1) * 2 * margin * excess
-        found = measure(problem, beta, values, multipliers)
-        # The violation must be small in the units of the decision function as well.
-        return found._replace(violation=found.violation / margin) if 0 < margin < 1 else found
+        return _in_both_units(measure(problem, beta, values, multipliers), margin)
+
+    def restore(self, task: Task, coefficients: Floats, sums: Floats, bias: float) -> Point:
+        problem = self.problem(task)
+        # The coefficients were divided by ρ, which their known sum gives back.
+        margin = 2 * problem.totals[0] / (np.abs(coefficients).sum() or 1.0)
+        multipliers = margin * (bias - 1), margin * (bias + 1)
+        point = _point(problem, margin * coefficients, margin * sums, *multipliers)
+        measurement = _in_both_units(point.measurement, margin)
+        return point._replace(measurement=measurement, scale=1 / margin)
 
     def scale_and_bias(self, task: Task, solution: Solution) -> tuple[float, float]:
         margin = _margin(solution) or 1.0
@@ -112,6 +155,11 @@ class NuMargin(Formulation):
         return solution.status if _margin(solution) or solution.ran_out else Status.ZERO_MARGIN
 
 
+def _in_both_units(found: Measurement, margin: float) -> Measurement:
+    """The violation must be small in the units of the decision function as well."""
+    return found._replace(violation=found.violation / margin) if 0 < margin < 1 else found
+
+
 def _margin(solution: Solution) -> float:
     """ρ, or 0 if it cannot be told from 0."""
     positive, negative = solution.measurement.multipliers
@@ -119,7 +167,7 @@ def _margin(solution: Solution) -> float:
     return margin if margin > 4 * solution.noise else 0.0
 
 
-#: Stands for an infinite C. If the optimum exists, it leaves every bound unused.
+#: A larger C would overflow. If the optimum needs no slack, it leaves bounds like these unused.
 _HUGE = 1e30
 
 
@@ -135,6 +183,16 @@ def _tube(task: Task, C: float, epsilon: float) -> DualProblem:
     )
 
 
+def _split(coefficients: Floats) -> Floats:
+    """A tube's variables, from all that the model keeps of them."""
+    return np.concatenate([np.maximum(coefficients, 0), np.minimum(coefficients, 0)])
+
+
+def ample_price(task: Task, coefficients: Floats) -> float:
+    """A C that no coefficient reaches. Without slack, every such C has the same optimum."""
+    return 2 * max(np.abs(coefficients / task.weights).max(), 1e-300)
+
+
 def _middle(task: Task) -> float:
     """Targets are measured from here, so that a large offset costs no digits."""
     return float(np.partition(task.targets, len(task.rows) // 2)[len(task.rows) // 2])
@@ -147,14 +205,23 @@ class EpsilonTube(Formulation):
     C: float
     epsilon: float
 
+    @property
+    def hard(self) -> bool:
+        return self.C == np.inf
+
     def problem(self, task: Task) -> DualProblem:
         return _tube(task, self.C, self.epsilon)
 
     def judge(self, task: Task, problem: DualProblem, beta: Floats, values: Floats) -> Measurement:
-        net = problem.coefficients(beta)  # all that the model keeps of a row's two variables
-        if np.isinf(self.C):  # any C above the largest coefficient has the same optimum
-            problem = _tube(task, 2 * max(np.abs(net / task.weights).max(), 1e-300), self.epsilon)
-        return measure(problem, np.concatenate([np.maximum(net, 0), np.minimum(net, 0)]), values)
+        net = problem.coefficients(beta)
+        return measure(self._around(task, net) if self.hard else problem, _split(net), values)
+
+    def restore(self, task: Task, coefficients: Floats, sums: Floats, bias: float) -> Point:
+        problem = self._around(task, coefficients) if self.hard else self.problem(task)
+        return _point(problem, _split(coefficients), sums, bias - _middle(task))
+
+    def _around(self, task: Task, coefficients: Floats) -> DualProblem:
+        return _tube(task, ample_price(task, coefficients), self.epsilon)
 
     def scale_and_bias(self, task: Task, solution: Solution) -> tuple[float, float]:
         return 1.0, solution.measurement.multipliers[0] + _middle(task)
@@ -175,8 +242,32 @@ class NuTube(Formulation):
         group = np.repeat(np.arange(2), len(task.rows))
         return replace(_tube(task, self.C, 0.0), group=group, totals=np.array([half, -half]))
 
+    def restore(self, task: Task, coefficients: Floats, sums: Floats, bias: float) -> Point:
+        """A model does not keep its ε. The best one leaves a share ν of the weight outside."""
+        problem, beta, bias = self.problem(task), _split(coefficients), bias - _middle(task)
+        errors = np.abs(task.targets - _middle(task) - sums - bias)
+        # Where the two variables of a row overlap, the model keeps only their difference.
+        unspent = max(2 * problem.totals[0] - np.abs(coefficients).sum(), 0.0)
+        inside = (1 - self.nu) * task.weights.sum()
+        epsilon = np.mean(np.maximum(weighted_quantiles(errors, task.weights, inside), 0.0))
+        problem = replace(problem, totals=problem.totals - np.array([0.5, -0.5]) * unspent)
+        point = _point(problem, beta, sums, bias + epsilon, bias - epsilon)
+        found = point.measurement
+        primal = found.primal + float(epsilon * unspent)
+        gap = (primal - found.dual) / abs(primal) if primal else found.gap
+        return point._replace(measurement=found._replace(primal=primal, gap=gap))
+
     def scale_and_bias(self, task: Task, solution: Solution) -> tuple[float, float]:
         return 1.0, solution.measurement.multipliers.mean() + _middle(task)
+
+
+def weighted_quantiles(points: Floats, weights: Floats, below: float) -> Floats:
+    """The ends of the interval of places that have a weight of `below` under them."""
+    order = np.argsort(points)
+    passed = np.concatenate([[0.0], np.cumsum(weights[order])])
+    slack = 1e-12 * passed[-1]
+    places = np.searchsorted(passed, [below - slack, below + slack])
+    return np.concatenate([[-np.inf], points[order], [np.inf]])[places]
 
 
 @dataclass(frozen=True)

@@ -33,6 +33,8 @@ class Machine:
     iterations: int = 0
     #: The probability of the positive class is expit(slope·f + offset).
     sigmoid: tuple[float, float] | None = None
+    #: See `Solution.history`.
+    history: Floats | None = None
 
 
 @dataclass(frozen=True)
@@ -59,7 +61,7 @@ class Trainer:
         scale, bias = self.formulation.scale_and_bias(task, solution)
         coefficients = solution.beta.reshape(-1, len(task.rows)).sum(axis=0)
         support = np.flatnonzero(coefficients)
-        certificate = solution.measurement.certificate(
+        certificate = self.formulation.final(task, solution).certificate(
             self.formulation.status(solution), self.definite
         )
         return Machine(
@@ -68,6 +70,7 @@ class Trainer:
             float(bias),
             certificate,
             solution.iterations,
+            history=solution.history,
         )
 
 

@@ -1,0 +1,1 @@
+"""Recompute and explain what a fitted model claims."""

@@ -1,0 +1,183 @@
+"""The hard margin, as the nearest points of the two classes' convex hulls.
+
+With β = y·(convex weights), Σ β·φ(x) is the vector between a point of each hull. The shortest one
+is normal to the widest slab that separates the classes, and if it is 0 there is no such slab.
+Unlike the usual dual, this problem has a solution either way.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+
+from karush.certificate import Measurement, measure
+from karush.gram import Gram, screening
+from karush.gram.linear import LinearGram
+from karush.problem import DualProblem
+from karush.runtime.arrays import Floats, Indices
+from karush.solvers.solve import Solution
+from karush.training.calibration import fold_order
+from karush.training.formulations import Formulation, Point, Task, ample_price, class_problem
+
+_EPSILON = float(np.finfo(np.float64).eps)
+
+
+class NotSeparableError(ValueError):
+    """No hard margin exists, because two classes' convex hulls share a point.
+
+    With a linear kernel, `weights[0] @ X[rows[0]]` equals `weights[1] @ X[rows[1]]` up to
+    rounding. With any other, that holds in feature space: for c = (weights[0], −weights[1]),
+    cᵀKc is 0 up to rounding. Any separator would have that point on both of its sides.
+
+    Attributes
+    ----------
+    classes : tuple
+        The two labels.
+    rows : tuple of two arrays
+        For each of them, some of its row numbers in the training set.
+    weights : tuple of two arrays
+        A positive weight for each of those rows. Each array sums to 1.
+    """
+
+    def __init__(
+        self,
+        rows: tuple[Indices, ...],
+        weights: tuple[Floats, ...],
+        classes: tuple[Any, ...] = (1, -1),
+    ) -> None:
+        super().__init__(rows, weights)  # pickling passes these to the constructor again
+        self.rows, self.weights, self.classes = rows, weights, classes
+
+    def __str__(self) -> str:
+        first, second = self.classes
+        return (
+            f"Classes {first!r} and {second!r} cannot be separated with this kernel, as C=inf "
+            f"requires: a weighted mean of {len(self.rows[0])} of the first's rows and one of "
+            f"{len(self.rows[1])} of the second's are the same point of feature space, to within "
+            "float64 rounding (see this error's rows and weights). Use a finite C, or a more "
+            "flexible kernel."
+        )
+
+
+def refuse_contradictions(X: Any, rows: Indices, codes: Indices) -> None:
+    """Raise if two of the rows are equal but for their class, which a solver is slow to see."""
+    keys = fold_order(X, 0)
+    rows = rows[np.argsort(keys[rows], kind="stable")]
+    for place in np.flatnonzero((np.diff(keys[rows]) == 0) & (np.diff(codes[rows]) != 0)):
+        first, second = rows[place : place + 1], rows[place + 1 : place + 2]
+        if not (X[first] != X[second]).sum():
+            raise NotSeparableError((first, second), (np.ones(1), np.ones(1)))
+
+
+class _Slab(NamedTuple):
+    """Where the classes lie along the vector between the hulls' points, in units of Kβ."""
+
+    width: float  # negative if they overlap
+    middle: float
+    squared_length: float
+    noise: float
+
+
+@dataclass(frozen=True)
+class HardMargin(Formulation):
+    """Minimise ½|w|² with y·f(x) ≥ 1 for every row. Weights do not matter."""
+
+    gram: Gram | None = None
+
+    @property
+    def hard(self) -> bool:
+        return True
+
+    def using(self, gram: Gram) -> "HardMargin":
+        return HardMargin(gram)
+
+    def problem(self, task: Task) -> DualProblem:
+        return replace(
+            class_problem(task._replace(weights=np.full(len(task.rows), 2.0))),  # never reached
+            linear=np.zeros(len(task.rows)),
+            group=(task.targets < 0).astype(np.intp),
+            totals=np.array([1.0, -1.0]),
+        )
+
+    def judge(self, task: Task, problem: DualProblem, beta: Floats, values: Floats) -> Measurement:
+        """The hulls' objective, by which progress is told, and the distance of the model."""
+        hulls, slab = measure(problem, beta, values), self._slab(task, beta, values)
+        if slab.width <= 0:
+            self._refuse_overlap(task, beta, slab)
+            return hulls._replace(gap=max(hulls.gap, 1e100))
+        model = self._model(task, beta, values)
+        return hulls._replace(gap=model.gap, violation=model.violation)
+
+    def final(self, task: Task, solution: Solution) -> Measurement:
+        return self._model(task, solution.beta, solution.values)
+
+    def scale_and_bias(self, task: Task, solution: Solution) -> tuple[float, float]:
+        return self._placement(task, solution.beta, solution.values)
+
+    def restore(self, task: Task, coefficients: Floats, sums: Floats, bias: float) -> Point:
+        bounds = ample_price(task, coefficients) * task.weights
+        problem = class_problem(task._replace(weights=bounds))
+        found = measure(problem, coefficients, sums, np.array([bias]))
+        # A function whose least margin is short of 1 is feasible only once it is stretched.
+        least = min(float((task.targets * (sums + bias)).min()), 1.0)
+        primal, gap = np.inf, np.inf
+        if least > 0 and (squared_norm := float((coefficients * sums).sum())) > 0:
+            primal = 0.5 * squared_norm / least**2
+            gap = abs(1 - found.dual / primal)
+        found = found._replace(primal=primal, gap=gap, degenerate=False)
+        return Point(problem, coefficients, sums, found)
+
+    def _model(self, task: Task, beta: Floats, values: Floats) -> Measurement:
+        scale, bias = self._placement(task, beta, values)
+        return self.restore(task, scale * beta, scale * values, bias).measurement
+
+    def _placement(self, task: Task, beta: Floats, values: Floats) -> tuple[float, float]:
+        """Put the slab's sides at ±1. With no slab yet, put the hulls' two points there."""
+        slab = self._slab(task, beta, values)
+        if slab.width > 0:
+            return 2 / slab.width, -2 * slab.middle / slab.width
+        length = max(slab.squared_length, 1e-300)
+        return 2 / length, -float((np.abs(beta) * values).sum()) / length
+
+    def _slab(self, task: Task, beta: Floats, values: Floats) -> _Slab:
+        """It is narrowed by what rounding may do, so that predictions too give y·f(x) ≥ 1."""
+        assert self.gram is not None
+        low, high = values[task.targets > 0].min(), values[task.targets < 0].max()
+        support, squared_length = task.rows[beta != 0], float((beta * values).sum())
+        if isinstance(self.gram, LinearGram):
+            noise = self._linear_noise(self.gram, support, beta[beta != 0])
+        else:
+            noise = float(self.gram.rounding(support, support).max()) * screening.size(beta)
+        width = (low - high) * (1 - 16 * _EPSILON) - 4 * noise
+        return _Slab(float(width), float(low + high) / 2, squared_length, noise)
+
+    @staticmethod
+    def _linear_noise(gram: LinearGram, support: Indices, beta: Floats) -> float:
+        """The rounding of w·x, and of the coefficients when they are scaled."""
+        rows, w = gram.features[support], gram.weights(support, beta)
+        centre = 0.0 if gram.layout.centre is None else np.abs(gram.layout.centre * w).sum()
+        products = (abs(rows) @ np.abs(w)).max() + centre
+        return _EPSILON * float(products + (abs(rows) @ (np.abs(beta) @ abs(rows))).max())
+
+    def _refuse_overlap(self, task: Task, beta: Floats, slab: _Slab) -> None:
+        """Raise if the hulls' two points are one, as far as float64 can tell."""
+        sides = beta > 0, beta < 0
+        rows = tuple(task.rows[side] for side in sides)
+        weights = tuple(beta[side] / beta[side].sum() for side in sides)
+        if isinstance(self.gram, LinearGram):
+            # Coordinates have twice the digits of a squared distance, and each has its own units.
+            support = np.concatenate(rows)
+            apart = self.gram.weights(support, np.concatenate([weights[0], -weights[1]]))
+            sizes = abs(self.gram.features[support]).max(axis=0)
+            sizes = sizes.toarray().ravel() if sp.issparse(sizes) else sizes
+            touching = bool((np.abs(apart) <= 64 * _EPSILON * sizes).all())
+        elif slab.squared_length < -1e3 * slab.noise:
+            raise ValueError(
+                "C=inf has no optimum, because the kernel is indefinite on these rows. Use a "
+                "finite C, or a positive semi-definite kernel."
+            )
+        else:
+            touching = slab.squared_length <= 4 * slab.noise
+        if touching:
+            raise NotSeparableError(rows, weights)
