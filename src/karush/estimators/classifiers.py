@@ -221,7 +221,7 @@ class SVC(KernelClassifier):
         self._keep(locals())
 
     def _formulation(self, weights: Floats) -> Formulation:
-        return HardMargin() if self.C == np.inf else SoftMargin(price_of_slack(self, weights))
+        return HardMargin() if np.isinf(self.C) else SoftMargin(price_of_slack(self, weights))
 
 
 @documented

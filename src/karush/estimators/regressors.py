@@ -100,7 +100,7 @@ class SVR(KernelRegressor):
         gave_up = certificate.status in (Status.STALLED, Status.PRECISION_LIMIT)
         # The solver's figures mean nothing once its multipliers have run off towards infinity.
         if (
-            self.C == float("inf")
+            float("inf") == self.C
             and gave_up
             and not certificate.kkt_violation <= max(self.tol, 1e-3)
         ):

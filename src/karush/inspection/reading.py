@@ -258,7 +258,7 @@ def _pairs(model: Any, gram: Gram, support: Indices, y: Any, weights: Floats) ->
 def _sums_by_class(
     gram: Gram, support: Indices, table: Floats, counts: Indices, classes: Classes
 ) -> list[Floats]:
-    """For each class's rows, the sums of all its pairs, from one evaluation of each kernel value."""
+    """For each class's rows, the sums of all its pairs. No kernel value is evaluated twice."""
     owner, places = np.repeat(np.arange(len(counts)), counts), np.arange(len(support))
     sums = []
     for code, rows in enumerate(classes.members):

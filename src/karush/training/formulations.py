@@ -207,7 +207,7 @@ class EpsilonTube(Formulation):
 
     @property
     def hard(self) -> bool:
-        return self.C == np.inf
+        return bool(np.isinf(self.C))
 
     def problem(self, task: Task) -> DualProblem:
         return _tube(task, self.C, self.epsilon)

@@ -5,6 +5,7 @@ is normal to the widest slab that separates the classes, and if it is 0 there is
 Unlike the usual dual, this problem has a solution either way.
 """
 
+import contextlib
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -21,6 +22,8 @@ from karush.training.calibration import fold_order
 from karush.training.formulations import Formulation, Point, Task, ample_price, class_problem
 
 _EPSILON = float(np.finfo(np.float64).eps)
+#: The most feature values that a last search for a witness may copy.
+_MOST_DENSE_VALUES = 2**25
 
 
 class NotSeparableError(ValueError):
@@ -110,7 +113,10 @@ class HardMargin(Formulation):
         return hulls._replace(gap=model.gap, violation=model.violation)
 
     def final(self, task: Task, solution: Solution) -> Measurement:
-        return self._model(task, solution.beta, solution.values)
+        found = self._model(task, solution.beta, solution.values)
+        if np.isinf(found.primal) and isinstance(self.gram, LinearGram) and not solution.ran_out:
+            _refuse_in_equal_units(self.gram, task)
+        return found
 
     def scale_and_bias(self, task: Task, solution: Solution) -> tuple[float, float]:
         return self._placement(task, solution.beta, solution.values)
@@ -137,7 +143,7 @@ class HardMargin(Formulation):
         slab = self._slab(task, beta, values)
         if slab.width > 0:
             return 2 / slab.width, -2 * slab.middle / slab.width
-        length = max(slab.squared_length, 1e-300)
+        length = max(slab.squared_length, slab.noise) or 1.0
         return 2 / length, -float((np.abs(beta) * values).sum()) / length
 
     def _slab(self, task: Task, beta: Floats, values: Floats) -> _Slab:
@@ -162,22 +168,46 @@ class HardMargin(Formulation):
 
     def _refuse_overlap(self, task: Task, beta: Floats, slab: _Slab) -> None:
         """Raise if the hulls' two points are one, as far as float64 can tell."""
-        sides = beta > 0, beta < 0
-        rows = tuple(task.rows[side] for side in sides)
-        weights = tuple(beta[side] / beta[side].sum() for side in sides)
         if isinstance(self.gram, LinearGram):
-            # Coordinates have twice the digits of a squared distance, and each has its own units.
-            support = np.concatenate(rows)
-            apart = self.gram.weights(support, np.concatenate([weights[0], -weights[1]]))
-            sizes = abs(self.gram.features[support]).max(axis=0)
-            sizes = sizes.toarray().ravel() if sp.issparse(sizes) else sizes
-            touching = bool((np.abs(apart) <= 64 * _EPSILON * sizes).all())
+            _refuse_same_point(self.gram, _witness(task, beta))
         elif slab.squared_length < -1e3 * slab.noise:
             raise ValueError(
                 "C=inf has no optimum, because the kernel is indefinite on these rows. Use a "
                 "finite C, or a positive semi-definite kernel."
             )
-        else:
-            touching = slab.squared_length <= 4 * slab.noise
-        if touching:
-            raise NotSeparableError(rows, weights)
+        elif slab.squared_length <= 4 * slab.noise:
+            raise _witness(task, beta)
+
+
+def _witness(task: Task, beta: Floats) -> NotSeparableError:
+    sides = beta > 0, beta < 0
+    weights = tuple(beta[side] / beta[side].sum() for side in sides)
+    return NotSeparableError(tuple(task.rows[side] for side in sides), weights)
+
+
+def _refuse_same_point(gram: LinearGram, witness: NotSeparableError) -> None:
+    """Coordinates have twice the digits of a squared distance, and each has its own units."""
+    support, (first, second) = np.concatenate(witness.rows), witness.weights
+    apart = gram.weights(support, np.concatenate([first, -second]))
+    sizes = abs(gram.features[support]).max(axis=0)
+    sizes = sizes.toarray().ravel() if sp.issparse(sizes) else sizes
+    if (np.abs(apart) <= 64 * _EPSILON * sizes).all():
+        raise witness
+
+
+def _refuse_in_equal_units(gram: LinearGram, task: Task) -> None:
+    """Look for a common point again, where no column is lost beside a larger one.
+
+    Whether the hulls meet does not depend on the columns' units, though their distance does.
+    """
+    from scipy.optimize import nnls  # slow to import
+
+    if len(task.rows) * gram.features.shape[1] > _MOST_DENSE_VALUES:
+        return
+    rows = gram.features[task.rows]
+    rows = rows.toarray() if sp.issparse(rows) else rows
+    rows *= task.targets[:, None] / np.maximum(np.abs(rows).max(axis=0), 1e-300)
+    system = np.vstack([rows.T, task.targets > 0, task.targets < 0])
+    with contextlib.suppress(RuntimeError):  # its iteration limit
+        weights = nnls(system, np.r_[np.zeros(rows.shape[1]), 1.0, 1.0])[0]
+        _refuse_same_point(gram, _witness(task, task.targets * weights))
