@@ -288,3 +288,15 @@ def test_regression_tiny_targets():
     X, y = trend(40)
     model = solve(SVR(gamma=0.5, C=1e-4, epsilon=1e-5), X, 1e-4 * y, 1.085169567e-07)
     assert_allclose(1e4 * model.predict(X), SVR(gamma=0.5).fit(X, y).predict(X), atol=1e-2)
+
+
+def test_hard_margin_separable():
+    X, y = blobs(10, gap=8)
+    model = SVC(kernel="linear", C=np.inf).fit(X, y)
+    assert_reaches(model, 0.06180358125)
+    assert ((2 * y - 1) * model.decision_function(X)).min() >= 1
+
+
+def test_hard_margin_overlapping():
+    with pytest.raises(ValueError, match="cannot be separated"):
+        SVC(kernel="linear", C=np.inf).fit(*blobs(11, gap=0.5))

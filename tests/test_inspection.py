@@ -1,0 +1,183 @@
+"""`certify` and `explain`, against the naive reference and small exact cases."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.sparse as sp
+from numpy.testing import assert_allclose, assert_array_equal
+from problems import ESTIMATORS, blobs, counts, data_for, sparse_data_for, trend, values
+from reference import audit, kernel_matrix
+from sklearn import svm
+from sklearn.exceptions import NotFittedError
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+from karush import SVC, SVR, DegenerateWarning, NuSVC, NuSVR, OneClassSVM, certify, explain
+
+
+def assert_agrees(certificate, truths):
+    for pair, truth in truths.items():
+        claim = certificate.pairs[pair] if len(truths) > 1 else certificate
+        assert [claim.primal, claim.dual] == pytest.approx([truth.primal, truth.dual], rel=1e-8)
+
+
+@pytest.mark.parametrize("kernel", ["rbf", "linear", "precomputed", "callable", "sparse"])
+@pytest.mark.parametrize("estimator", ESTIMATORS)
+def test_certify_agrees_with_the_reference(estimator, kernel):
+    (X, y), weight = data_for(estimator, n=300, classes=4), counts(300)
+    X = {"precomputed": kernel_matrix(X, X), "sparse": sp.csr_array(X)}.get(kernel, X)
+    kernel = {"callable": kernel_matrix, "sparse": "rbf"}.get(kernel, kernel)
+    model = estimator(kernel=kernel).fit(X, y, sample_weight=weight)
+    truths = audit(model, X, y, weight)
+    del model.certificate_, model._model
+    certificate = certify(model, X, y, weight)
+    assert certificate.status == "optimal"
+    assert_agrees(certificate, truths)
+
+
+@pytest.mark.parametrize("estimator", ESTIMATORS)
+def test_certify_scikit_learn(estimator):
+    X, y = data_for(estimator, n=150, classes=3)
+    peer = getattr(svm, estimator.__name__)
+    rough = peer(tol=0.1).fit(X, y)
+    assert_agrees(certify(rough, X, y), audit(rough, X, y))
+    assert certify(rough, X, y, tol=1e-4).status == "suboptimal"
+    model = peer(tol=1e-7)
+    if estimator in (SVC, NuSVC):
+        model.set_params(class_weight="balanced")
+    weight = counts(140)
+    model.fit(X[10:], np.minimum(y[10:], 1), sample_weight=weight)
+    assert certify(model, X[10:], np.minimum(y[10:], 1), weight, tol=1e-4).status == "optimal"
+
+
+@pytest.mark.parametrize("estimator", ESTIMATORS)
+def test_spoiled_models_are_caught(estimator):
+    X, y = data_for(estimator)
+    model = estimator().fit(X, y)
+    model.intercept_ += 0.2
+    assert certify(model, X, y).status == "suboptimal"
+    model.intercept_ -= 0.2
+    assert certify(model, X, y).converged
+    assert not certify(model.set_params(gamma=2.0), X, y).converged
+    model.dual_coef_[0, 0] *= -1
+    assert certify(model, X, y).status == "infeasible"
+    model.support_[0] = 10**6
+    with pytest.raises(ValueError, match="support_"):
+        certify(model, X, y)
+
+
+def test_other_data_are_noticed():
+    X, y = blobs(0, n=80, gap=3)
+    model = SVC(gamma=0.5).fit(X, y)
+    for data in [(X[:-1], y[:-1]), (X[::-1], y[::-1]), (X + 1e-6, y), (X, 1 - y), (X, y + 1)]:
+        with pytest.raises(ValueError, match="not trained on these data"):
+            certify(model, *data)
+    assert certify(model, X, y, sample_weight=0.5).status == "infeasible"
+    y[np.setdiff1d(np.arange(80), model.support_)[0]] ^= 1
+    assert certify(model, X, y).status == "suboptimal"
+    with pytest.raises(NotFittedError):
+        certify(SVC(), X, y)
+    with pytest.raises(TypeError, match="StandardScaler"):
+        certify(StandardScaler(), X, y)
+
+
+@pytest.mark.parametrize("estimator", [SVC, SVR])
+def test_linear_kernel_with_offsets_and_mixed_units(estimator):
+    X, y = data_for(estimator, n=400, d=3)
+    X = X * [1, 1e2, 1e4] + 1e6
+    model = estimator(kernel="linear").fit(X, y)
+    report = explain(model, X, y)
+    assert report.certificate.converged
+    assert report.certificate.primal == pytest.approx(model.certificate_.primal, rel=1e-8)
+    assert_allclose(report.w, model.coef_[0])
+
+
+def test_very_wide_sparse_rows():
+    X, y = sparse_data_for(SVC, 100, 10**6, per_row=5)
+    model = SVC(kernel="linear").fit(X, y)
+    report = explain(model, X, y)
+    assert_allclose(report.w.toarray(), model.coef_.toarray()[0], atol=1e-12)
+    assert "optimal" in str(report)
+
+
+@pytest.mark.parametrize("estimator", ESTIMATORS)
+def test_rows_obey_the_theory(estimator):
+    (X, y), weight = data_for(estimator, n=300), counts(300)
+    model = estimator(gamma=0.2).fit(X, y, sample_weight=weight)
+    report = explain(model, X, y, weight)
+    rows, f = report.to_frame(), values(model, X)[weight > 0]
+    assert_array_equal(rows.index, np.flatnonzero(weight))
+    assert_allclose(rows.decision, f, atol=1e-9)
+    assert_allclose(rows.alpha[model.support_], abs(model.dual_coef_[0]))
+    if estimator in (SVR, NuSVR):
+        loss = abs(rows.target - f) - getattr(model, "epsilon", report.epsilon)
+    else:
+        loss = -f if estimator is OneClassSVM else 1 - rows.target * f
+    assert_allclose(rows.slack, np.maximum(loss, 0), atol=1e-9)
+    price = (rows.alpha + rows["lambda"]) / weight[weight > 0]
+    assert_allclose(price, price.iloc[0] if estimator is NuSVC else 1.0)
+    gap = (report.certificate.primal - report.certificate.dual) * price.iloc[0] ** 2
+    assert (rows.alpha_residual + rows.lambda_residual).sum() == pytest.approx(gap, abs=1e-8)
+    clear, on, *costly = report.counts
+    assert (rows.role[rows.free] == on).all()
+    assert (rows.alpha[rows.role == clear] == 0).all()
+    assert (rows["lambda"][rows.role.isin(costly)] == 0).all()
+    assert sum(report.counts.values()) == len(rows)
+    K = kernel_matrix(model.support_vectors_, model.support_vectors_, gamma=0.2)
+    assert report.norm**2 == pytest.approx(model.dual_coef_[0] @ K @ model.dual_coef_[0])
+    assert report.bias_interval == pytest.approx([report.bias] * 2, abs=2 * report.tolerance)
+    assert 0 <= report.bias_spread <= report.tolerance
+    terms = report.contributions(X[0], top=None)["contribution"]
+    assert terms.sum() + report.bias == pytest.approx(values(model, X[:1])[0])
+    assert_allclose(abs(report.contributions(X[0], 3)["contribution"]), np.sort(abs(terms))[:-4:-1])
+
+
+def test_no_free_vector_is_not_degenerate():
+    X, y = [[-1], [1]], [-1, 1]
+    report = explain(SVC(kernel="linear", C=0.25).fit(X, y), X, y)
+    assert_array_equal(report.rows["alpha"], 0.25)
+    assert (report.w, report.margin_width, report.bias_interval) == (0.5, 4, (-0.5, 0.5))
+    assert (report.no_free_vector, report.degenerate) == (True, False)
+
+
+def test_degenerate_with_free_vectors():
+    X, y = [[-1], [1], [0]], [1, 1, -1]
+    with pytest.warns(DegenerateWarning, match="predicts a constant"):
+        report = explain(SVC(kernel="linear").fit(X, y), X, y)
+    assert_allclose([*report.w, *report.bias_interval], [0, 1, 1], atol=1e-9)
+    assert (report.no_free_vector, report.degenerate) == (False, True)
+    assert "Degenerate" in str(report)
+
+
+def test_a_large_degenerate_fit_warns_and_a_short_w_does_not():
+    X, y = blobs(1, n=2000, gap=0)
+    with pytest.warns(DegenerateWarning):
+        SVC(kernel="linear").fit(X, np.arange(2000) < 200)
+    X, y = blobs(1, n=200)
+    assert not SVC(kernel="linear", C=1e-8).fit(X, y).certificate_.degenerate
+
+
+def test_pairs_of_a_pipeline_on_a_frame():
+    X, y = blobs(2, n=90, gap=3, classes=3)
+    X, y = pd.DataFrame(X, columns=["u", "v"]), np.array(["<i>", "b", "c"])[y]
+    model = make_pipeline(StandardScaler(), SVC(decision_function_shape="ovo")).fit(X, y)
+    report = explain(model, X, y)
+    assert list(report) == [("<i>", "b"), ("<i>", "c"), ("b", "c")]
+    last, f = report["c", "b"], model.decision_function(X)[:, 2]
+    assert_allclose(report.to_frame().loc["b", "c"].decision, f[y != "<i>"], atol=1e-9)
+    assert last.contributions(X.iloc[0], None)["contribution"].sum() == pytest.approx(
+        f[0] - last.bias
+    )
+    for shown in (report, report["<i>", "b"]):
+        assert "<i>" in str(shown)
+        assert "<i>" not in shown._repr_html_()
+
+
+@pytest.mark.parametrize("estimator", [SVC, SVR, NuSVR])
+def test_average_loss(estimator):
+    (X, y), weight = blobs(3) if estimator is SVC else trend(3), counts(40)
+    model = estimator(C=8.0, average_loss=True).fit(X, y, sample_weight=weight)
+    plain = estimator(C=8.0 / weight.sum()).fit(X, y, sample_weight=weight)
+    assert_array_equal(model.dual_coef_, plain.dual_coef_)
+    assert certify(model, X, y, weight).converged
+    assert abs(model.fit(X, y).dual_coef_).max() == 8 / 40
