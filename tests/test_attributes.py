@@ -20,6 +20,8 @@ def test_defaults(estimator):
     expected = getattr(svm, estimator.__name__)().get_params() | {"n_jobs": None, "max_time": None}
     if estimator in CLASSIFIERS:
         expected["probability"] = False
+    if "C" in expected:
+        expected["average_loss"] = False
     assert estimator().get_params() == expected
 
 

@@ -16,7 +16,7 @@ from problems import blobs, trend
 from reference import assert_certificate_true, assert_optimal, gamma_of
 from sklearn.exceptions import ConvergenceWarning
 
-from karush import SVC, SVR, NuSVC, OneClassSVM
+from karush import SVC, SVR, DegenerateWarning, NuSVC, OneClassSVM
 
 
 def assert_reaches(model, objective):
@@ -120,7 +120,8 @@ def test_large_c_small_gamma():
 def test_contradictory_duplicates():
     X, y = blobs(12, n=15)
     X, y = np.vstack([X, X]), np.r_[y, 1 - y]
-    model = solve(SVC(C=1e3, gamma=0.5), X, y, 30000.0)
+    with pytest.warns(DegenerateWarning):
+        model = solve(SVC(C=1e3, gamma=0.5), X, y, 30000.0)
     assert np.ptp(model.decision_function(X)) < 1e-6
     with pytest.raises(ValueError, match=r"margin.*zero|zero.*margin"):
         NuSVC(nu=0.5, gamma=0.5).fit(X, y)
@@ -212,7 +213,8 @@ def test_sparse_repeated_entries():
 def test_sparse_no_support_vectors():
     X, y = trend(29)
     X, y = sp.csr_matrix(X), 3 + 0.01 * y
-    predictions = solve(SVR(gamma=0.5), X, y, 0.0).predict(X)
+    with pytest.warns(DegenerateWarning):
+        predictions = solve(SVR(gamma=0.5), X, y, 0.0).predict(X)
     assert np.ptp(predictions) == 0
     assert abs(predictions - y).max() <= 0.1
 
@@ -231,7 +233,8 @@ def test_large_cache_request():
 
 def test_constant_features():
     X, y = np.full((30, 3), 0.1), np.random.default_rng(31).permutation(np.repeat([0, 1], [20, 10]))
-    assert_array_equal(solve(SVC(), X, y, 20.0).predict(X), 0)
+    with pytest.warns(DegenerateWarning):
+        assert_array_equal(solve(SVC(), X, y, 20.0).predict(X), 0)
 
 
 def test_float32_large_offset():

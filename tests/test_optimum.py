@@ -73,6 +73,7 @@ def test_bias_without_free_support_vectors_is_the_middle_of_its_interval():
     assert model.intercept_[0] == pytest.approx(-0.315)
 
 
+@pytest.mark.filterwarnings("ignore:The model predicts a constant")
 def test_bias_without_support_vectors_is_the_middle_of_the_targets():
     model = SVR(epsilon=1).fit([[0], [1], [2]], [3.0, 3.1, 4.0])
     assert len(model.support_) == 0

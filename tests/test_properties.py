@@ -41,6 +41,7 @@ def test_certificate_brackets_the_optimum(estimator, kernel, seed, n, d, C):
     kernel=st.sampled_from(["linear", "poly", "rbf"]),
     C=powers_of_ten(-2, 3),
 )
+@pytest.mark.filterwarnings("ignore:The model predicts a constant")
 def test_duplicates_and_ties_are_solved(X, kernel, C):
     y = np.arange(12) % 2
     assert_optimal(SVC(kernel=kernel, gamma=0.5, C=C).fit(X, y), X, y)

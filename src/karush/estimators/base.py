@@ -250,7 +250,7 @@ class KernelEstimator(BaseEstimator, ABC):
 
 
 def warn_if_degenerate(certificate: Certificate) -> None:
-    parts: Any = certificate.pairs or {None: certificate}
+    parts: dict[Any, Certificate] = dict(certificate.pairs.items()) or {(): certificate}
     flat = [pair for pair, part in parts.items() if part.degenerate and part.converged]
     if flat:
         where = f" for {len(flat)} of the class pairs, such as {flat[0]}" if flat[0] else ""
