@@ -7,13 +7,19 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from karush import plot as plot
     from karush.certificate import Certificate as Certificate
     from karush.certificate import Status as Status
+    from karush.estimators.base import DegenerateWarning as DegenerateWarning
     from karush.estimators.classifiers import SVC as SVC
     from karush.estimators.classifiers import NuSVC as NuSVC
+    from karush.estimators.feature_map import PolynomialMap as PolynomialMap
     from karush.estimators.one_class import OneClassSVM as OneClassSVM
     from karush.estimators.regressors import SVR as SVR
     from karush.estimators.regressors import NuSVR as NuSVR
+    from karush.inspection.certification import certify as certify
+    from karush.inspection.explanation import explain as explain
+    from karush.training.hard_margin import NotSeparableError as NotSeparableError
 
 _HOMES = {
     "Certificate": "certificate",
@@ -23,6 +29,11 @@ _HOMES = {
     "SVC": "estimators.classifiers",
     "SVR": "estimators.regressors",
     "Status": "certificate",
+    "DegenerateWarning": "estimators.base",
+    "NotSeparableError": "training.hard_margin",
+    "PolynomialMap": "estimators.feature_map",
+    "certify": "inspection.certification",
+    "explain": "inspection.explanation",
 }
 
 __all__ = list(_HOMES)
@@ -31,6 +42,8 @@ __all__ = list(_HOMES)
 def __getattr__(name: str) -> Any:
     if name == "__version__":
         return importlib.import_module("importlib.metadata").version("karush")
+    if name == "plot":
+        return importlib.import_module("karush.plot")
     if name not in _HOMES:
         raise AttributeError(f"module 'karush' has no attribute {name!r}")
     return getattr(importlib.import_module(f"karush.{_HOMES[name]}"), name)
