@@ -110,6 +110,13 @@ def _child(job: Job, parent: Connection) -> None:
     parent.send((measures, Fitted.of(model)))
 
 
+def memory_grown(action: Callable[[], Any]) -> tuple[Any, float]:
+    """The action's result, and by how many megabytes it raised the process's peak size."""
+    Path("/proc/self/clear_refs").write_text("5")  # Lowers the recorded peak to the present size.
+    resident = _peak_megabytes()
+    return action(), _peak_megabytes() - resident
+
+
 def _timed(action: Callable[[], Any]) -> tuple[float, Any]:
     start = perf_counter()
     result = action()

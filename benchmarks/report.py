@@ -95,7 +95,7 @@ def _summary(workloads: dict[str, Results]) -> str:
         header += [f"{timing.capitalize()}, s", "Best peer, s", "Speed-up"]
         means += ["", "", f"**{_ratio(geometric_mean(ratios))}**"]
     rows = [[name, *_summary_cells(results)] for name, results in workloads.items()]
-    table = _table([*header, "Gap", "Memory / limit, MB"], [*rows, [*means, "", ""]])
+    table = table([*header, "Gap", "Memory / limit, MB"], [*rows, [*means, "", ""]])
     if "†" in table:
         table += f"\n\n† No peer showed a gap of at most {LARGEST_GAP:g}: this is the fastest."
     return table
@@ -127,7 +127,7 @@ def _details(workloads: dict[str, Results]) -> str:
         for name, results in workloads.items()
         for contender, measures in results.items()
     ]
-    return _table([*header, "Memory / limit, MB"], rows)
+    return table([*header, "Memory / limit, MB"], rows)
 
 
 def _start_up(results: Results) -> str:
@@ -135,7 +135,7 @@ def _start_up(results: Results) -> str:
         [name, _number(times, "first_ever", ".2f"), _number(times, "new_process", ".2f")]
         for name, times in results.items()
     ]
-    return _table(["Contender", "First ever, s", "New process, s"], rows)
+    return table(["Contender", "First ever, s", "New process, s"], rows)
 
 
 def _fit(measures: dict[str, Any]) -> str:
@@ -160,5 +160,5 @@ def _ratio(ratio: float | None) -> str:
     return NOTHING if ratio is None else f"{ratio:.1f}×"
 
 
-def _table(header: list[str], rows: list[list[str]]) -> str:
+def table(header: list[str], rows: list[list[str]]) -> str:
     return "\n".join(f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *rows])

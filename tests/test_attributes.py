@@ -17,7 +17,11 @@ CLOSE = ["dual_coef_", "intercept_", "coef_", "offset_", "class_weight_", "n_fea
 
 @pytest.mark.parametrize("estimator", ESTIMATORS)
 def test_defaults(estimator):
-    expected = getattr(svm, estimator.__name__)().get_params() | {"n_jobs": None, "max_time": None}
+    expected = getattr(svm, estimator.__name__)().get_params() | {
+        "n_jobs": None,
+        "max_time": None,
+        "warm_start": False,
+    }
     if estimator in CLASSIFIERS:
         expected["probability"] = False
     if "C" in expected:

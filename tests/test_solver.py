@@ -5,7 +5,6 @@ from functools import partial
 import numpy as np
 import pytest
 from problems import blobs, trend
-from pytest import approx
 from reference import assert_optimal, kernel_matrix, optimum
 
 from karush import SVC, SVR, NuSVC
@@ -41,8 +40,8 @@ def test_certificate_rejects_a_spoiled_model(spoil):
         beta[[used, unused]] = beta[[unused, used]]
     found = measure(PROBLEM, beta, K @ beta, bias)
     hinge = np.maximum(0, 1 - SIGNS * (K @ beta + bias)).sum()
-    assert found.primal == approx(beta @ K @ beta / 2 + 2 * hinge)
-    assert found.dual == approx(np.abs(beta).sum() - beta @ K @ beta / 2)
+    assert found.primal == pytest.approx(beta @ K @ beta / 2 + 2 * hinge)
+    assert found.dual == pytest.approx(np.abs(beta).sum() - beta @ K @ beta / 2)
     assert found.gap > 1e-3
     assert found.violation > 1e-2
 
@@ -50,7 +49,7 @@ def test_certificate_rejects_a_spoiled_model(spoil):
 @pytest.mark.parametrize("seed", range(5))
 def test_any_start_reaches_the_same_optimum(seed):
     start = Start(5 * np.random.default_rng(seed).normal(size=80))
-    assert solved(start).measurement.dual == approx(solved().measurement.dual, rel=1e-10)
+    assert solved(start).measurement.dual == pytest.approx(solved().measurement.dual, rel=1e-10)
 
 
 @pytest.mark.parametrize(
@@ -60,7 +59,7 @@ def test_stiff_problem_takes_newton_steps_to_the_optimum(model):
     X, y = trend(1, n=300) if isinstance(model, SVR) else blobs(1, n=300)
     model.fit(X, y)
     assert_optimal(model, X, y, accuracy=1e-5)
-    assert model.certificate_.dual == approx(optimum(model, X, y), rel=1e-3, abs=1e-9)
+    assert model.certificate_.dual == pytest.approx(optimum(model, X, y), rel=1e-3, abs=1e-9)
     assert np.max(model.n_iter_) < 50_000  # SMO alone takes millions
 
 
@@ -69,4 +68,4 @@ def test_huge_price_on_separable_data_is_certified(C):
     X, y = blobs(2, n=500, gap=9)
     model = SVC(C=C, gamma=0.1).fit(X, y)
     assert model.certificate_.converged
-    assert model.certificate_.dual == approx(optimum(SVC(C=1e4, gamma=0.1), X, y), rel=1e-3)
+    assert model.certificate_.dual == pytest.approx(optimum(SVC(C=1e4, gamma=0.1), X, y), rel=1e-3)

@@ -15,8 +15,12 @@ if TYPE_CHECKING:
     from karush.estimators.classifiers import NuSVC as NuSVC
     from karush.estimators.feature_map import PolynomialMap as PolynomialMap
     from karush.estimators.one_class import OneClassSVM as OneClassSVM
+    from karush.estimators.path import SVMPath as SVMPath
+    from karush.estimators.path import svm_path as svm_path
     from karush.estimators.regressors import SVR as SVR
     from karush.estimators.regressors import NuSVR as NuSVR
+    from karush.estimators.tuning import SVCCV as SVCCV
+    from karush.estimators.tuning import SVRCV as SVRCV
     from karush.inspection.certification import certify as certify
     from karush.inspection.explanation import explain as explain
     from karush.training.hard_margin import NotSeparableError as NotSeparableError
@@ -28,6 +32,10 @@ _HOMES = {
     "OneClassSVM": "estimators.one_class",
     "SVC": "estimators.classifiers",
     "SVR": "estimators.regressors",
+    "SVCCV": "estimators.tuning",
+    "SVMPath": "estimators.path",
+    "SVRCV": "estimators.tuning",
+    "svm_path": "estimators.path",
     "Status": "certificate",
     "DegenerateWarning": "estimators.base",
     "NotSeparableError": "training.hard_margin",

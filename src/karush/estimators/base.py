@@ -1,17 +1,15 @@
 """What every kernel estimator shares: parameters, the steps of a fit, and fitted attributes."""
 
 import contextlib
-import functools
+import itertools
 import math
 import time
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from numbers import Integral, Real
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
-import joblib
-import numba
 import numpy as np
 import scipy.sparse as sp
 from sklearn import get_config
@@ -21,17 +19,24 @@ from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted
 
 from karush.certificate import Certificate, Status
-from karush.estimators.validation import check_features, match_columns
+from karush.estimators.validation import (
+    TrainingSet,
+    check_features,
+    check_sample_weights,
+    match_columns,
+)
 from karush.gram import Gram, make_gram
 from karush.gram.supplied import length
 from karush.kernels import Kernel
 from karush.runtime import threads
 from karush.runtime.arrays import Floats, Indices
+from karush.runtime.cores import thread_count
 from karush.runtime.progress import Progress
 from karush.solvers.limits import Limits
 from karush.training.formulations import Formulation, Task
-from karush.training.machine import Trainer, definiteness
-from karush.training.model import Model, assemble
+from karush.training.machine import Machine, Trainer, definiteness
+from karush.training.model import assemble
+from karush.training.warm import Footing
 
 POSITIVE = Interval(Real, 0.0, None, closed="neither")
 POSITIVE_OR_INFINITE = Interval(Real, 0.0, None, closed="right")
@@ -61,17 +66,11 @@ def price_of_slack(estimator: Any, weights: Floats) -> float:
     return float(estimator.C / weights.sum() if average else estimator.C)
 
 
-@functools.cache
-def _usable_cores() -> int:
-    # joblib knows container quotas, and lowers Numba's setting inside its own workers.
-    return min(joblib.cpu_count(), numba.config.NUMBA_NUM_THREADS)
-
-
-def thread_count(n_jobs: int | None) -> int:
-    """None or −1 means all usable cores, −2 all but one, and so on."""
-    if n_jobs is None or n_jobs < 0:
-        return max(1, _usable_cores() + 1 + (n_jobs or -1))
-    return int(n_jobs)
+def keep_arguments(estimator: Any, arguments: dict[str, Any]) -> None:
+    """Store a constructor's arguments, which scikit-learn reads back by their names."""
+    for name, value in arguments.items():
+        if name != "self":
+            setattr(estimator, name, value)
 
 
 class KernelEstimator(BaseEstimator, ABC):
@@ -93,6 +92,7 @@ class KernelEstimator(BaseEstimator, ABC):
             Interval(Integral, None, -1, closed="right"),
         ],
         "max_time": [None, POSITIVE_OR_INFINITE],
+        "warm_start": ["boolean"],
     }
 
     kernel: Any
@@ -106,12 +106,8 @@ class KernelEstimator(BaseEstimator, ABC):
     max_iter: int
     n_jobs: int | None
     max_time: float | None
-
-    def _keep(self, arguments: dict[str, Any]) -> None:
-        """Store a constructor's arguments, which scikit-learn reads back by their names."""
-        for name, value in arguments.items():
-            if name != "self":
-                setattr(self, name, value)
+    warm_start: bool
+    dual_coef_: Any
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -123,28 +119,39 @@ class KernelEstimator(BaseEstimator, ABC):
     def _formulation(self, weights: Floats) -> Formulation:
         """The problem that the parameters state, for rows of these sample weights."""
 
-    def _checked_training_rows(self, X: Any) -> tuple[Any, int]:
+    @abstractmethod
+    def _targets(self, y: Any, n: int) -> tuple[Floats, Any]:
+        """The checked targets, and the labels if they stand for classes."""
+
+    def _training_set(self, given: Any, y: Any, sample_weight: Any) -> TrainingSet:
         self._validate_params()
-        X = check_features(self, X)
+        X = check_features(self, given)
         if self.kernel == "precomputed" and X.shape[0] != X.shape[1]:
             raise ValueError(
                 f"Precomputed matrix must be a square matrix. Input is a {X.shape[0]}x{X.shape[1]} "
                 "matrix. Pass the kernel values between all pairs of training rows."
             )
-        return X, length(X)
+        targets, labels = self._targets(y, length(X))
+        weights = check_sample_weights(sample_weight, length(X))
+        return self._weighed(TrainingSet(given, X, targets, weights, labels), weights)
 
-    def _trainer(self, X: Any, weights: Floats) -> tuple[Trainer, Kernel]:
-        limits = Limits(
+    def _weighed(self, data: TrainingSet, weights: Floats) -> TrainingSet:
+        """The training set under these sample weights."""
+        return data._replace(weights=weights)
+
+    def _tasks(self, data: TrainingSet) -> list[Any]:
+        """A `Task` for each decision function, or its `Machine` if there is nothing to solve."""
+        rows = np.flatnonzero(data.weights)
+        return [Task(rows, data.targets[rows], data.weights[rows])]
+
+    def _limits(self) -> Limits:
+        return Limits(
             tol=float(self.tol),
             max_iter=math.inf if self.max_iter < 0 else self.max_iter,
             deadline=time.monotonic() + (self.max_time or math.inf),
             memory=self.cache_size * 2.0**20,
             shrinking=bool(self.shrinking),
         )
-        formulation = self._formulation(weights)
-        gram, kernel = self._gram(X, weights, formulation, limits.memory)
-        definite = definiteness(kernel, gram, np.flatnonzero(weights))
-        return Trainer(formulation.using(gram), gram, limits, definite), kernel
 
     def _gram(
         self, X: Any, weights: Floats | None, formulation: Formulation, memory: float = 0.0
@@ -163,23 +170,48 @@ class KernelEstimator(BaseEstimator, ABC):
             memory=memory,
         )
 
-    def _progress(self, n_problems: int) -> Progress | None:
-        return Progress(n_problems, self.tol) if self.verbose else None
-
-    def _fit_single(self, given: Any, X: Any, targets: Floats, weights: Floats) -> None:
-        """Fit a model of one decision function to the checked form X of the `given` rows."""
-        rows, progress = np.flatnonzero(weights), self._progress(1)
-        task = Task(rows, targets[rows], weights[rows])
+    def _fit(self, data: TrainingSet) -> Self:
+        limits, formulation = self._limits(), self._formulation(data.weights)
+        n_functions = 1 if data.labels is None else math.comb(len(data.labels), 2)
+        progress = Progress(n_functions, self.tol) if self.verbose else None
+        price = price_of_slack(self, data.weights) if hasattr(self, "C") else math.nan
         with threads.using(thread_count(self.n_jobs)):
-            trainer, kernel = self._trainer(X, weights)
-            machine = trainer.machine(task, trainer.reporting(progress, 0).solve(task))
-            model = assemble(kernel, trainer.gram, X, [machine])
-        assert machine.certificate is not None
-        self._publish(given, X, model, machine.coefficients[None, :], machine.certificate)
-        self.n_support_ = np.array([len(model.support)], np.int32)
-        self.n_iter_: Any = machine.iterations
-        self.history_ = [machine.history]
+            gram, kernel = self._gram(data.X, data.weights, formulation, limits.memory)
+            definite = definiteness(kernel, gram, np.flatnonzero(data.weights))
+            trainer = Trainer(formulation.using(gram), gram, limits, definite)
+            machines = self._solve(trainer, data, self._footings(n_functions, price), progress)
+            certificate = self._certificate(data, machines)
+            self._check_outcome(certificate)
+            # Until this point, a failed fit leaves the last one whole.
+            self._adopt(data, kernel, gram, machines)
+        self.certificate_, self._price = certificate, price
+        self.fit_status_ = int(not certificate.converged)
         self._report(progress)
+        return self
+
+    def _footings(self, n_functions: int, price: float) -> list[Footing] | None:
+        """What the last fit leaves for a warm start of each decision function."""
+        model = vars(self).get("_model") if self.warm_start else None
+        if model is None or len(model.intercepts) != n_functions:
+            return None
+        growth, terms = price / vars(self).get("_price", price), model.coefficients
+        spans = (slice(*ends) for ends in itertools.pairwise(terms.indptr))
+        return [Footing(model.support[terms.indices[s]], terms.data[s], growth) for s in spans]
+
+    def _solve(
+        self,
+        trainer: Trainer,
+        data: TrainingSet,
+        footings: list[Footing] | None,
+        progress: Progress | None,
+    ) -> list[Machine]:
+        (task,) = self._tasks(data)
+        start = footings[0].start(trainer.formulation.problem(task)) if footings else None
+        return [trainer.machine(task, trainer.reporting(progress, 0).solve(task, start))]
+
+    def _certificate(self, data: TrainingSet, machines: list[Machine]) -> Certificate:
+        assert machines[0].certificate is not None
+        return machines[0].certificate
 
     def _check_outcome(self, certificate: Certificate) -> None:
         """Refuse a fit that has no model to give."""
@@ -187,20 +219,30 @@ class KernelEstimator(BaseEstimator, ABC):
         if all(part.status is Status.ZERO_MARGIN for part in parts):
             raise ValueError(_ADVICE[Status.ZERO_MARGIN].format(**vars(self)))
 
-    def _publish(
-        self, given: Any, X: Any, model: Model, dual_coef: Floats, certificate: Certificate
+    def _adopt(
+        self, data: TrainingSet, kernel: Kernel, gram: Gram, machines: list[Machine]
     ) -> None:
-        """Set the fitted attributes. Until this point, a failed fit leaves the last one whole."""
-        self._check_outcome(certificate)
-        match_columns(self, given, reset=True)
-        self._model, self.certificate_ = model, certificate
+        """Become the model of these machines, and set the attributes that describe it."""
+        codes = None if data.labels is None else data.targets
+        model = assemble(kernel, gram, data.X, machines, codes)
+        match_columns(self, data.given, reset=True)
+        self._model, self.intercept_ = model, model.intercepts.copy()
         self.support_: Indices = model.support.astype(np.int32)
-        self.support_vectors_ = model.vectors if model.kernel.built_in else np.empty((0, 0))
-        self.dual_coef_, self.intercept_ = dual_coef, model.intercepts.copy()
-        if sp.issparse(X) and model.kernel.built_in:
-            self.support_vectors_, self.dual_coef_ = _sparse(model.vectors), _sparse(dual_coef)
-        self.shape_fit_ = getattr(X, "shape", (length(X),))
-        self.fit_status_ = int(not certificate.converged)
+        self.support_vectors_ = model.vectors if kernel.built_in else np.empty((0, 0))
+        self.shape_fit_ = getattr(data.X, "shape", (length(data.X),))
+        self.history_ = [machine.history for machine in machines]
+        self._describe(data, machines)
+        if sp.issparse(model.vectors) and kernel.built_in:
+            self.support_vectors_, self.dual_coef_ = (
+                _sparse(model.vectors),
+                _sparse(self.dual_coef_),
+            )
+
+    def _describe(self, data: TrainingSet, machines: list[Machine]) -> None:
+        """Set the attributes whose layout depends on whether there are classes."""
+        self.dual_coef_ = machines[0].coefficients[None, :]
+        self.n_support_ = np.array([len(self.support_)], np.int32)
+        self.n_iter_: Any = machines[0].iterations
 
     def _report(self, progress: Progress | None) -> None:
         certificate = self.certificate_

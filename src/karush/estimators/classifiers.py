@@ -10,27 +10,29 @@ from sklearn.utils import check_random_state
 from sklearn.utils._param_validation import StrOptions
 from sklearn.utils.metaestimators import available_if
 
-from karush.certificate import worst_of
+from karush.certificate import Certificate, worst_of
 from karush.estimators.base import (
     FRACTION,
     POSITIVE_OR_INFINITE,
     KernelEstimator,
+    keep_arguments,
     price_of_slack,
-    thread_count,
 )
 from karush.estimators.docs import documented
-from karush.estimators.validation import check_class_weights, check_labels, check_sample_weights
-from karush.runtime import threads
-from karush.runtime.arrays import Floats, Indices
+from karush.estimators.lazy import lazily
+from karush.estimators.validation import TrainingSet, check_class_weights, check_labels
+from karush.runtime.arrays import Floats
+from karush.runtime.progress import Progress
 from karush.training.calibration import Folds
 from karush.training.formulations import Formulation, NuMargin, SoftMargin, largest_nu
 from karush.training.hard_margin import HardMargin, NotSeparableError, refuse_contradictions
-from karush.training.machine import Machine
-from karush.training.model import Model, assemble
+from karush.training.libsvm_layout import dual_table, flip_sigmoids
+from karush.training.machine import Machine, Trainer
 from karush.training.pairs import Classes, class_pairs, fit_pairs
+from karush.training.warm import Footing
 
 
-def _has_probabilities(estimator: "KernelClassifier") -> bool:
+def has_probabilities(estimator: Any) -> bool:
     if not estimator.probability:
         raise AttributeError("predict_proba is not available when probability=False")
     return True
@@ -56,37 +58,17 @@ class KernelClassifier(ClassifierMixin, KernelEstimator):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit and certify the model. A weight counts as that many copies of its row."""
-        self._fit_classes(X, y, sample_weight)
-        return self
+        return self._fit(self._training_set(X, y, sample_weight))
 
-    def _fit_classes(self, given: Any, y: Any, sample_weight: Any) -> None:
-        X, n = self._checked_training_rows(given)
+    def _targets(self, y: Any, n: int) -> tuple[Floats, Any]:
         labels, codes = check_labels(self, y, n)
-        weights = check_sample_weights(sample_weight, n)
-        class_weights = check_class_weights(self.class_weight, labels, codes, weights)
-        classes, pairs = Classes.of(codes, weights, class_weights), class_pairs(len(labels))
+        return codes, labels
+
+    def _weighed(self, data: TrainingSet, weights: Floats) -> TrainingSet:
+        class_weights = check_class_weights(self.class_weight, data.labels, data.targets, weights)
+        classes = Classes.of(data.targets, weights, class_weights)
         self._check_classes(classes)
-        progress = self._progress(len(pairs))
-        with threads.using(thread_count(self.n_jobs)):
-            trainer, kernel = self._trainer(X, weights)
-            try:
-                if trainer.formulation.hard:
-                    refuse_contradictions(X, np.concatenate(classes.members), codes)
-                machines = fit_pairs(trainer, classes, self._folds(X, codes, weights), progress)
-            except NotSeparableError as error:
-                error.classes = tuple(labels[[codes[rows[0]] for rows in error.rows]].tolist())
-                raise
-            model = assemble(kernel, trainer.gram, X, machines, codes)
-        names = labels.tolist()
-        certificates = {
-            (names[i], names[j]): machine.certificate
-            for (i, j), machine in zip(pairs, machines, strict=True)
-            if machine.certificate
-        }
-        certificate = worst_of(certificates) if len(pairs) > 1 else certificates[names[1], names[0]]
-        self._publish(given, X, model, _dual_coef(model, codes), certificate)
-        self._publish_classes(labels, class_weights, codes[model.support], machines)
-        self._report(progress)
+        return data._replace(weights=weights, classes=classes)
 
     def _check_classes(self, classes: Classes) -> None:
         if sum(len(rows) > 0 for rows in classes.members) < 2:
@@ -95,23 +77,48 @@ class KernelClassifier(ClassifierMixin, KernelEstimator):
                 "Give weight to rows of at least two classes."
             )
 
-    def _folds(self, X: Any, codes: Indices, weights: Floats) -> Folds | None:
-        if not self.probability:
-            return None
-        seed = check_random_state(self.random_state).randint(2**31 - 1)
-        return Folds.deal(X, codes, weights, seed)
+    def _tasks(self, data: TrainingSet) -> list[Any]:
+        pairs, classes = class_pairs(len(data.labels)), data.classes
+        return [classes.walkover(*pair) or classes.task(*pair) for pair in pairs]
 
-    def _publish_classes(
-        self, labels: Any, class_weights: Floats, support_codes: Indices, machines: list[Machine]
-    ) -> None:
-        self.classes_, self.class_weight_ = labels, class_weights
-        self.n_support_ = np.bincount(support_codes, minlength=len(labels)).astype(np.int32)
+    def _solve(
+        self,
+        trainer: Trainer,
+        data: TrainingSet,
+        footings: list[Footing] | None,
+        progress: Progress | None,
+    ) -> list[Machine]:
+        folds, codes = None, data.targets
+        if self.probability:
+            seed = check_random_state(self.random_state).randint(2**31 - 1)
+            folds = Folds.deal(data.X, codes, data.weights, seed)
+        try:
+            if trainer.formulation.hard:
+                refuse_contradictions(data.X, np.concatenate(data.classes.members), codes)
+            return fit_pairs(trainer, data.classes, folds, progress, footings)
+        except NotSeparableError as error:
+            error.classes = tuple(data.labels[[codes[rows[0]] for rows in error.rows]].tolist())
+            raise
+
+    def _certificate(self, data: TrainingSet, machines: list[Machine]) -> Certificate:
+        if len(machines) == 1:
+            return super()._certificate(data, machines)
+        names = data.labels.tolist()
+        pairs = zip(class_pairs(len(names)), machines, strict=True)
+        return worst_of(
+            {(names[i], names[j]): m.certificate for (i, j), m in pairs if m.certificate}
+        )
+
+    def _describe(self, data: TrainingSet, machines: list[Machine]) -> None:
+        model, codes = self._model, data.targets[self.support_]
+        self.classes_, self.class_weight_ = data.labels, data.classes.class_weights
+        self.dual_coef_ = dual_table(model, codes)
+        self.n_support_ = np.bincount(codes, minlength=len(data.labels)).astype(np.int32)
         self.n_iter_ = np.array([min(m.iterations, 2**31 - 1) for m in machines], np.int32)
-        self.history_ = [machine.history for machine in machines]
-        sigmoids = np.empty((0, 2)) if self._model.sigmoids is None else self._model.sigmoids
-        # LIBSVM's sigmoid is 1 / (1 + exp(A·f + B)), and its f always favours the first class.
-        self.probA_, self.probB_ = -sigmoids[:, 0], sigmoids[:, 1] * (1 if len(labels) == 2 else -1)
+        sigmoids = np.empty((0, 2)) if model.sigmoids is None else model.sigmoids
+        self.probA_, self.probB_ = flip_sigmoids(sigmoids).T.copy()
 
+    @lazily
     def decision_function(self, X: Any) -> Floats:
         """Decision values, accurate in float64.
 
@@ -125,6 +132,7 @@ class KernelClassifier(ClassifierMixin, KernelEstimator):
                 return self._model.decisions(X)
             return self._model.scores(X, self.break_ties)
 
+    @lazily
     def predict(self, X: Any) -> Any:
         """The class of each row: the most probable if calibrated, or else the vote's winner."""
         self._require_fitted()
@@ -135,7 +143,8 @@ class KernelClassifier(ClassifierMixin, KernelEstimator):
                 return self.classes_[self._model.probabilities(X).argmax(axis=1)]
             return self.classes_[self._model.classes(X, self.break_ties)]
 
-    @available_if(_has_probabilities)
+    @available_if(has_probabilities)
+    @lazily
     def predict_proba(self, X: Any) -> Floats:
         """The probability of each of `classes_`, for each row."""
         with self._predicting(X) as X:
@@ -145,21 +154,12 @@ class KernelClassifier(ClassifierMixin, KernelEstimator):
                 )
             return self._model.probabilities(X)
 
-    @available_if(_has_probabilities)
+    @available_if(has_probabilities)
+    @lazily
     def predict_log_proba(self, X: Any) -> Floats:
         """The logarithm of `predict_proba`."""
         with np.errstate(divide="ignore"):
             return np.log(self.predict_proba(X))
-
-
-def _dual_coef(model: Model, codes: Indices) -> Floats:
-    """LIBSVM's layout: a support vector's column has a row for each class but its own."""
-    coefficients, own = model.coefficients, codes[model.support[model.coefficients.indices]]
-    sums = np.array([i + j for i, j in class_pairs(model.n_classes)])
-    other = np.repeat(sums, np.diff(coefficients.indptr)) - own
-    table = np.zeros((model.n_classes - 1, len(model.support)))
-    table[other - (other > own), coefficients.indices] = coefficients.data
-    return table
 
 
 @documented
@@ -216,9 +216,10 @@ class SVC(KernelClassifier):
         random_state: Any = None,
         n_jobs: int | None = None,
         max_time: float | None = None,
+        warm_start: bool = False,
         average_loss: bool = False,
     ) -> None:
-        self._keep(locals())
+        keep_arguments(self, locals())
 
     def _formulation(self, weights: Floats) -> Formulation:
         return HardMargin() if np.isinf(self.C) else SoftMargin(price_of_slack(self, weights))
@@ -273,8 +274,9 @@ class NuSVC(KernelClassifier):
         random_state: Any = None,
         n_jobs: int | None = None,
         max_time: float | None = None,
+        warm_start: bool = False,
     ) -> None:
-        self._keep(locals())
+        keep_arguments(self, locals())
 
     def _formulation(self, weights: Floats) -> Formulation:
         return NuMargin(float(self.nu))
@@ -293,7 +295,7 @@ class NuSVC(KernelClassifier):
         if not (nu <= _largest_nus(sizes)).any():
             raise ValueError(f"{cause} Lower nu, or set class_weight='balanced'.")
         message = f"The {cause} Such pairs use their largest nu, and favour the heavier class."
-        warnings.warn(message, stacklevel=4)
+        warnings.warn(message, stacklevel=5)
 
 
 def _largest_nus(totals: Floats) -> Floats:

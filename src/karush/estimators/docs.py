@@ -28,7 +28,29 @@ max_iter : int, default=-1
 n_jobs : int or None, default=None
     Threads to use. None and -1 mean all usable cores. The result does not depend on it.
 max_time : float or None, default=None
-    Seconds after which the search stops. Certifying the model reached takes a little longer.""",
+    Seconds after which the search stops. Certifying the model reached takes a little longer.
+warm_start : bool, default=False
+    Whether to start from the last fit: after a change of parameters, weights or data, or to
+    resume a fit that a limit stopped. The result is certified like any other.""",
+    "search_parameters": """\
+Cs, gammas : array-like, int or None, default=None
+    Values to try, all of them; or how many to spread about the data's own scale. Along an axis
+    that is None, the search starts at that scale and follows the optimum in factors of four.
+    `gammas` may hold 'scale' and 'auto', and is ignored by kernels that have no gamma.
+cv : int, splitter or iterable, default=None
+    As in `GridSearchCV`. By default five folds, stratified for classes and not shuffled.
+scoring : str or callable, default=None
+    As in `GridSearchCV`. By default accuracy or R².""",
+    "search_attributes": """\
+best_params_, best_score_, best_index_
+    The cell of highest mean score. Of several, the one of least C, and then of least gamma.
+cv_results_ : dict
+    The parameters, scores and ranks of every cell tried, laid out as in `GridSearchCV`.
+best_estimator_ : estimator
+    The certified model on all the rows. Its attributes, such as `certificate_`, are this
+    estimator's too.
+n_splits_ : int
+    The number of folds.""",
     "average_loss": """\
 average_loss : bool, default=False
     Whether C prices the mean loss instead of the sum, so that each α lies in [0, C / n]. n is the

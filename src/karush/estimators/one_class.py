@@ -5,9 +5,9 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from sklearn.base import OutlierMixin
 
-from karush.estimators.base import FRACTION, KernelEstimator
+from karush.estimators.base import FRACTION, KernelEstimator, keep_arguments
 from karush.estimators.docs import documented
-from karush.estimators.validation import check_sample_weights
+from karush.estimators.lazy import lazily
 from karush.runtime.arrays import Floats, Indices
 from karush.training.formulations import Formulation, OneClass
 
@@ -56,22 +56,25 @@ class OneClassSVM(OutlierMixin, KernelEstimator):
         max_iter: int = -1,
         n_jobs: int | None = None,
         max_time: float | None = None,
+        warm_start: bool = False,
     ) -> None:
-        self._keep(locals())
+        keep_arguments(self, locals())
 
     def _formulation(self, weights: Floats) -> Formulation:
         return OneClass(float(self.nu))
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fit and certify the model. y is ignored. A weight counts as that many copies."""
-        rows, n = self._checked_training_rows(X)
-        self._fit_single(X, rows, np.zeros(n), check_sample_weights(sample_weight, n))
-        return self
+        return self._fit(self._training_set(X, y, sample_weight))
+
+    def _targets(self, y: Any, n: int) -> tuple[Floats, Any]:
+        return np.zeros(n), None
 
     @property
     def offset_(self) -> Floats:
         return -self.intercept_
 
+    @lazily
     def decision_function(self, X: Any) -> Floats:
         """The signed distance from the boundary, in the kernel's units: negative for outliers."""
         with self._predicting(X) as X:
@@ -81,6 +84,7 @@ class OneClassSVM(OutlierMixin, KernelEstimator):
         """The decision function without its offset."""
         return self.decision_function(X) + self.offset_
 
+    @lazily
     def predict(self, X: Any) -> Indices:
         """1 for an inlier, which includes a row on the boundary, and -1 for an outlier."""
         with self._predicting(X) as X:

@@ -12,10 +12,12 @@ from karush.estimators.base import (
     POSITIVE,
     POSITIVE_OR_INFINITE,
     KernelEstimator,
+    keep_arguments,
     price_of_slack,
 )
 from karush.estimators.docs import documented
-from karush.estimators.validation import check_sample_weights, check_targets
+from karush.estimators.lazy import lazily
+from karush.estimators.validation import check_targets
 from karush.runtime.arrays import Floats
 from karush.training.formulations import EpsilonTube, Formulation, NuTube
 
@@ -32,10 +34,12 @@ class KernelRegressor(RegressorMixin, KernelEstimator):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit and certify the model. A weight counts as that many copies of its row."""
-        rows, n = self._checked_training_rows(X)
-        self._fit_single(X, rows, check_targets(self, y, n), check_sample_weights(sample_weight, n))
-        return self
+        return self._fit(self._training_set(X, y, sample_weight))
 
+    def _targets(self, y: Any, n: int) -> tuple[Floats, Any]:
+        return check_targets(self, y, n), None
+
+    @lazily
     def predict(self, X: Any) -> Floats:
         """The fitted function at each row, accurate in float64."""
         with self._predicting(X) as X:
@@ -89,9 +93,10 @@ class SVR(KernelRegressor):
         max_iter: int = -1,
         n_jobs: int | None = None,
         max_time: float | None = None,
+        warm_start: bool = False,
         average_loss: bool = False,
     ) -> None:
-        self._keep(locals())
+        keep_arguments(self, locals())
 
     def _formulation(self, weights: Floats) -> Formulation:
         return EpsilonTube(price_of_slack(self, weights), float(self.epsilon))
@@ -159,9 +164,10 @@ class NuSVR(KernelRegressor):
         max_iter: int = -1,
         n_jobs: int | None = None,
         max_time: float | None = None,
+        warm_start: bool = False,
         average_loss: bool = False,
     ) -> None:
-        self._keep(locals())
+        keep_arguments(self, locals())
 
     def _formulation(self, weights: Floats) -> Formulation:
         return NuTube(price_of_slack(self, weights), float(self.nu))

@@ -5,15 +5,18 @@ NaN and infinity in features are found later, by a pass that is made anyway.
 """
 
 import warnings
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
+from sklearn.base import clone
 from sklearn.utils import check_array, column_or_1d
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import validate_data
 
+from karush.estimators.lazy import is_lazy, on_cluster
 from karush.runtime.arrays import Floats, Indices, Matrix
 
 
@@ -35,9 +38,32 @@ def _canonical(X: Matrix) -> Matrix:
     return X
 
 
+class TrainingSet(NamedTuple):
+    """What was given to `fit`, checked."""
+
+    #: X as the user gave it.
+    given: Any
+    X: Any
+    #: For a classifier, each row's place in `labels`.
+    targets: Floats
+    weights: Floats
+    labels: Any = None
+    classes: Any = None
+
+
 def check_features(estimator: Any, X: Any) -> Any:
-    """X as an array or a canonical CSR matrix, or as a list if a kernel function is to read it."""
+    """X as an array or a canonical CSR matrix, or as a list if a kernel function is to read it.
+
+    A Dask array stays on its cluster.
+    """
     precomputed = isinstance(estimator.kernel, str) and estimator.kernel == "precomputed"
+    if is_lazy(X):
+        if precomputed or callable(estimator.kernel):
+            raise ValueError(
+                "A precomputed or callable kernel cannot be fitted on a Dask array. Use a built-in "
+                "kernel, or pass X.compute()."
+            )
+        return on_cluster(X, partial(check_features, clone(estimator)))
     if callable(estimator.kernel):
         return _anything(X)
     if sp.issparse(X) and precomputed:
@@ -151,5 +177,5 @@ def check_class_weights(class_weight: Any, classes: Any, codes: Indices, weights
     if (result < 0).any():
         dropped = classes[result < 0].tolist()
         message = f"Classes {dropped} have a negative class_weight, and are left out of the fit."
-        warnings.warn(message, stacklevel=4)
+        warnings.warn(message, stacklevel=5)
     return np.maximum(result, 0.0)

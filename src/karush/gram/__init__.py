@@ -5,10 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from karush.gram.cluster import ClusterGram
 from karush.gram.cpu import CpuGram
 from karush.gram.linear import LinearGram
 from karush.gram.moments import Features
 from karush.gram.protocol import Gram
+from karush.gram.remote import RemoteFeatures, RemoteMatrix
 from karush.gram.supplied import FunctionGram, evaluate, length
 from karush.gram.table import TableGram
 from karush.kernels import Kernel
@@ -41,8 +43,11 @@ def make_gram(
         # A fitted model has no matrix of its own, and only faces new ones.
         return TableGram.square(np.empty((0, 0)) if X is None else X), kernel
     linear = kernel.name == "linear"
-    features = Features(X, weights, centred=kernel.name == "rbf" or (linear and free_origin))
+    centred = kernel.name == "rbf" or (linear and free_origin)
+    features = (RemoteFeatures if isinstance(X, RemoteMatrix) else Features)(X, weights, centred)
     if scale_gamma:
         variance = features.variance()
         kernel = replace(kernel, gamma=1 / (X.shape[1] * variance) if variance else 1.0)
+    if isinstance(features, RemoteFeatures):
+        return ClusterGram(kernel, features), kernel
     return (LinearGram if linear else CpuGram)(kernel, features.layout, features.rows), kernel

@@ -10,6 +10,7 @@ import numpy as np
 from karush.gram.blocks import empty_block, mirror, padded
 from karush.gram.moments import require_finite_values
 from karush.gram.products import BATCH, make_scratch
+from karush.gram.protocol import ROUND_OVERHEAD
 from karush.gram.rows import Layout, Rows, gathered, single_precision
 from karush.gram.tiles import FAR, Formula, Terms, sweep
 from karush.kernels import Kernel
@@ -27,11 +28,14 @@ _NO_SUMS = np.empty((0, 0))
 class CpuGram:
     """See `Gram`. It works in the precision of its rows."""
 
-    def __init__(self, kernel: Kernel, layout: Layout, rows: Rows) -> None:
+    def __init__(
+        self, kernel: Kernel, layout: Layout, rows: Rows, stored: int | None = None
+    ) -> None:
+        """`stored` is the number of entries in the rows, if `rows` holds only their norms."""
         self.kernel, self.layout = kernel, layout
         self.sources = self.targets = rows
         self._formula = Formula.of(kernel)
-        self._row_length = max(1.0, rows.values.size / max(1, len(rows.norms)))
+        self._row_length = max(1.0, (stored or rows.values.size) / max(1, len(rows.norms)))
         self.cost = 0.4 + self._row_length / (12 if layout.sparse else 32)
         self._source_reach = self._reach = self._checked_reach(rows)
         self._rough: CpuGram | None = None
@@ -84,11 +88,19 @@ class CpuGram:
         return other
 
     def facing(self, X: Matrix) -> Self:
+        rows = self.layout.rows(X)
+        require_finite_values(X, rows.norms)
+        return self.aimed_at(rows)
+
+    def aimed_at(self, targets: Rows) -> Self:
+        """`facing`, for rows that are already laid out."""
         other = copy.copy(self)
-        other.targets, other._rough = self.layout.rows(X), None
-        require_finite_values(X, other.targets.norms)
-        other._reach = max(self._checked_reach(other.targets), self._source_reach)
+        other.targets, other._rough = targets, None
+        other._reach = max(self._checked_reach(targets), self._source_reach)
         return other
+
+    def overhead(self, n_targets: int) -> float:
+        return ROUND_OVERHEAD
 
     def diagonal(self, rows: Indices) -> Floats:
         kernel, norms = self.kernel, self.sources.norms[rows].astype(np.float64)

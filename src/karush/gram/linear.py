@@ -1,6 +1,6 @@
 """The linear kernel, whose sums go through w = Σ c·z and cost n + m rows instead of n·m."""
 
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 
@@ -79,6 +79,11 @@ class LinearGram(CpuGram):
     def rounding(self, targets: Indices, sources: Indices) -> Floats:
         """Nothing that grows with the coefficients is left, since w is exact."""
         return np.zeros(len(targets))
+
+
+def is_linear(gram: Any) -> TypeGuard["LinearGram"]:
+    """Whether the matrix has `weights` and a `layout`, wherever its rows are."""
+    return isinstance(gram, CpuGram) and gram.kernel.name == "linear"
 
 
 def _products(X: Matrix, w: Floats) -> Floats:

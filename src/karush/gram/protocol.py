@@ -4,6 +4,9 @@ from typing import Protocol
 
 from karush.runtime.arrays import Floats, Indices, Matrix
 
+#: The cycles that Python takes over one round of a solver.
+ROUND_OVERHEAD = 3e5
+
 
 class Gram(Protocol):
     """A matrix K[target, source] of kernel values that is never formed whole.
@@ -17,6 +20,9 @@ class Gram(Protocol):
     @property
     def rough(self) -> "Gram":
         """The same matrix, computed faster and less accurately, or else this one."""
+
+    def overhead(self, n_targets: int) -> float:
+        """The cycles that a `block` and an `accumulate` take, besides those for their values."""
 
     def diagonal(self, rows: Indices) -> Floats:
         """K[row, row] for each row, in float64."""

@@ -35,9 +35,9 @@ class SparseRows(NamedTuple):
 Rows: TypeAlias = DenseRows | SparseRows
 
 
-def pieces(X: Floats) -> list[slice]:
+def pieces(X: Matrix) -> list[slice]:
     step = max(1, _PIECE // max(1, X.shape[1]))
-    return [slice(start, start + step) for start in range(0, len(X), step)]
+    return [slice(start, start + step) for start in range(0, X.shape[0], step)]
 
 
 @jit

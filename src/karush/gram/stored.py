@@ -3,8 +3,8 @@
 import numpy as np
 
 from karush.gram.blocks import empty_block
-from karush.gram.linear import LinearGram
-from karush.gram.protocol import Gram
+from karush.gram.linear import is_linear
+from karush.gram.protocol import ROUND_OVERHEAD, Gram
 from karush.gram.table import gather
 from karush.runtime.arrays import Floats, Indices, Matrix
 from karush.runtime.jit import jit
@@ -42,6 +42,9 @@ class StoredGram:
     def rough(self) -> "StoredGram":
         return self
 
+    def overhead(self, n_targets: int) -> float:
+        return ROUND_OVERHEAD
+
     def block(self, rows: Indices) -> Floats:
         if len(rows) == len(self._rows) and (rows == self._rows).all():
             return self._K
@@ -61,7 +64,7 @@ class StoredGram:
 def stored(gram: Gram, rows: Indices, memory: float) -> Gram:
     """The rough matrix of these rows: kept, if it fits and reading it beats computing it."""
     rough, n = gram.rough, len(rows)
-    cheap = isinstance(gram, LinearGram) or (n > SMALL and gram.cost < 1.5)
+    cheap = is_linear(gram) or (n > SMALL and gram.cost < 1.5)
     if cheap or (8 if rough is gram else 4) * n * n > memory:
         return rough
     return StoredGram(gram if n <= 300 else rough, rows)

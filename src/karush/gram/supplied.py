@@ -7,6 +7,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from karush.gram.blocks import empty_block
+from karush.gram.protocol import ROUND_OVERHEAD
 from karush.gram.table import TableGram, supplied_rounding
 from karush.runtime import threads
 from karush.runtime.arrays import Floats, Indices, Matrix
@@ -55,6 +56,9 @@ class FunctionGram:
 
     def _values(self, targets: Indices, sources: Indices) -> Floats:
         return evaluate(self._function, take(self._X, targets), take(self._X, sources))
+
+    def overhead(self, n_targets: int) -> float:
+        return ROUND_OVERHEAD
 
     def diagonal(self, rows: Indices) -> Floats:
         parts = np.array_split(rows, 1 + len(rows) // 64)

@@ -3,6 +3,7 @@
 import numpy as np
 
 from karush.gram.blocks import empty_block
+from karush.gram.protocol import ROUND_OVERHEAD
 from karush.gram.tiles import Terms
 from karush.runtime import threads
 from karush.runtime.arrays import Floats, Indices, Matrix, frozen
@@ -74,6 +75,9 @@ class TableGram:
 
     def facing(self, X: Matrix) -> "TableGram":
         return TableGram(X)
+
+    def overhead(self, n_targets: int) -> float:
+        return ROUND_OVERHEAD
 
     def diagonal(self, rows: Indices) -> Floats:
         return self._K[rows, rows].astype(np.float64)

@@ -7,12 +7,11 @@ import numpy as np
 
 from karush.certificate import Certificate, Status, worst_of
 from karush.inspection.reading import Function, Reading, read
+from karush.solvers.solve import HARMLESS_NOISE
 from karush.training.formulations import Point
 
 #: A relative breach of the dual's constraints that is only rounding.
 _FEASIBLE = 1e-9
-#: Rounding below this never casts doubt on a certificate.
-_HARMLESS_NOISE = 1e-6
 
 
 @dataclass(frozen=True)
@@ -39,7 +38,7 @@ def _status(reading: Reading, function: Function, point: Point, tol: float) -> S
         return Status.INFEASIBLE
     if not point.measurement.distance <= tol:
         return Status.SUBOPTIMAL
-    doubtful = reading.noise(function) / point.scale > max(tol, _HARMLESS_NOISE)
+    doubtful = reading.noise(function) / point.scale > max(tol, HARMLESS_NOISE)
     return Status.PRECISION_LIMIT if doubtful else Status.OPTIMAL
 
 

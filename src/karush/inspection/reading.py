@@ -14,7 +14,7 @@ from sklearn import svm
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
-from karush.estimators.base import KernelEstimator, thread_count
+from karush.estimators.base import KernelEstimator
 from karush.estimators.classifiers import SVC, KernelClassifier, NuSVC
 from karush.estimators.one_class import OneClassSVM
 from karush.estimators.regressors import SVR, NuSVR
@@ -27,11 +27,12 @@ from karush.estimators.validation import (
     match_columns,
 )
 from karush.gram import Gram, make_gram, screening
-from karush.gram.linear import LinearGram
+from karush.gram.linear import is_linear
 from karush.gram.supplied import length
 from karush.kernels import Kernel
 from karush.runtime import threads
 from karush.runtime.arrays import Floats, Indices, Matrix
+from karush.runtime.cores import thread_count
 from karush.training.formulations import Formulation, Task
 from karush.training.machine import definiteness
 from karush.training.pairs import Classes, class_pairs
@@ -85,7 +86,7 @@ class Reading:
 
     def normal(self, function: Function) -> Floats | None:
         """w, if the kernel is linear."""
-        if not isinstance(self.gram, LinearGram):
+        if not is_linear(self.gram):
             return None
         w, kept = (
             self.gram.weights(function.task.rows, function.coefficients),
@@ -100,7 +101,7 @@ class Reading:
 
     @cached_property
     def _plain_gram(self) -> Gram:
-        moved = isinstance(self.gram, LinearGram) and self.gram.layout.centre is not None
+        moved = is_linear(self.gram) and self.gram.layout.centre is not None
         return make_gram(self.kernel, self.X)[0] if moved else self.gram
 
 
@@ -203,7 +204,7 @@ def _function(
 ) -> Function:
     used = np.flatnonzero(coefficients)
     terms, shift = (task.rows[used], coefficients[used]), 0.0
-    if isinstance(gram, LinearGram) and gram.layout.centre is not None:
+    if is_linear(gram) and gram.layout.centre is not None:
         shift = float(np.einsum("i,i", gram.weights(*terms), gram.layout.centre))
     sums = gram.accumulate(task.rows, *terms) if sums is None else sums
     return Function(task, classes, coefficients, float(bias), sums, shift)
@@ -241,7 +242,7 @@ def _pairs(model: Any, gram: Gram, support: Indices, y: Any, weights: Floats) ->
     by_row = np.zeros((len(table), len(weights)))
     by_row[:, support] = table
     own = [by_row[:, rows] for rows in classes.members]
-    shared = len(labels) > 2 and not isinstance(gram, LinearGram)
+    shared = len(labels) > 2 and not is_linear(gram)
     sums = _sums_by_class(gram, support, table, model.n_support_, classes) if shared else None
     functions = []
     for (i, j), intercept in zip(class_pairs(len(labels)), intercepts, strict=True):

@@ -2,5 +2,6 @@
 
 from karush.plot.progress import convergence
 from karush.plot.solution import boundary, slackness
+from karush.plot.tuning import heat_map, path
 
-__all__ = ["boundary", "convergence", "slackness"]
+__all__ = ["boundary", "convergence", "heat_map", "path", "slackness"]

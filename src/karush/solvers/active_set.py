@@ -194,10 +194,10 @@ def solve_by_newton(
     start = v.values[v.row[chosen]] + v.linear[chosen]
     beta, lower, upper, group = v.beta[chosen], v.lower[chosen], v.upper[chosen], v.group[chosen]
     block = _Block(K, beta, lower, upper, group, start.copy(), known.copy())
-    n_free = np.count_nonzero((beta > lower) & (beta < upper))
+    n_free = int(np.count_nonzero((beta > lower) & (beta < upper)))
     room = min(len(chosen), MOST_FREE, 2 * n_free + 60) | 7  # an odd width suits the cache
-    vectors = np.zeros((5, room))
-    free = _Free(np.empty((room, room)), np.empty(room, np.intp), *vectors[:3], vectors[3:])
+    U, places, rows = np.empty((room, room)), np.empty(room, np.intp), np.zeros((5, room))
+    free = _Free(U, places, rows[0], rows[1], rows[2], rows[3:])
     most = min(max_steps, _CALL_WORK / step_cost(room, len(chosen)))
     precision = 2 * float(np.finfo(K.dtype).eps)
     steps = _solve(block, free, int(group.max()) + 1, target, precision, int(most))

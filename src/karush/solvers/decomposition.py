@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from karush.certificate import gradient_of
+from karush.gram import Gram
 from karush.runtime.arrays import Floats, Indices, Mask
 from karush.solvers.block import solve_working_set
 from karush.solvers.limits import Limits
@@ -56,12 +57,12 @@ class _ActiveSet:
         self._reset()
 
 
-def _working_set_size(n_active: int, n_free: int, cost: float, memory: float) -> int:
+def _working_set_size(n_active: int, n_free: int, gram: Gram, memory: float) -> int:
     """Room for the free variables twice over, and enough work to be worth a round."""
-    size = min(max(math.sqrt(3e5 / cost), 256, 2 * n_free), 1024)
+    size = max(math.sqrt(gram.overhead(n_active) / gram.cost), 256, min(2 * n_free, 1024))
     # One block of everything saves the last rounds. It makes each SMO step longer, though, which
     # matters where kernel values are cheap.
-    if n_active <= min(2.5 * size, 1536 if cost < 2 else math.inf):
+    if n_active <= min(2.5 * size, 1536 if gram.cost < 2 else math.inf):
         size = n_active
     return 64 * max(1, math.ceil(min(size, math.sqrt(memory / 8)) / 64))
 
@@ -88,7 +89,7 @@ def descend(
         if spent or not target < violation < math.inf:
             active.restore()
             return violation
-        size = _working_set_size(n_active, survey.n_free[0], cost, limits.memory)
+        size = _working_set_size(n_active, survey.n_free[0], search.gram, limits.memory)
         if complete := n_active <= size:
             # Extra digits are nearly free here, and leave room for rounding and for the gap.
             chosen, goal = active.variables, 0.25 * target

@@ -28,7 +28,7 @@ _TINY = 100
 #: Descents without progress before giving up.
 _PATIENCE = 3
 #: Rounding below this never casts doubt on a certificate.
-_HARMLESS_NOISE = 1e-6
+HARMLESS_NOISE = 1e-6
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,8 @@ class Solution:
 
 
 class Estimate(NamedTuple):
-    point: Start
+    beta: Floats
+    values: Floats
     bias: float
     converged: bool
 
@@ -78,14 +79,13 @@ def estimate(
             search.gram = gram
         elif reached <= target:
             bias = multipliers_of(problem, search.beta, search.values)[0]
-            return Estimate(Start(search.beta, search.values), bias, True)
+            return Estimate(search.beta, search.values, bias, True)
         reached = descend(search, target, _first_budget(problem), limits)
         if not reached <= target:
             break
     solution = _pursue(search, limits, partial(measure, problem), reached)
     converged = solution.measurement.violation <= limits.tol
-    point = Start(solution.beta, solution.values)
-    return Estimate(point, solution.measurement.multipliers[0], converged)
+    return Estimate(solution.beta, solution.values, solution.measurement.multipliers[0], converged)
 
 
 def solve(
@@ -167,7 +167,7 @@ class _Record:
 
 def _doubtful(search: Search, solution: Solution, tol: float) -> bool:
     """Whether rounding could hide a violation above `tol`. The solver can fit rounding, too."""
-    harmless = max(tol, _HARMLESS_NOISE)
+    harmless = max(tol, HARMLESS_NOISE)
     if solution.noise <= harmless:
         return False
     noise = search.sum_noise(search.exact)

@@ -2,16 +2,18 @@
 
 import math
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
 
+from karush.gram.remote import RemoteMatrix
 from karush.gram.stored import stored
 from karush.runtime.arrays import Floats, Indices
 from karush.runtime.jit import inner, jit
 from karush.solvers.search import Start
-from karush.solvers.solve import Solution, estimate
+from karush.solvers.solve import Estimate, Solution, estimate
 from karush.training.formulations import Task, class_problem
 from karush.training.machine import Trainer
 
@@ -44,6 +46,8 @@ class Folds(NamedTuple):
 
 def fold_order(X: Any, seed: int) -> Floats:
     """A seeded order that depends on a row's content and not its place: copies come together."""
+    if isinstance(X, RemoteMatrix):
+        return np.concatenate(X.run(partial(fold_order, seed=seed), X.shards))
     random = np.random.default_rng(seed)
     if not sp.issparse(X):
         if not (isinstance(X, np.ndarray) and X.dtype.kind in "biuf" and X.ndim == 2):
@@ -80,19 +84,23 @@ def _fold_decisions(trainer: Trainer, task: Task, solution: Solution, held_out: 
     whole = trainer.formulation.problem(task)
     bounds = scale * (whole.upper - whole.lower)
     margins = np.where(beta == 0, task.targets * (values + bias), -np.inf)
-    count = min(len(beta), 2 * np.count_nonzero(beta) + 100)
+    count = min(len(beta), 2 * int(np.count_nonzero(beta)) + 100)
     near = np.sort(margins.argpartition(count - 1)[:count])
-    rows, signs, start = task.rows[near], task.targets[near], Start(beta[near], values[near])
+    rows, signs, start = (
+        task.rows[near],
+        task.targets[near],
+        Estimate(beta[near], values[near], bias, True),
+    )
     limits = replace(trainer.limits, tol=max(trainer.limits.tol, _FOLD_TOL), report=None)
     rough, scores = stored(trainer.gram, rows, limits.memory), np.tile(values, (_FOLDS, 1))
     changes = np.zeros((_FOLDS, count))
     for fold, left in enumerate(bounds[near] * (1 - held_out[:, near])):
-        found, own_bias = start, bias
+        found = start
         if left[signs > 0].any() and left[signs < 0].any():  # else a class's only row stays in
             problem = class_problem(Task(rows, signs, left))
-            found, own_bias, _ = estimate(problem, trainer.gram, limits, start, rough)
+            found = estimate(problem, trainer.gram, limits, Start(*start[:2]), rough)
         scores[fold, near], changes[fold] = found.values, found.beta - start.beta
-        scores[fold] += own_bias
+        scores[fold] += found.bias
     if count < len(beta):
         far, moved = np.delete(np.arange(len(beta)), near), changes.any(axis=0)
         scores[:, far] += trainer.gram.rough.accumulate(

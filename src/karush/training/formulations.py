@@ -73,7 +73,11 @@ class Formulation(ABC):
         return solution.measurement
 
     def scale_and_bias(self, task: Task, solution: Solution) -> tuple[float, float]:
-        return 1.0, solution.measurement.multipliers[0]
+        return 1.0, solution.measurement.multipliers.mean() + self.offset(task)
+
+    def offset(self, task: Task) -> float:
+        """What the problem's targets are measured from."""
+        return 0.0
 
     def status(self, solution: Solution) -> Status:
         return solution.status
@@ -164,7 +168,7 @@ def _margin(solution: Solution) -> float:
     """ρ, or 0 if it cannot be told from 0."""
     positive, negative = solution.measurement.multipliers
     margin = (negative - positive) / 2
-    return margin if margin > 4 * solution.noise else 0.0
+    return margin if margin > 4 * solution.noise and not solution.vanishes else 0.0
 
 
 #: A larger C would overflow. If the optimum needs no slack, it leaves bounds like these unused.
@@ -223,8 +227,8 @@ class EpsilonTube(Formulation):
     def _around(self, task: Task, coefficients: Floats) -> DualProblem:
         return _tube(task, ample_price(task, coefficients), self.epsilon)
 
-    def scale_and_bias(self, task: Task, solution: Solution) -> tuple[float, float]:
-        return 1.0, solution.measurement.multipliers[0] + _middle(task)
+    def offset(self, task: Task) -> float:
+        return _middle(task)
 
 
 @dataclass(frozen=True)
@@ -257,8 +261,8 @@ class NuTube(Formulation):
         gap = (primal - found.dual) / abs(primal) if primal else found.gap
         return point._replace(measurement=found._replace(primal=primal, gap=gap))
 
-    def scale_and_bias(self, task: Task, solution: Solution) -> tuple[float, float]:
-        return 1.0, solution.measurement.multipliers.mean() + _middle(task)
+    def offset(self, task: Task) -> float:
+        return _middle(task)
 
 
 def weighted_quantiles(points: Floats, weights: Floats, below: float) -> Floats:

@@ -9,7 +9,6 @@ import numpy as np
 import scipy.sparse as sp
 
 from karush.gram import Gram, make_gram, screening
-from karush.gram.linear import LinearGram
 from karush.gram.moments import require_finite_values
 from karush.gram.supplied import length
 from karush.kernels import Kernel
@@ -160,23 +159,29 @@ class Model:
         return winners
 
 
-def assemble(
-    kernel: Kernel, gram: Gram, X: Any, machines: list[Machine], codes: Indices | None = None
-) -> Model:
-    """One model of the machines fitted on X. With class codes, support vectors go by class."""
+def stack(machines: list[Machine], codes: Indices | None = None) -> tuple[Indices, Matrix]:
+    """The machines' support vectors, by class if there are codes, and their CSR coefficients."""
     rows = np.concatenate([machine.support for machine in machines])
-    support = np.flatnonzero(np.bincount(rows, minlength=1))
+    places = np.bincount(rows, minlength=1)
+    support = places.nonzero()[0]
     if codes is not None:
         support = support[np.argsort(codes[support], kind="stable")]
-    places = np.empty(length(X), np.intp)
     places[support] = np.arange(len(support))
     values = np.concatenate([machine.coefficients for machine in machines])
     starts = np.cumsum([0, *(len(machine.support) for machine in machines)])
     coefficients = sp.csr_array((values, places[rows], starts), shape=(len(machines), len(support)))
     coefficients.sort_indices()
+    return support, coefficients
+
+
+def assemble(
+    kernel: Kernel, gram: Gram, X: Any, machines: list[Machine], codes: Indices | None = None
+) -> Model:
+    """One model of the machines fitted on X. With class codes, support vectors go by class."""
+    support, coefficients = stack(machines, codes)
     intercepts = np.array([machine.intercept for machine in machines])
     vectors = X[support].astype(np.float64, copy=False) if kernel.built_in else None
-    weights = _linear_weights(gram, machines, intercepts) if isinstance(gram, LinearGram) else None
+    weights = _linear_weights(gram, machines, intercepts) if kernel.name == "linear" else None
     sigmoids = None
     if any(machine.sigmoid for machine in machines):
         sigmoids = np.array([machine.sigmoid or (np.nan, np.nan) for machine in machines])
@@ -185,7 +190,7 @@ def assemble(
     return Model(kernel, support, vectors, coefficients, intercepts, weights, n_classes, sigmoids)
 
 
-def _linear_weights(gram: LinearGram, machines: list[Machine], intercepts: Floats) -> Floats | None:
+def _linear_weights(gram: Any, machines: list[Machine], intercepts: Floats) -> Floats | None:
     """w for each machine, moving the intercepts from the Gram matrix's origin to the true one."""
     layout = gram.layout
     bulky = len(machines) * layout.n_columns > max(2**24, gram.sources.values.size)

@@ -11,6 +11,7 @@ from karush.runtime.progress import Progress
 from karush.training.calibration import Folds, calibrate
 from karush.training.formulations import Task
 from karush.training.machine import Machine, Trainer
+from karush.training.warm import Footing
 
 #: Cycles in a pair's kernel matrix, below which it is all Python and threads only contend.
 _THREAD_WORK = 2e5
@@ -37,6 +38,13 @@ class Classes:
         members = [rows[start:stop] for start, stop in itertools.pairwise(edges)]
         return cls(members, sample_weights, class_weights)
 
+    def walkover(self, positive: int, negative: int) -> Machine | None:
+        """If either class is absent, the constant machine that votes for the other."""
+        counts = len(self.members[positive]), len(self.members[negative])
+        if all(counts):
+            return None
+        return Machine(np.empty(0, np.intp), np.empty(0), float(np.sign(counts[0] - counts[1])))
+
     def task(self, positive: int, negative: int) -> Task:
         rows = np.concatenate([self.members[positive], self.members[negative]])
         split, signs, weights = (
@@ -51,19 +59,21 @@ class Classes:
 
 
 def fit_pairs(
-    trainer: Trainer, classes: Classes, folds: Folds | None, progress: Progress | None
+    trainer: Trainer,
+    classes: Classes,
+    folds: Folds | None,
+    progress: Progress | None,
+    footings: list[Footing] | None = None,
 ) -> list[Machine]:
     """A machine for each of `class_pairs`, calibrated if there are `folds`."""
     pairs, counts = class_pairs(len(classes.members)), [len(rows) for rows in classes.members]
 
     def fit(number: int) -> Machine:
-        positive, negative = pairs[number]
-        own = trainer.reporting(progress, number)
-        if not (counts[positive] and counts[negative]):
-            vote = float(np.sign(counts[positive] - counts[negative]))
-            return Machine(np.empty(0, np.intp), np.empty(0), vote)
-        task = classes.task(positive, negative)
-        solution = own.solve(task)
+        if walkover := classes.walkover(*pairs[number]):
+            return walkover
+        own, task = trainer.reporting(progress, number), classes.task(*pairs[number])
+        start = footings[number].start(own.formulation.problem(task)) if footings else None
+        solution = own.solve(task, start)
         machine = own.machine(task, solution)
         if folds is None:
             return machine

@@ -1,0 +1,315 @@
+"""Estimators that choose C and gamma by cross-validation."""
+
+import inspect
+import itertools
+import warnings
+from numbers import Integral
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from scipy.stats import rankdata
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, is_classifier
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.model_selection import check_cv
+from sklearn.utils import get_tags
+from sklearn.utils._param_validation import Interval
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.validation import check_is_fitted
+
+from karush.estimators.base import keep_arguments
+from karush.estimators.classifiers import SVC, has_probabilities
+from karush.estimators.docs import documented
+from karush.estimators.grid import Cell, Grid, Study
+from karush.estimators.lazy import is_lazy
+from karush.estimators.regressors import SVR
+from karush.estimators.validation import TrainingSet
+from karush.runtime import threads
+from karush.runtime.arrays import Floats
+from karush.runtime.cores import thread_count
+from karush.runtime.progress import Bar
+from karush.training import lattice
+
+_GRID = [None, Interval(Integral, 1, None, closed="left"), "array-like"]
+
+
+def _axis(name: str, given: Any, centre: float, below: int, above: int) -> list[Any] | None:
+    """The values to try. A count spreads them over so many octaves about the centre."""
+    if given is None:
+        return None
+    if isinstance(given, Integral):
+        octaves = np.linspace(-below, above, int(given)) if int(given) > 1 else np.zeros(1)
+        return (centre * 2.0**octaves).tolist()
+    words = ("scale", "auto") if name == "gammas" else ()
+    values = list(dict.fromkeys(v if isinstance(v, str) else float(v) for v in given))
+    if not values or not all(v in words if isinstance(v, str) else 0 < v < np.inf for v in values):
+        also = ", 'scale' or 'auto'" if words else ""
+        raise ValueError(f"{name} must list positive, finite numbers{also}; got {given!r}.")
+    return values
+
+
+class _Tuned(BaseEstimator):
+    """A search over the C and gamma of `_plain`, whose other parameters it shares."""
+
+    _plain: ClassVar[Any]
+    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
+        "Cs": _GRID,
+        "gammas": _GRID,
+        "cv": ["cv_object"],
+        "scoring": [None, str, callable],
+    }
+
+    def _estimator(self, **parameters: Any) -> Any:
+        shared = inspect.signature(self._plain).parameters.keys() & vars(self).keys()
+        return self._plain(**{**{name: getattr(self, name) for name in shared}, **parameters})
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags = get_tags(self._estimator()).input_tags
+        return tags
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+        """Search, then fit and certify the best model on all the rows.
+
+        Weights count in fitting and in scoring. `groups` goes to the splitter.
+        """
+        self._validate_params()
+        estimator = self._estimator()
+        data = estimator._training_set(X, y, sample_weight)
+        splitter = check_cv(self.cv, data.targets, classifier=is_classifier(self))
+        splits = list(
+            splitter.split(
+                np.empty((len(data.weights), 0)) if is_lazy(X) else data.X, data.targets, groups
+            )
+        )
+        if not splits or not all(data.weights[test].any() for _, test in splits):
+            raise ValueError("cv must give at least one split, each with test rows of some weight.")
+        with threads.using(thread_count(self.n_jobs)):
+            grid = Grid(Study(estimator, data, splits, self.scoring, sample_weight is not None))
+            cells = self._search(grid, data)
+        results = _results(cells, np.array([grid.scores[cell] for cell in cells]))
+        best = _smoothest(cells, results["rank_test_score"] == 1, grid.kernel.gamma)
+        if grid.failures:
+            message = (
+                f"{grid.failures} of the {len(cells) * len(splits)} validation fits did not "
+                "reach tol, so their scores may be off. Scale the features, leave out the largest "
+                "Cs, or raise max_iter or max_time."
+            )
+            warnings.warn(message, ConvergenceWarning, stacklevel=2)
+        del grid
+        self.best_estimator_ = self._estimator(**results["params"][best])._fit(data)
+        self.cv_results_, self.best_index_, self.n_splits_ = results, best, len(splits)
+        self.best_params_ = results["params"][best]
+        self.best_score_ = float(results["mean_test_score"][best])
+        return self
+
+    def _search(self, grid: Grid, data: TrainingSet) -> list[Cell]:
+        """Score the given grids whole, and climb along any axis that has none."""
+        # C is in the targets' units, and inverse to the kernel's.
+        spread = 1.0 if data.labels is not None else data.targets[data.weights > 0].std() or 1.0
+        price = spread * (data.weights.sum() if self.average_loss else 1 / data.weights.mean())
+        if grid.kernel.name == "linear":
+            price *= grid.kernel.gamma
+        gamma, C = lattice.origin(grid.kernel.gamma), lattice.origin(2 * price)
+        Cs, gammas = _axis("Cs", self.Cs, C, 6, 14), _axis("gammas", self.gammas, gamma, 14, 4)
+        if grid.kernel.name not in ("poly", "rbf", "sigmoid"):
+            gammas = [None]
+        progress = _SearchProgress(grid, bool(self.verbose))
+
+        def cells_at(point: lattice.Point) -> list[Cell]:
+            across, along = gammas or [gamma * 4.0 ** point[0]], Cs or [C * 4.0 ** point[1]]
+            return [(g, c) for c in along for g in across]
+
+        def evaluate(points: list[lattice.Point]) -> list[Floats]:
+            progress.begin(1.0 if Cs and gammas else 0.3)
+            grid.evaluate(itertools.chain(*map(cells_at, points)), progress.advance)
+            return [max((grid.scores[cell] for cell in cells_at(p)), key=np.mean) for p in points]
+
+        local = gammas is None and grid.kernel.name == "rbf"
+        finest = lattice.local_steps(grid.gram, np.flatnonzero(data.weights), gamma) if local else 1
+        lattice.climb(evaluate, (gammas is None, Cs is None), finest)
+        progress.close()
+        return cells_at((0, 0)) if Cs and gammas else list(grid.scores)
+
+    def __getattr__(self, name: str) -> Any:
+        """The best estimator's fitted attributes are this one's too."""
+        if name.endswith("_") and not name.startswith("_") and "best_estimator_" in vars(self):
+            return getattr(self.best_estimator_, name)
+        return super().__getattribute__(name)
+
+    def _best(self) -> Any:
+        check_is_fitted(self, "best_estimator_")
+        return self.best_estimator_
+
+    def predict(self, X: Any) -> Any:
+        """The best estimator's predictions."""
+        return self._best().predict(X)
+
+
+class _SearchProgress:
+    """A bar for work that comes in batches, each taking a share of what is left."""
+
+    def __init__(self, grid: Grid, shown: bool) -> None:
+        self._scores, self._bar = grid.scores, Bar() if shown else None
+        self._done = self._batch = 0.0
+
+    def begin(self, share: float) -> None:
+        self._batch = share * (1 - self._done)
+
+    def advance(self, share: float) -> None:
+        self._done += share * self._batch
+        if self._bar and self._bar.due:
+            self._bar.draw(self._done, self._remark())
+
+    def close(self) -> None:
+        if self._bar:
+            self._bar.draw(1.0, self._remark(), last=True)
+
+    def _remark(self) -> str:
+        if not self._scores:
+            return "cross-validating"
+        best = max(scores.mean() for scores in self._scores.values())
+        return f"best score {best:.4f} of {len(self._scores)} cells"
+
+
+def _results(cells: list[Cell], scores: Floats) -> dict[str, Any]:
+    """`cv_results_`, laid out as GridSearchCV's."""
+    params = [{"C": C} if gamma is None else {"C": C, "gamma": gamma} for gamma, C in cells]
+    results: dict[str, Any] = {"params": params}
+    for name in params[0]:
+        values = [cell[name] for cell in params]
+        worded = any(isinstance(value, str) for value in values)
+        results[f"param_{name}"] = np.array(values, object if worded else float)
+    results.update({f"split{k}_test_score": column for k, column in enumerate(scores.T)})
+    means = scores.mean(axis=1)
+    if np.isnan(means).all():
+        raise ValueError("Every score is NaN. Choose a scoring or cv that suits these targets.")
+    # Means that differ only by rounding are ties.
+    ranked = [-np.inf if np.isnan(mean) else float(f"{mean:.12g}") for mean in means]
+    results.update(mean_test_score=means, std_test_score=scores.std(axis=1))
+    results["rank_test_score"] = rankdata(-np.array(ranked), method="min").astype(np.int32)
+    return results
+
+
+def _smoothest(cells: list[Cell], tied: Any, scale: float) -> int:
+    """Of the tied cells, the one of least C, and then of least gamma."""
+
+    def roughness(index: int) -> tuple[float, float]:
+        gamma, C = cells[index]
+        return C, gamma if isinstance(gamma, float) else scale
+
+    return min(np.flatnonzero(tied).tolist(), key=roughness)
+
+
+@documented
+class SVCCV(ClassifierMixin, _Tuned):
+    """An `SVC` whose C and gamma are chosen by cross-validation.
+
+    Parameters
+    ----------
+    {search_parameters}
+    **others
+        As for `SVC`. `max_iter` and `max_time` hold for each fit. With `probability`, the final
+        model is calibrated; the folds are too only if `scoring` needs probabilities.
+
+    Attributes
+    ----------
+    {search_attributes}
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from karush import SVCCV
+    >>> search = SVCCV().fit(*load_iris(return_X_y=True))
+    >>> search.best_score_ > 0.97, search.certificate_.converged
+    (True, True)
+    """
+
+    _plain = SVC
+
+    def __init__(
+        self,
+        *,
+        Cs: Any = None,
+        gammas: Any = None,
+        cv: Any = None,
+        scoring: Any = None,
+        kernel: Any = "rbf",
+        degree: int = 3,
+        coef0: float = 0.0,
+        probability: bool = False,
+        class_weight: Any = None,
+        decision_function_shape: str = "ovr",
+        break_ties: bool = False,
+        random_state: Any = None,
+        average_loss: bool = False,
+        tol: float = 1e-3,
+        shrinking: bool = True,
+        cache_size: float = 200,
+        verbose: bool = False,
+        max_iter: int = -1,
+        n_jobs: int | None = None,
+        max_time: float | None = None,
+    ) -> None:
+        keep_arguments(self, locals())
+
+    def decision_function(self, X: Any) -> Floats:
+        """The best estimator's decision values."""
+        return self._best().decision_function(X)
+
+    @available_if(has_probabilities)
+    def predict_proba(self, X: Any) -> Floats:
+        """The best estimator's class probabilities."""
+        return self._best().predict_proba(X)
+
+    @available_if(has_probabilities)
+    def predict_log_proba(self, X: Any) -> Floats:
+        """The logarithm of `predict_proba`."""
+        return self._best().predict_log_proba(X)
+
+
+@documented
+class SVRCV(RegressorMixin, _Tuned):
+    """An `SVR` whose C and gamma are chosen by cross-validation.
+
+    Parameters
+    ----------
+    {search_parameters}
+    **others
+        As for `SVR`. `epsilon` is in the targets' units, and is not searched. `max_iter` and
+        `max_time` hold for each fit.
+
+    Attributes
+    ----------
+    {search_attributes}
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_diabetes
+    >>> from karush import SVRCV
+    >>> SVRCV().fit(*load_diabetes(return_X_y=True)).best_score_ > 0.45
+    True
+    """
+
+    _plain = SVR
+
+    def __init__(
+        self,
+        *,
+        Cs: Any = None,
+        gammas: Any = None,
+        cv: Any = None,
+        scoring: Any = None,
+        kernel: Any = "rbf",
+        degree: int = 3,
+        coef0: float = 0.0,
+        epsilon: float = 0.1,
+        average_loss: bool = False,
+        tol: float = 1e-3,
+        shrinking: bool = True,
+        cache_size: float = 200,
+        verbose: bool = False,
+        max_iter: int = -1,
+        n_jobs: int | None = None,
+        max_time: float | None = None,
+    ) -> None:
+        keep_arguments(self, locals())

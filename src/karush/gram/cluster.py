@@ -1,0 +1,158 @@
+"""The Gram matrix of rows that stay on a Dask cluster.
+
+A round fetches the working set's rows, sends out those that moved, and gets the changes of the
+kernel sums back. Once so few rows are active that they fit a small, fixed allowance, they are
+fetched, and the rounds on them need no cluster.
+"""
+
+import threading
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
+
+from karush.gram.cpu import CpuGram
+from karush.gram.linear import LinearGram
+from karush.gram.protocol import ROUND_OVERHEAD
+from karush.gram.remote import RemoteFeatures, Shard
+from karush.gram.rows import DenseRows, Layout, as_matrix, gathered, single_precision
+from karush.kernels import Kernel
+from karush.runtime import threads
+from karush.runtime.arrays import Floats, Indices, Matrix
+
+#: The most values of rows that are kept here or sent in one message, and the most rows kept.
+_LOCAL_VALUES, _LOCAL_ROWS = 2**19, 2**15
+#: The cycles that a round's two trips to the cluster take.
+_TRIP_OVERHEAD = 3e7
+
+
+class _Resident(NamedTuple):
+    """Some rows, in rising order, that have been fetched."""
+
+    rows: Indices
+    matrix: Matrix
+    #: Their matrix, for each kernel and precision that has been asked for.
+    grams: dict[Any, CpuGram]
+
+    def places(self, rows: Indices) -> Indices | None:
+        places = self.rows.searchsorted(rows)
+        found = self.rows.take(places, mode="clip") == rows if len(self.rows) else False
+        return places if np.all(found) else None
+
+
+class _Here(threading.local):
+    resident = _Resident(np.empty(0, np.intp), None, {})
+
+
+def _pick(n_columns: int, shard: Shard, rows: Indices) -> Matrix:
+    return as_matrix(gathered(shard.exact, rows.astype(np.intp)), n_columns)
+
+
+def _gram_of(kernel: Kernel, layout: Layout, matrix: Matrix, rough: bool) -> CpuGram:
+    rows = layout.rows(matrix)
+    if kernel.name == "linear":
+        return LinearGram(kernel, layout, rows)
+    return CpuGram(kernel, layout, single_precision(rows) if rough else rows)
+
+
+class _Message:
+    """Source rows and their coefficients. It is no tuple, which Dask would search for tasks."""
+
+    def __init__(self, kernel: Kernel, layout: Layout, rough: bool, rows: Matrix, terms: Matrix):
+        self.kernel, self.layout, self.rough = kernel, layout, rough
+        self.rows, self.terms = rows, terms
+
+    def __call__(self, shard: Shard, targets: Indices) -> Floats:
+        """A task is one thread, so that a worker uses exactly the threads it was given."""
+        sources = self.layout.rows(self.rows)
+        gram = CpuGram(
+            self.kernel, self.layout, single_precision(sources) if self.rough else sources
+        )
+        gram = gram.aimed_at(shard.rough if self.rough else shard.exact)
+        with threads.using(1):
+            return gram.accumulate(
+                targets.astype(np.intp), np.arange(len(sources.norms)), self.terms
+            )
+
+
+class ClusterGram(CpuGram):
+    """See `Gram`. Of the rows it keeps only the norms, which settle all but the kernel values."""
+
+    def __init__(self, kernel: Kernel, features: RemoteFeatures) -> None:
+        norms, layout = features.summary.norms, features.layout
+        no_values = DenseRows(np.empty((len(norms), 0)), norms)
+        super().__init__(kernel, layout, no_values, int(features.summary.filled.sum()))
+        self._matrix, self._shards, self._here = features.matrix, features.rows, _Here()
+        self._centred = replace(layout, centre=None)  # for rows that come from the shards
+        self._most_local = max(1, int(min(_LOCAL_VALUES / self._row_length, _LOCAL_ROWS)))
+
+    @property
+    def rough(self) -> CpuGram:
+        return self if self.kernel.name == "linear" else super().rough
+
+    @property
+    def _is_rough(self) -> bool:
+        return self.sources.values.dtype == np.float32
+
+    def facing(self, X: Matrix) -> NoReturn:
+        raise TypeError("This needs the training rows in memory. Pass X.compute().")
+
+    def overhead(self, n_targets: int) -> float:
+        return ROUND_OVERHEAD if n_targets <= self._most_local else _TRIP_OVERHEAD
+
+    def rounding(self, targets: Indices, sources: Indices) -> Floats:
+        if self.kernel.name == "linear":  # see `LinearGram`
+            return np.zeros(len(targets))
+        return super().rounding(targets, sources)
+
+    def _fetch(self, rows: Indices) -> Matrix:
+        return self._matrix.collect(partial(_pick, self.layout.n_columns), self._shards, rows)
+
+    def _local(self, rows: Indices) -> tuple[Any, Indices]:
+        """A matrix here that has these rows, and their places in it."""
+        resident = self._here.resident
+        if (places := resident.places(rows)) is None:
+            distinct, places = np.unique(rows, return_inverse=True)
+            resident = self._here.resident = _Resident(distinct, self._fetch(distinct), {})
+        key = self.kernel, self._is_rough
+        if key not in resident.grams:
+            resident.grams[key] = _gram_of(self.kernel, self._centred, resident.matrix, key[1])
+        return resident.grams[key], places
+
+    def block(self, rows: Indices) -> Floats:
+        gram, places = self._local(rows)
+        return gram.block(places)
+
+    def weights(self, sources: Indices, coefficients: Floats) -> Floats:
+        """See `LinearGram`."""
+        if not len(sources):
+            return np.zeros(self.layout.n_columns)
+        gram, places = self._local(sources)
+        return gram.weights(places, coefficients)
+
+    def accumulate(self, targets: Indices, sources: Indices, coefficients: Matrix) -> Floats:
+        if not (len(targets) and len(sources)):
+            return np.zeros((*coefficients.shape[:-1], len(targets)))
+        if (
+            len(targets) <= self._most_local
+            and len(np.union1d(targets, sources)) <= self._most_local
+        ):
+            gram, places = self._local(np.concatenate([targets, sources]))
+            return gram.accumulate(places[: len(targets)], places[len(targets) :], coefficients)
+        if self.kernel.name == "linear" and coefficients.ndim == 1:  # only w need travel
+            return self._send(targets, self.weights(sources, coefficients)[None, :], np.ones(1))
+        sums: Any = 0.0
+        for first in range(0, len(sources), self._most_local):
+            span, resident = slice(first, first + self._most_local), self._here.resident
+            known = resident.places(sources[span])
+            rows = self._fetch(sources[span]) if known is None else resident.matrix[known]
+            sums += self._send(targets, rows, coefficients[..., span])
+        return sums
+
+    def _send(self, targets: Indices, rows: Matrix, coefficients: Matrix) -> Floats:
+        threads.checkpoint()
+        numbers, owns, places = self._matrix.split(targets)
+        message = _Message(self.kernel, self._centred, self._is_rough, rows, coefficients)
+        parts = self._matrix.run(message, [self._shards[number] for number in numbers], owns)
+        return np.concatenate(parts, axis=-1)[..., places]

@@ -1,0 +1,109 @@
+"""Training rows that stay on the workers of a Dask cluster.
+
+Everything is a plain task on persisted shards, so Dask can recompute what a lost worker held.
+Dask itself is imported only by a user who passes one of its arrays.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from operator import getitem
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+
+from karush.gram.moments import Features, Summary, summarise
+from karush.gram.rows import Layout, Rows, single_precision
+from karush.runtime.arrays import Floats, Indices, Matrix
+
+#: The most values in a shard. Fewer shards mean fewer tasks in each round.
+_SHARD_VALUES = 2**25
+
+
+class RemoteMatrix:
+    """A Dask array as shards of whole rows, a few for each worker thread."""
+
+    ndim = 2
+
+    def __init__(self, X: Any, client: Any, check: Callable[[Any], Matrix]) -> None:
+        """`check` turns a chunk into an array or a canonical CSR matrix."""
+        n, d = self.shape = X.shape
+        n_threads = max(1, sum(client.nthreads().values()))
+        count = n_threads * math.ceil(n * d / (n_threads * _SHARD_VALUES))
+        X = X.rechunk((math.ceil(n / min(count, n)), -1))
+        self.client, self.edges = client, np.cumsum([0, *X.chunks[0]])
+        chunks = client.compute(list(X.to_delayed().ravel()))
+        self.shards = self.spread(check, chunks)
+
+    def spread(self, function: Callable[..., Any], *arguments: Sequence[Any]) -> list[Any]:
+        """Futures for a function of each shard, dealt evenly to the workers while they live."""
+        workers = [name for name, count in self.client.nthreads().items() for _ in range(count)]
+        return [
+            self.client.submit(
+                function,
+                *own,
+                pure=False,
+                workers=workers[number % len(workers)] if workers else None,
+                allow_other_workers=bool(workers),
+            )
+            for number, own in enumerate(zip(*arguments, strict=True))
+        ]
+
+    def run(self, function: Callable[..., Any], *arguments: Sequence[Any]) -> list[Any]:
+        """The results of a function, which runs where its arguments are."""
+        return self.client.gather(self.client.map(function, *arguments, pure=False), direct=True)
+
+    def split(self, rows: Indices) -> tuple[list[int], list[Indices], Indices]:
+        """The shards that have any of the rows, each one's own row numbers in rising order, and
+        each row's place when those are joined.
+        """
+        wanted = np.zeros(self.shape[0], bool)
+        wanted[rows] = True
+        owns = [part.nonzero()[0].astype(np.uint32) for part in np.split(wanted, self.edges[1:-1])]
+        numbers = [number for number, own in enumerate(owns) if len(own)]
+        return numbers, [owns[number] for number in numbers], wanted.cumsum()[rows] - 1
+
+    def collect(self, pick: Callable[..., Matrix], shards: list[Any], rows: Indices) -> Matrix:
+        """Bring some rows here, by calling pick(shard, its row numbers) on the workers."""
+        numbers, owns, places = self.split(rows)
+        if not numbers:
+            numbers, owns = [0], [rows]
+        parts = self.run(pick, [shards[number] for number in numbers], owns)
+        return (sp.vstack(parts, "csr") if sp.issparse(parts[0]) else np.vstack(parts))[places]
+
+    def __getitem__(self, rows: Indices) -> Matrix:
+        return self.collect(getitem, self.shards, rows)
+
+
+class Shard(NamedTuple):
+    """A shard's rows, laid out in both precisions."""
+
+    exact: Rows
+    rough: Rows
+    summary: Summary
+
+
+def _prepare(X: Matrix, layout: Layout, shares: Floats) -> Shard:
+    rows, summary = summarise(X, layout, shares)
+    with np.errstate(over="ignore"):  # values so large are never searched in float32
+        return Shard(rows, single_precision(rows), summary)
+
+
+def _summary(shard: Shard) -> Summary:
+    return shard.summary
+
+
+class RemoteFeatures(Features):
+    """`Features` of a `RemoteMatrix`. Its `rows` are futures of `Shard`s."""
+
+    def _choose(self, X: RemoteMatrix) -> Layout:
+        self.matrix = X
+        (layout,) = X.run(Layout.choose, X.shards[:1])
+        return replace(layout, n_columns=X.shape[1], kept=None)
+
+    def _lay_out(self, X: RemoteMatrix, layout: Layout) -> tuple[Any, Summary]:
+        shares = np.split(self._shares, X.edges[1:-1])
+        shards = X.spread(_prepare, X.shards, [layout] * len(shares), shares)
+        norms, sums, filled = zip(*X.run(_summary, shards), strict=True)
+        return shards, Summary(np.concatenate(norms), np.sum(sums, 0), np.sum(filled, 0))

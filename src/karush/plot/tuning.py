@@ -1,0 +1,56 @@
+"""What C and gamma do to a model."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.utils.validation import check_is_fitted
+
+from karush.plot.style import COLOURS, axes, legend
+
+
+def path(result: Any, *, ax: Any = None) -> Any:
+    """Plot the margin, the number of support vectors and the objective of an `svm_path`."""
+    ax = axes(ax)
+    curves = {
+        "margin 2 / |w|": (result.margins, "o"),
+        "support vectors": (result.n_support, "s"),
+        "objective": (result.objectives, "^"),
+    }
+    for (label, (values, marker)), colour in zip(curves.items(), COLOURS, strict=False):
+        ax.plot(result.Cs, values, marker=marker, color=colour, label=label)
+    ax.set(xscale="log", yscale="log", xlabel="C", ylabel="each in its own units")
+    legend(ax)
+    return ax
+
+
+def _ticks(values: list[Any]) -> tuple[Any, list[str]]:
+    return np.arange(len(values)), [
+        f"{v:.{3 if v < 1000 else 6}g}" if isinstance(v, float) else v for v in values
+    ]
+
+
+def heat_map(search: Any, *, ax: Any = None) -> Any:
+    """Plot the mean score of each (C, gamma) that a search tried, with the best one marked.
+
+    The colours span the better half of the cells, where the differences matter.
+    """
+    check_is_fitted(search, "cv_results_")
+    ax, means = axes(ax), search.cv_results_["mean_test_score"]
+    cells = [(float(cell["C"]), cell.get("gamma", "none")) for cell in search.cv_results_["params"]]
+    Cs = sorted({C for C, _ in cells})
+    gammas = sorted({gamma for _, gamma in cells}, key=lambda g: (isinstance(g, str), g))
+    places = [(gammas.index(gamma), Cs.index(C)) for C, gamma in cells]
+    table = np.full((len(gammas), len(Cs)), np.nan)
+    table[tuple(zip(*places, strict=True))] = means
+    top, middle = np.nanmax(means), np.nanmedian(means)
+    low = middle if middle < top else np.nanmin(means)
+    image = ax.imshow(table, origin="lower", aspect="auto", cmap="viridis", vmin=low, vmax=top)
+    ax.figure.colorbar(image, ax=ax, extend="min", label="mean cross-validated score")
+    row, column = places[search.best_index_]
+    label = f"best: {search.best_score_:.4g}"
+    ax.plot(column, row, "*", color="white", mec="black", ms=16, label=label)
+    ax.set_xticks(*_ticks(Cs), fontsize="small")
+    ax.set_yticks(*_ticks(gammas), fontsize="small")
+    ax.set(xlabel="C", ylabel="gamma")
+    legend(ax)
+    return ax

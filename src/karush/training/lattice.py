@@ -1,0 +1,73 @@
+"""Find a good (gamma, C) with no grid given, by climbing a lattice in factors of four.
+
+Good models lie along a ridge on which C·gamma is about constant. The search starts across that
+ridge and always tries next the neighbours of the best point whose neighbours are untried. So it
+follows the optimum wherever it goes, and never enters the corners that underfit or overfit.
+"""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+
+from karush.runtime.arrays import Floats, Indices
+
+#: Steps of gamma and of C from the data's own scale.
+Point = tuple[int, int]
+
+_FIRST = [(1, 0), (0, 0), (0, 1), (-1, 2), (-2, 3), (-3, 4)]
+_MOVES = [(0, 1), (0, -1), (1, -1), (-1, 1), (-1, 2), (1, -2)]
+#: The search ends after so many tries without a gain, or with so many points.
+_PATIENCE, _MOST_POINTS = 3, 60
+_NEIGHBOURS = 15
+
+
+def origin(scale: float) -> float:
+    """The nearest odd power of two, so that the lattice is an endless form of LIBSVM's grid."""
+    return float(2.0 ** (2 * np.round((np.log2(scale) - 1) / 2) + 1))
+
+
+def local_steps(gram: Any, rows: Indices, gamma: float) -> int:
+    """The steps of an RBF kernel's gamma after which a typical row still has some neighbours.
+
+    In few dimensions that is many steps, and structure so fine shows at none of the first points.
+    """
+    sample, ones = rows[:: 1 + len(rows) // 32], np.ones(len(rows))
+    for steps in range(1, 12):
+        neighbours = gram.with_gamma(gamma * 4.0 ** (steps + 1)).accumulate(sample, rows, ones)
+        if np.median(neighbours) < _NEIGHBOURS:
+            return steps
+    return 1  # the rows are mostly copies of each other
+
+
+def climb(
+    evaluate: Callable[[list[Point]], list[Floats]], axes: tuple[bool, bool], finest: int
+) -> None:
+    """Search along those of the two `axes` that are open. `evaluate` gives each fold's score.
+
+    The first points reach up to `finest` steps of gamma.
+    """
+    scores: dict[Point, Floats] = {}
+
+    def visit(points: Iterable[Point]) -> bool:
+        new = sorted({(g * axes[0], c * axes[1]) for g, c in points} - scores.keys())
+        scores.update(zip(new, evaluate(new) if new else [], strict=True))
+        return bool(new)
+
+    def merit(point: Point) -> tuple[float, int, int]:
+        return (
+            round(float(np.nan_to_num(scores[point].mean(), nan=-np.inf)), 12),
+            -point[1],
+            -point[0],
+        )
+
+    visit([*_FIRST, *((steps, 0) for steps in range(finest, 2, -3))])
+    expanded: set[Point] = set()
+    idle = 0
+    while idle < _PATIENCE and len(expanded) < len(scores) < _MOST_POINTS:
+        best, (g, c) = max(scores, key=merit), max(scores.keys() - expanded, key=merit)
+        expanded.add((g, c))
+        if visit((g + dg, c + dc) for dg, dc in _MOVES):
+            # A gain far below the folds' own spread is not worth following.
+            gain = merit(max(scores, key=merit))[0] - merit(best)[0]
+            idle = 0 if gain > 0.02 * scores[best].std() else idle + 1

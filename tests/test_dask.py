@@ -1,0 +1,164 @@
+"""Training on Dask arrays, against local fits, on a cluster on loopback."""
+
+import threading
+
+import dask.array as da
+import joblib
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from distributed import Client, LocalCluster
+from numpy.testing import assert_allclose, assert_array_equal
+from problems import ESTIMATORS, blobs, counts, data_for, sparse_data_for, values
+from reference import assert_optimal
+from sklearn.base import clone
+
+import karush
+from karush import SVC, SVCCV, SVR
+from karush.gram import cluster
+from karush.runtime import threads
+
+pytestmark = pytest.mark.filterwarnings("ignore::ResourceWarning")
+
+
+def start(**options):
+    return LocalCluster(
+        n_workers=2,
+        threads_per_worker=1,
+        host="127.0.0.1",
+        dashboard_address="127.0.0.1:0",
+        **options,
+    )
+
+
+@pytest.fixture(scope="module")
+def client():
+    with (
+        start(processes=False, protocol="tcp://", silence_logs=50) as local,
+        Client(local) as client,
+    ):
+        yield client
+
+
+@pytest.fixture(autouse=True)
+def small_allowance(monkeypatch):
+    """So that these small problems are too large to be fetched."""
+    monkeypatch.setattr(cluster, "_LOCAL_ROWS", 300)
+    monkeypatch.setattr(cluster, "_TRIP_OVERHEAD", 1e5)
+
+
+def chunked(X):
+    return da.from_array(X, chunks=(130, 3), asarray=False)
+
+
+def test_fit_without_a_client_says_what_to_do():
+    X, y = blobs(0)
+    with pytest.raises(ValueError, match="Client"):
+        SVC().fit(chunked(X), y)
+
+
+@pytest.mark.parametrize("estimator", ESTIMATORS)
+def test_optimum_is_the_local_one(client, estimator):
+    X, y = data_for(estimator, n=900, classes=3)
+    X, weight = X + 100, counts(900)
+    model = estimator().fit(chunked(X), da.from_array(y), sample_weight=da.from_array(weight))
+    assert_optimal(model, X, y, weight)
+    local = estimator().fit(X, y, sample_weight=weight)
+    assert model.certificate_.dual == pytest.approx(local.certificate_.dual, rel=1e-3)
+    assert_array_equal(model.support_vectors_, X[model.support_])
+
+
+@pytest.mark.parametrize(
+    "model", [SVC(kernel="linear"), SVR(kernel="linear"), SVC(kernel="poly", coef0=1)], ids=repr
+)
+def test_other_kernels(client, model):
+    X, y = data_for(type(model), n=700)
+    X = X + 50 * (model.kernel == "linear")
+    assert_optimal(model.fit(chunked(X), y), X, y)
+    assert_allclose(values(model, X), values(clone(model).fit(X, y), X), atol=2e-2)
+    assert karush.certify(model, chunked(X), y).converged
+
+
+def test_sparse_chunks(client):
+    X, y = sparse_data_for(SVC, 700, 300, per_row=8)
+    lazy = da.from_array(sp.csr_matrix(X), chunks=(200, -1), asarray=False)
+    assert_optimal(SVC().fit(lazy, y), X, y)
+
+
+def test_driver_fetches_no_more_than_it_needs(client, monkeypatch):
+    X, y = blobs(0, n=6000, gap=6)
+    fetch, sizes = cluster.ClusterGram._fetch, []
+    monkeypatch.setattr(
+        cluster.ClusterGram,
+        "_fetch",
+        lambda self, rows: sizes.append(len(rows)) or fetch(self, rows),
+    )
+    assert SVC().fit(chunked(X), y).certificate_.converged
+    assert 0 < max(sizes) < 1200
+
+
+def test_predictions_are_lazy_and_use_one_thread_each(client, monkeypatch):
+    X, y = blobs(0, n=400, d=4, classes=3)
+    labels = np.array(["a", "bb", "c"])[y]
+    model = SVC(probability=True, random_state=0, n_jobs=4).fit(chunked(X), labels)
+    for name in ("predict", "decision_function", "predict_proba"):
+        expected, lazy, using, used = (
+            getattr(model, name)(X),
+            getattr(model, name)(chunked(X)),
+            threads.using,
+            [],
+        )
+        assert isinstance(lazy, da.Array)
+        assert (lazy.shape, lazy.dtype) == (expected.shape, expected.dtype)
+        with monkeypatch.context() as patch:
+            patch.setattr(threads, "using", lambda n, u=using, seen=used: seen.append(n) or u(n))
+            assert_array_equal(lazy.compute(), expected)
+        assert set(used) == {1}
+
+
+def test_bad_input(client):
+    X, y = blobs(0, n=300, d=4)
+    with pytest.raises(ValueError, match="features"):
+        SVC().fit(X, y).predict(chunked(X[:, :3]))
+    with pytest.raises(ValueError, match="built-in"):
+        SVC(kernel="precomputed").fit(chunked(X @ X.T), y)
+    X[200, 1] = np.nan
+    with pytest.raises(ValueError, match="NaN"):
+        SVC().fit(chunked(X), y)
+
+
+def test_search_spreads_over_the_cluster_with_the_data_sent_once(client, monkeypatch):
+    X, y = blobs(0, n=200, classes=3)
+    grid, scatter, sent = {"Cs": [0.5, 5], "cv": 3}, client.scatter, []
+    monkeypatch.setattr(client, "scatter", lambda *a, **k: sent.append(a) or scatter(*a, **k))
+    with joblib.parallel_config(backend="dask"):
+        spread = SVCCV(**grid).fit(X, y)
+    local = SVCCV(**grid).fit(X, y)
+    assert len(sent) == 1
+    assert spread.cv_results_["params"] == local.cv_results_["params"]
+    assert_allclose(spread.cv_results_["mean_test_score"], local.cv_results_["mean_test_score"])
+
+
+def test_search_on_a_dask_array(client):
+    X, y = blobs(0, n=400)
+    ours, local = (SVCCV(Cs=[1, 4], gammas=[0.5], cv=2).fit(rows, y) for rows in (chunked(X), X))
+    assert_allclose(ours.cv_results_["mean_test_score"], local.cv_results_["mean_test_score"])
+
+
+def test_fit_outlives_a_killed_worker(monkeypatch):
+    X, y = blobs(0, n=2500, d=4)
+    send, rounds, killed = cluster.ClusterGram._send, iter(range(10**6)), threading.Event()
+    with start(silence_logs=50) as local, Client(local) as client:
+
+        def send_after_a_death(self, *arguments):
+            if next(rounds) == 2:
+                local.workers[0].process.process._process.kill()
+                killed.set()
+            return send(self, *arguments)
+
+        monkeypatch.setattr(cluster.ClusterGram, "_send", send_after_a_death)
+        model = SVC().fit(chunked(X), y)
+        events = [event for _, event in client.get_events("all")]
+    assert killed.is_set()
+    assert any(event["action"] == "remove-worker" for event in events)
+    assert_optimal(model, X, y)

@@ -1,0 +1,233 @@
+"""Warm starts, the C path, and the cross-validated estimators."""
+
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.sparse as sp
+import sklearn
+from matplotlib.figure import Figure
+from numpy.testing import assert_allclose, assert_array_equal
+from problems import ESTIMATORS, blobs, counts, data_for, trend, values
+from reference import assert_optimal, kernel_matrix
+from sklearn import svm
+from sklearn.base import clone
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.model_selection import GridSearchCV, GroupKFold, ShuffleSplit, cross_validate
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+import karush
+from karush import SVC, SVCCV, SVR, SVRCV, svm_path
+
+Cs, GAMMAS = [0.3, 3.0, 30.0], [0.05, 0.5]
+
+
+@pytest.mark.parametrize("estimator", ESTIMATORS)
+def test_warm_start_from_the_optimum_has_little_to_do(estimator):
+    X, y = data_for(estimator, n=900, classes=3)
+    model = estimator(warm_start=True).fit(X, y)
+    cold = np.sum(model.n_iter_)
+    assert np.sum(model.fit(X, y).n_iter_) <= cold / 10
+    assert_optimal(model, X, y)
+
+
+@pytest.mark.parametrize("change", ["price", "weights", "fewer rows", "other data"])
+@pytest.mark.parametrize("estimator", ESTIMATORS)
+def test_warm_start_reaches_the_cold_optimum(estimator, change):
+    X, y = data_for(estimator, n=300, classes=3)
+    model, weight = estimator(warm_start=True, tol=1e-7).fit(X, y), None
+    if change == "price":
+        model.set_params(**({"C": 7.0} if hasattr(model, "C") else {"nu": 0.3}))
+    elif change == "weights":
+        weight = counts(300)
+    else:
+        X, y = (X[:150], y[:150]) if change == "fewer rows" else data_for(estimator, 1, 400, d=7)
+    cold = clone(model).fit(X, y, sample_weight=weight)
+    assert_optimal(model.fit(X, y, sample_weight=weight), X, y, weight)
+    assert_allclose(values(model, X), values(cold, X), atol=1e-4)
+
+
+def test_warm_start_resumes_a_fit_that_a_limit_stopped():
+    X, y = blobs(0, n=1500, d=5)
+    with pytest.warns(ConvergenceWarning):
+        model = SVC(max_iter=300, warm_start=True).fit(X, y)
+    reached = model.certificate_.dual
+    assert model.set_params(max_iter=-1).fit(X, y).history_[0][0, 1] == pytest.approx(reached)
+    assert_optimal(model, X, y)
+
+
+@pytest.mark.parametrize(
+    "estimator", [SVC(gamma=0.3), SVR(gamma=0.3), SVC(kernel="linear")], ids=repr
+)
+def test_path_holds_the_optimum_at_each_price(estimator):
+    X, y = data_for(type(estimator), n=200)
+    path = svm_path(X, y, [10, 0.1, 1], estimator=estimator, tol=1e-8)
+    assert path.Cs.tolist() == [model.C for model in path.models] == [0.1, 1, 10]
+    for number, model in enumerate(path.models):
+        assert_optimal(model, X, y)
+        K = kernel_matrix(model.support_vectors_, model.support_vectors_, model.kernel, 0.3)
+        norm = np.sqrt(model.dual_coef_[0] @ K @ model.dual_coef_[0])
+        assert path.margins[number] == pytest.approx(2 / norm)
+        assert path.objectives[number] == model.certificate_.primal
+        assert path.n_support[number] == len(model.support_)
+    assert not hasattr(estimator, "certificate_")
+
+
+def assert_same_search(ours, plain, X, y, grid=None, **arguments):
+    grid = grid or {"C": Cs, "gamma": GAMMAS}
+    ours.set_params(Cs=grid["C"], gammas=grid.get("gamma"), tol=1e-7).fit(X, y, **arguments)
+    theirs = GridSearchCV(plain.set_params(tol=1e-7), grid, cv=ours.cv, scoring=ours.scoring)
+    theirs.fit(X, y, **arguments)
+    assert ours.cv_results_["params"] == theirs.cv_results_["params"]
+    for key in ours.cv_results_:
+        if key.endswith("_score") and not key.startswith("rank"):
+            assert_allclose(ours.cv_results_[key], theirs.cv_results_[key], atol=1e-4, err_msg=key)
+    assert ours.best_score_ == pytest.approx(theirs.best_score_, abs=1e-4)
+    assert ours.certificate_.converged
+
+
+@pytest.mark.parametrize("scoring", [None, "f1_macro"])
+@pytest.mark.parametrize(("n", "d", "classes"), [(150, 3, 2), (200, 3, 4), (600, 60, 3)])
+def test_classifier_scores_are_scikit_learns(n, d, classes, scoring):
+    X, y = blobs(0, n, d, classes=classes)
+    X, labels = X / np.sqrt(d / 3), np.array(list("dcba"))[y]
+    assert_same_search(SVCCV(scoring=scoring), svm.SVC(), X, labels)
+
+
+@pytest.mark.parametrize("scoring", [None, "neg_mean_absolute_error"])
+def test_regressor_scores_are_scikit_learns(scoring):
+    X, y = trend(0, n=150)
+    assert_same_search(
+        SVRCV(scoring=scoring, cv=ShuffleSplit(3, random_state=0)), svm.SVR(), X, y + 50
+    )
+
+
+@pytest.mark.parametrize("scoring", [None, "roc_auc"])
+def test_weights_groups_and_scale_stay_within_each_fold(scoring):
+    X, y = blobs(1, n=180, d=3)
+    X[:20] *= 4
+    search = SVCCV(cv=GroupKFold(3), class_weight="balanced", average_loss=True, scoring=scoring)
+    plain = SVC(class_weight="balanced", average_loss=True)
+    grid = {"C": [100.0, 1000.0], "gamma": ["scale", 0.5]}
+    extra = {"groups": np.arange(180) // 20, "sample_weight": counts(180) + 0.5}
+    assert_same_search(search, plain, X, y, grid, **extra)
+
+
+@pytest.mark.parametrize("form", ["sparse", "frame", "linear", "precomputed"])
+def test_other_forms_of_input(form):
+    X, y = blobs(2, n=120, d=4)
+    kernel, grid = "rbf", None
+    if form in ("linear", "precomputed"):
+        kernel, grid = form, {"C": Cs}
+    makers = {"sparse": sp.csr_array, "frame": lambda X: pd.DataFrame(X, columns=list("abcd"))}
+    X = kernel_matrix(X, X, gamma=0.3) if form == "precomputed" else makers.get(form, np.array)(X)
+    search = SVCCV(kernel=kernel, scoring="average_precision")
+    assert_same_search(search, SVC(kernel=kernel), X, y, grid)
+    assert_array_equal(search.predict(X), search.best_estimator_.predict(X))
+
+
+def test_scoring_by_probabilities():
+    X, y = blobs(3, n=150, classes=3)
+    search = SVCCV(scoring="neg_log_loss", probability=True, random_state=0, cv=3)
+    assert_same_search(search, SVC(probability=True, random_state=0), X, y)
+    assert_allclose(search.predict_proba(X).sum(axis=1), 1)
+
+
+def test_validation_rows_do_not_reach_their_folds_solution():
+    X, y = blobs(4, n=400, d=60)
+    models, folds = (
+        [],
+        [(np.arange(100, 400), np.arange(100)), (np.arange(300), np.arange(300, 400))],
+    )
+    search = SVCCV(Cs=Cs, gammas=[0.01], cv=folds, scoring=lambda m, X, y: models.append(m) or 0.0)
+    search.fit(X, y)
+    before = [model.decision_function(X) for model in models[:3]]
+    models.clear()
+    search.fit(np.r_[-X[:100], X[100:]], np.r_[1 - y[:100], y[100:]])
+    assert_allclose([model.decision_function(X) for model in models[:3]], before, atol=5e-3)
+
+
+def test_ties_go_to_the_smoothest_model():
+    X, y = blobs(5, n=60, gap=12)
+    search = SVCCV(Cs=[100, 1, 10], gammas=[0.1, 0.01]).fit(X, y)
+    assert (search.cv_results_["mean_test_score"] == 1).all()
+    assert search.best_params_ == {"C": 1.0, "gamma": 0.01}
+
+
+def test_default_search_follows_the_optimum_far_from_the_datas_scale():
+    X = np.random.default_rng(6).uniform(0, 1e4, size=(900, 1))
+    y = np.sin(X[:, 0] / 60) > 0
+    search = SVCCV().fit(X, y)
+    assert search.best_params_["gamma"] > 100 / X.var()
+    assert search.best_score_ > 0.9
+    assert len(search.cv_results_["params"]) < 70
+
+
+def test_default_search_follows_the_targets_units():
+    X, y = trend(7, n=200)
+    plain, large = SVRCV().fit(X, y), SVRCV(epsilon=0.1 * 4**8).fit(X / 1024, y * 4**8)
+    assert large.best_score_ == pytest.approx(plain.best_score_, abs=1e-3)
+    assert plain.best_score_ > 0.9
+
+
+def test_one_given_axis_is_searched_whole():
+    search = SVCCV(gammas=GAMMAS).fit(*blobs(8, n=100))
+    cells = {(cell["C"], cell["gamma"]) for cell in search.cv_results_["params"]}
+    assert cells == {(C, gamma) for C, _ in cells for gamma in GAMMAS}
+
+
+def test_search_is_identical_at_any_thread_count_and_pickles():
+    X, y = blobs(9, n=700, d=40, classes=3)
+    one, three = (SVCCV(n_jobs=n).fit(X, y) for n in (1, 3))
+    assert_array_equal(one.cv_results_["mean_test_score"], three.cv_results_["mean_test_score"])
+    assert_array_equal(
+        pickle.loads(pickle.dumps(one)).decision_function(X), three.decision_function(X)
+    )
+    assert karush.certify(one, X, y).converged
+
+
+def test_metadata_routing_delivers_groups():
+    X, y = blobs(0, n=90)
+    with sklearn.config_context(enable_metadata_routing=True):
+        search = SVCCV(Cs=Cs, gammas=GAMMAS, cv=GroupKFold(2)).set_fit_request(groups=True)
+        found = cross_validate(search, X, y, cv=2, params={"groups": np.arange(90) // 10})
+    assert found["test_score"].min() > 0.6
+
+
+@pytest.mark.parametrize(
+    ("parameters", "message"),
+    [
+        ({"Cs": []}, "Cs"),
+        ({"Cs": [1, -1]}, "Cs"),
+        ({"gammas": ["wide"]}, "gammas"),
+        ({"tol": 0}, "tol"),
+    ],
+)
+def test_bad_parameters(parameters, message):
+    with pytest.raises(ValueError, match=message):
+        SVCCV(**parameters).fit(*blobs(0))
+
+
+def test_unfinished_folds_are_reported_and_progress_is_shown(capsys):
+    with pytest.warns(ConvergenceWarning) as caught:
+        SVCCV(Cs=[1], gammas=[1], max_iter=3, verbose=True).fit(*blobs(0, n=200))
+    assert "5 of the 5 validation fits" in str(caught[0].message)
+    assert "100%" in capsys.readouterr().err
+
+
+def test_plots_show_the_results():
+    X, y = blobs(0, n=100)
+    search, path = SVCCV(Cs=Cs, gammas=GAMMAS).fit(X, y), svm_path(X, y, Cs)
+    left, right = Figure().subplots(1, 2)
+    table = karush.plot.heat_map(search, ax=left).images[0].get_array()
+    assert_array_equal(table.T.ravel(), search.cv_results_["mean_test_score"])
+    assert_array_equal(karush.plot.path(path, ax=right).lines[0].get_ydata(), path.margins)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@parametrize_with_checks(
+    [SVCCV(Cs=[1, 10], gammas=["scale"], cv=2), SVRCV(Cs=[1, 10], gammas=[0.1], cv=2)]
+)
+def test_scikit_learns_estimator_checks(estimator, check):
+    check(estimator)
