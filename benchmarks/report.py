@@ -95,10 +95,10 @@ def _summary(workloads: dict[str, Results]) -> str:
         header += [f"{timing.capitalize()}, s", "Best peer, s", "Speed-up"]
         means += ["", "", f"**{_ratio(geometric_mean(ratios))}**"]
     rows = [[name, *_summary_cells(results)] for name, results in workloads.items()]
-    table = table([*header, "Gap", "Memory / limit, MB"], [*rows, [*means, "", ""]])
-    if "†" in table:
-        table += f"\n\n† No peer showed a gap of at most {LARGEST_GAP:g}: this is the fastest."
-    return table
+    text = table([*header, "Gap", "Memory / limit, MB"], [*rows, [*means, "", ""]])
+    if "†" in text:
+        text += f"\n\n† No peer showed a gap of at most {LARGEST_GAP:g}: this is the fastest."
+    return text
 
 
 def _summary_cells(results: Results) -> list[str]:

@@ -96,6 +96,8 @@ class Grid:
         for gamma, C in cells:
             by_gamma.setdefault(gamma, set()).add(C)
         columns = [Column(gamma, sorted(Cs), self._grams(gamma)) for gamma, Cs in by_gamma.items()]
+        # A large gamma is the slowest, and should not be left to run alone at the end.
+        columns.sort(key=lambda column: -column.gamma if isinstance(column.gamma, float) else 0)
         client = cluster_of_joblib()
         spread = client is not None and not is_lazy(self._data.given)
         scores = self._score_on(client, columns) if spread else self._score_here(columns, advance)

@@ -59,10 +59,11 @@ class _ActiveSet:
 
 def _working_set_size(n_active: int, n_free: int, gram: Gram, memory: float) -> int:
     """Room for the free variables twice over, and enough work to be worth a round."""
-    size = max(math.sqrt(gram.overhead(n_active) / gram.cost), 256, min(2 * n_free, 1024))
+    wanted = min(2 * n_free, 1024 if n_free < 2048 else 2048)
+    size = max(math.sqrt(gram.overhead(n_active) / gram.cost), 256, wanted)
     # One block of everything saves the last rounds. It makes each SMO step longer, though, which
     # matters where kernel values are cheap.
-    if n_active <= min(2.5 * size, 1536 if gram.cost < 2 else math.inf):
+    if n_active <= min(2.5 * size, 1536 if gram.cost < 2 else 2560):
         size = n_active
     return 64 * max(1, math.ceil(min(size, math.sqrt(memory / 8)) / 64))
 

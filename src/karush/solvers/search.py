@@ -1,6 +1,7 @@
 """The point that a solver has reached, and what is known of the kernel sums there."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -73,13 +74,13 @@ class Search:
         if len(moved):
             self.update(slice(None), moved, change[moved])
 
-    def sum_noise(self, gram: Gram) -> float:
-        """About how wrong that matrix makes the kernel sums of the support vectors."""
+    def sum_noise(self, gram: Gram, over: Callable[[Floats], Any] = np.max) -> float:
+        """About how wrong that matrix makes the kernel sums of the support vectors, at worst."""
         coefficients = self.problem.coefficients(self.beta)
         support = self.problem.rows[coefficients != 0]
         if not len(support):
             return 0.0
-        return float(gram.rounding(support, support).max()) * screening.size(coefficients)
+        return float(over(gram.rounding(support, support))) * screening.size(coefficients)
 
     def grain(self) -> float:
         """About how much the kernel sums change with the last digits of the variables."""

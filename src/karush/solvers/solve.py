@@ -71,10 +71,10 @@ def estimate(
     leaves float32 only if rounding could be several times as much.
     """
     search = Search(problem, gram, rough, start)
-    target = _first_target(problem, limits) * min(1.0, np.abs(problem.linear).mean())
+    target = _first_target(problem, limits, 1.0) * min(1.0, np.abs(problem.linear).mean())
     reached = np.inf
     while True:
-        if search.gram is not gram and search.sum_noise(search.gram) > 10 * limits.tol:
+        if search.gram is not gram and search.sum_noise(search.gram, np.mean) > 10 * limits.tol:
             search.settle()
             search.gram = gram
         elif reached <= target:
@@ -101,8 +101,9 @@ def solve(
     return _pursue(search, limits, judge, descend(search, target, _first_budget(problem), limits))
 
 
-def _first_target(problem: DualProblem, limits: Limits) -> float:
-    return limits.tol * (1e-9 if len(problem.rows) <= _TINY else 0.8)
+def _first_target(problem: DualProblem, limits: Limits, share: float = 0.8) -> float:
+    """A share of `tol` leaves room for what the float64 check will find."""
+    return limits.tol * (1e-9 if len(problem.rows) <= _TINY else share)
 
 
 def _first_budget(problem: DualProblem) -> float:

@@ -25,6 +25,7 @@ from karush.solvers.solve import Estimate, estimate
 from karush.training.formulations import Formulation, Task
 from karush.training.machine import Machine
 from karush.training.model import stack
+from karush.training.pairs import THREAD_WORK
 from karush.training.warm import Footing, along_path
 
 #: In octaves of C, with those of gamma counted twice, how far a useful start can be.
@@ -89,7 +90,9 @@ class GridSolver:
             return links
 
         keys = list(chains)
-        walked = dict(zip(keys, threads.side_by_side(run, keys), strict=True))
+        work = max(len(c.task.rows) ** 2 * c.column.grams[0].cost for c in chains.values())
+        count = None if work > THREAD_WORK else 1
+        walked = dict(zip(keys, threads.side_by_side(run, keys, count), strict=True))
         for column in columns:
             for place, C in enumerate(column.Cs):
                 self._solved[column.gamma, C] = [
@@ -121,14 +124,17 @@ class GridSolver:
         if len(task.rows) <= SMALL or not chain.shared:
             rough = stored(rough, task.rows, self._limits.memory)
         links: list[_Link] = []
-        last: tuple[DualProblem, Estimate] | None = None
+        last: tuple[Estimate, float] | None = None
         for C in chain.column.Cs:
             formulation = self._folds[chain.fold].formulation(C)
             problem = formulation.problem(task)
-            start = along_path(*last, problem) if last else self._nearest(chain, C, problem)
+            if last:
+                start = along_path(last[0], problem, C / last[1])
+            else:
+                start = self._nearest(chain, C, problem)
             limits = replace(self._limits, deadline=time.monotonic() + self._max_time)
             found = estimate(problem, gram, limits, start, rough)
-            last, coefficients = (problem, found), problem.coefficients(found.beta)
+            last, coefficients = (found, C), problem.coefficients(found.beta)
             support, bias = coefficients.nonzero()[0], found.bias + formulation.offset(task)
             links.append(
                 _Link(Machine(task.rows[support], coefficients[support], bias), found.converged)

@@ -14,7 +14,7 @@ from karush.training.machine import Machine, Trainer
 from karush.training.warm import Footing
 
 #: Cycles in a pair's kernel matrix, below which it is all Python and threads only contend.
-_THREAD_WORK = 2e5
+THREAD_WORK = 2e5
 
 
 def class_pairs(n_classes: int) -> list[tuple[int, int]]:
@@ -82,7 +82,7 @@ def fit_pairs(
     work = [(counts[i] + counts[j]) ** 2 * trainer.gram.cost for i, j in pairs]
     # A pair that would keep one thread busy after the others had finished gets them all.
     large = sum(work) / (3 * threads.available())
-    shared = [number for number in range(len(pairs)) if _THREAD_WORK < work[number] <= large]
+    shared = [number for number in range(len(pairs)) if THREAD_WORK < work[number] <= large]
     shared.sort(key=lambda number: -work[number])
     machines = dict(zip(shared, threads.side_by_side(fit, shared), strict=True))
     return [machines.get(number) or fit(number) for number in range(len(pairs))]

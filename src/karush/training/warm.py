@@ -1,7 +1,6 @@
 """Starting points made from the solutions of neighbouring problems.
 
-When C or a weight changes, a variable keeps its share of its bound: most of those at a bound stay
-there. If none was at its bound, the bounds did not matter, and the point is kept as it is.
+When C changes, most variables at a bound stay at it, and the free ones change little.
 """
 
 from typing import NamedTuple
@@ -13,14 +12,23 @@ from karush.runtime.arrays import Floats, Indices
 from karush.solvers.search import Start
 from karush.solvers.solve import Estimate
 
+#: With no larger share of the support vectors free, it is best to scale all of them.
+_FEW_FREE = 0.1
 
-def along_path(old: DualProblem, found: Estimate, new: DualProblem) -> Start:
-    """The start for a problem whose bounds are a multiple of the old one's. It costs no kernel."""
-    shares, widths = found.beta / (old.upper - old.lower), new.upper - new.lower
-    growth = widths[0] / (old.upper[0] - old.lower[0])
-    if growth >= 1 and np.abs(shares).max() < 1:
-        return Start(found.beta, found.values)
-    return Start(shares * widths, growth * found.values)
+
+def _followed(beta: Floats, bounds: Floats, growth: float) -> tuple[Floats, float | None]:
+    """β for `bounds` that are `growth` times its own, and the multiple of β that it is, if any."""
+    shares = np.maximum(growth * beta / bounds, 0.0)
+    bound = shares > 1 - 1e-9
+    if growth < 1 or np.count_nonzero(bound) >= (1 - _FEW_FREE) * np.count_nonzero(shares):
+        return np.where(bound, 1.0, shares) * bounds, growth
+    return np.where(bound, bounds, beta), None if bound.any() else 1.0
+
+
+def along_path(found: Estimate, problem: DualProblem, growth: float) -> Start:
+    """The start for the same problem with C `growth` times as large."""
+    beta, multiple = _followed(found.beta, problem.lower + problem.upper, growth)
+    return Start(beta, None if multiple is None else multiple * found.values)
 
 
 class Footing(NamedTuple):
@@ -37,13 +45,13 @@ class Footing(NamedTuple):
         by_row = np.zeros(max(problem.rows.max(), self.support.max(initial=0)) + 1)
         by_row[self.support] = self.coefficients
         beta = np.tile(by_row[problem.rows], len(problem.linear) // len(problem.rows))
-        bounds = problem.lower + problem.upper
-        shares = np.maximum(beta / bounds, 0.0)
-        if not shares.any():
+        beta[beta * (bounds := problem.lower + problem.upper) <= 0] = 0.0
+        if not beta.any():
             return Start()
         if 0 < self.growth < np.inf:
-            saturated = self.growth * shares.max() > 1 - 1e-9
-            shares *= self.growth if saturated else 1.0
-        elif problem.totals.any():  # the model's coefficients may be any multiple of β
-            shares *= min(1 / shares.max(), np.abs(problem.totals).sum() / np.abs(beta).sum())
-        return Start(np.where(shares > 1 - 1e-9, 1.0, shares) * bounds)
+            return Start(_followed(beta, bounds, self.growth)[0])
+        if problem.totals.any():  # the model's coefficients may be any multiple of β
+            beta *= min(
+                1 / (beta / bounds).max(), np.abs(problem.totals).sum() / np.abs(beta).sum()
+            )
+        return Start(_followed(beta, bounds, 1.0)[0])
