@@ -130,7 +130,7 @@ class Grid:
         """Accuracy or R² at every C, from one evaluation of each kernel value."""
         rows, data = self._tests[fold], self._data
         models = [self._solver.machines(column.gamma, C, fold) for C in column.Cs]
-        decisions = held_out_decisions(column.grams[fold], rows, models)
+        decisions = held_out_decisions(column.grams[fold], rows, models, self._estimator.tol)
         targets, weights = data.targets[rows], data.weights[rows] / data.weights[rows].sum()
         if data.labels is None:
             errors = (np.square(decisions[:, 0] - targets) * weights).sum(axis=1)

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from karush.gram import Gram
+from karush.gram import Gram, screening
 from karush.gram.stored import SMALL, stored
 from karush.problem import DualProblem
 from karush.runtime import threads
@@ -89,7 +89,9 @@ class GridSolver:
             advance(share)
             return links
 
-        keys = list(chains)
+        # Threads begin on different class pairs, so that none waits for another's block.
+        places, wave = {c.gamma: k for k, c in enumerate(columns)}, threads.available()
+        keys = sorted(chains, key=lambda key: (places[key[0]], key[2] // wave, key[1]))
         work = max(len(c.task.rows) ** 2 * c.column.grams[0].cost for c in chains.values())
         count = None if work > THREAD_WORK else 1
         walked = dict(zip(keys, threads.side_by_side(run, keys, count), strict=True))
@@ -162,10 +164,18 @@ def _key(chain: _Chain) -> tuple[Any, int, int]:
     return chain.column.gamma, chain.fold, chain.function
 
 
-def held_out_decisions(gram: Gram, rows: Indices, models: Sequence[Sequence[Machine]]) -> Floats:
-    """Decision values by model, function and row. Each kernel value is computed once."""
+def held_out_decisions(
+    gram: Gram, rows: Indices, models: Sequence[Sequence[Machine]], tol: float
+) -> Floats:
+    """Decision values by model, function and row, to within `tol`.
+
+    Each kernel value is computed once.
+    """
     machines = [machine for model in models for machine in model]
     support, coefficients = stack(machines)
+    size = max(screening.size(machine.coefficients) for machine in machines)
+    if len(support) and gram.rough.rounding(rows, support).mean() * size < tol:
+        gram = gram.rough
     intercepts = np.array([[machine.intercept] for machine in machines])
     decisions = gram.accumulate(rows, support, coefficients) + intercepts
     return decisions.reshape(len(models), -1, len(rows))
