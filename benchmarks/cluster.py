@@ -51,6 +51,7 @@ def _counting(method: Any, totals: dict[str, Any]) -> Any:
 
 
 def _race(folder: Path) -> dict[str, Any]:
+    import dask
     import dask.array as da
 
     from karush.gram.remote import RemoteMatrix
@@ -59,7 +60,8 @@ def _race(folder: Path) -> dict[str, Any]:
     _timed_fit(X[:20_000], y[:20_000])
     results: dict[str, Any] = {"local": min((_timed_fit(X, y) for _ in "ab"), key=_time)}
     with _client() as client, tempfile.TemporaryDirectory() as stack:
-        da.to_npy_stack(stack, da.from_array(X, chunks=(10_000, -1)))
+        with dask.config.set(scheduler="synchronous"):
+            da.to_npy_stack(stack, da.from_array(X, chunks=(10_000, -1)))
         lazy = client.persist(da.from_npy_stack(stack, mmap_mode=None))
         results["cluster"] = min((_timed_fit(lazy, y) for _ in "ab"), key=_time)
         trips: dict[str, Any] = {}
