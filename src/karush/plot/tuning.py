@@ -1,5 +1,6 @@
 """What C and gamma do to a model."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -11,22 +12,23 @@ from karush.plot.style import COLOURS, axes, legend
 def path(result: Any, *, ax: Any = None) -> Any:
     """Plot the margin, the number of support vectors and the objective of an `svm_path`."""
     ax = axes(ax)
-    curves = {
-        "margin 2 / |w|": (result.margins, "o"),
-        "support vectors": (result.n_support, "s"),
-        "objective": (result.objectives, "^"),
-    }
-    for (label, (values, marker)), colour in zip(curves.items(), COLOURS, strict=False):
-        ax.plot(result.Cs, values, marker=marker, color=colour, label=label)
-    ax.set(xscale="log", yscale="log", xlabel="C", ylabel="each in its own units")
-    legend(ax)
+    right, Cs = ax.twinx(), result.Cs
+    lines = [
+        *ax.plot(Cs, result.margins, "o-", color=COLOURS[0], label="margin 2 / |w|"),
+        *ax.plot(Cs, result.objectives, "^-", color=COLOURS[2], label="objective"),
+        *right.plot(Cs, result.n_support, "s--", color=COLOURS[1], label="support vectors (right)"),
+    ]
+    ax.set(xscale="log", yscale="log", xlabel="C", ylabel="margin and objective")
+    right.set(ylabel="support vectors", ylim=(0, 1.05 * result.n_support.max() + 1))
+    legend(ax, lines)
     return ax
 
 
 def _ticks(values: list[Any]) -> tuple[Any, list[str]]:
-    return np.arange(len(values)), [
-        f"{v:.{3 if v < 1000 else 6}g}" if isinstance(v, float) else v for v in values
-    ]
+    """Powers of two, if they all are, and otherwise three digits."""
+    if all(isinstance(v, float) and math.log2(v).is_integer() for v in values):
+        return np.arange(len(values)), [f"$2^{{{math.log2(v):.0f}}}$" for v in values]
+    return np.arange(len(values)), [f"{v:.3g}" if isinstance(v, float) else v for v in values]
 
 
 def heat_map(search: Any, *, ax: Any = None) -> Any:
@@ -49,7 +51,7 @@ def heat_map(search: Any, *, ax: Any = None) -> Any:
     row, column = places[search.best_index_]
     label = f"best: {search.best_score_:.4g}"
     ax.plot(column, row, "*", color="white", mec="black", ms=16, label=label)
-    ax.set_xticks(*_ticks(Cs), fontsize="small")
+    ax.set_xticks(*_ticks(Cs), fontsize="small", rotation=45 if len(Cs) > 7 else 0)
     ax.set_yticks(*_ticks(gammas), fontsize="small")
     ax.set(xlabel="C", ylabel="gamma")
     legend(ax)
