@@ -7,7 +7,7 @@ import pytest
 from problems import blobs, trend
 from reference import assert_optimal, kernel_matrix, optimum
 
-from karush import SVC, SVR, NuSVC
+from karush import SVC, SVR, NuSVC, NuSVR
 from karush.certificate import measure
 from karush.gram import make_gram
 from karush.kernels import Kernel
@@ -69,3 +69,10 @@ def test_huge_price_on_separable_data_is_certified(C):
     model = SVC(C=C, gamma=0.1).fit(X, y)
     assert model.certificate_.converged
     assert model.certificate_.dual == pytest.approx(optimum(SVC(C=1e4, gamma=0.1), X, y), rel=1e-3)
+
+
+def test_tiny_targets_close_the_tube_and_still_certify():
+    X, y = trend(3, n=20, d=8)
+    model = NuSVR(C=1e3, nu=0.8).fit(X, 1e-5 * y)
+    assert model.certificate_.converged
+    assert model.predict(X) == pytest.approx(1e-5 * y, abs=1e-12)

@@ -1,8 +1,10 @@
 """Kernel regressors."""
 
+from dataclasses import replace
 from numbers import Real
 from typing import Any, ClassVar, Self
 
+import numpy as np
 from sklearn.base import RegressorMixin
 from sklearn.utils._param_validation import Interval
 
@@ -17,9 +19,12 @@ from karush.estimators.base import (
 )
 from karush.estimators.docs import documented
 from karush.estimators.lazy import lazily
-from karush.estimators.validation import check_targets
+from karush.estimators.validation import TrainingSet, check_targets
 from karush.runtime.arrays import Floats
 from karush.training.formulations import EpsilonTube, Formulation, NuTube
+from karush.training.machine import Machine, Trainer
+
+_BEYOND_REACH = Status.PRECISION_LIMIT, Status.STALLED
 
 
 class KernelRegressor(RegressorMixin, KernelEstimator):
@@ -171,3 +176,16 @@ class NuSVR(KernelRegressor):
 
     def _formulation(self, weights: Floats) -> Formulation:
         return NuTube(price_of_slack(self, weights), float(self.nu))
+
+    def _solve(self, trainer: Trainer, data: TrainingSet, *rest: Any) -> list[Machine]:
+        (machine,) = super()._solve(trainer, data, *rest)
+        if machine.certificate and machine.certificate.status in _BEYOND_REACH:
+            # If the tube closes, a row's two variables overlap and their difference has few
+            # digits. The optimum is then also that of ε = 0, where they do not.
+            price = price_of_slack(self, data.weights)
+            closed = replace(trainer, formulation=EpsilonTube(price, 0.0))
+            (other,) = super()._solve(closed, data, None, None)
+            affordable = np.abs(other.coefficients).sum() <= price * self.nu * data.weights.sum()
+            if affordable and other.certificate and other.certificate.converged:
+                return [other]
+        return [machine]
