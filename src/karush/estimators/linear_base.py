@@ -1,0 +1,207 @@
+"""What the linear estimators share: parameters, the steps of a fit, and fitted attributes."""
+
+import inspect
+import math
+import time
+import warnings
+from numbers import Integral
+from typing import Any, ClassVar
+
+import numpy as np
+import scipy.sparse as sp
+from sklearn.base import BaseEstimator
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import check_random_state
+from sklearn.utils._param_validation import Interval, StrOptions
+from sklearn.utils.validation import check_is_fitted
+
+from karush.certificate import Certificate, Status
+from karush.estimators.base import POSITIVE, KernelEstimator, _sparse, thread_count
+from karush.estimators.docs import Estimator
+from karush.estimators.validation import check_features, match_columns
+from karush.gram.moments import require_finite_values
+from karush.runtime import threads
+from karush.runtime.arrays import Floats, Matrix
+from karush.runtime.progress import Progress
+from karush.solvers.limits import Limits
+from karush.training.linear import LinearModel, LinearTask, LinearTrainer
+
+_ADVICE = {
+    # Users' warning filters match scikit-learn's first sentence.
+    Status.MAX_ITER: "Liblinear failed to converge, increase the number of iterations. "
+    "(So scikit-learn words it: karush's solver reached max_iter={max_iter}.)",
+    Status.MAX_TIME: "Solver terminated early (max_time={max_time}). Raise max_time, or fit again "
+    "with warm_start=True to go on.",
+    Status.PRECISION_LIMIT: "The precision of float64 ran out before tol={tol} could be "
+    "certified. Centre and scale the features, lower C or raise tol.",
+}
+
+_PARTS = {
+    "parameters": """\
+C : float, default=1.0
+    The price of a unit of loss.
+tol : float, default=1e-4
+    The fit has converged when the relative duality gap is this small.
+fit_intercept : bool, default=True
+    Whether f has an intercept.
+intercept_scaling : float, default=1
+    The intercept is the weight of a feature with this constant value, and is penalised like one.
+penalize_intercept : bool, default=True
+    False leaves the intercept free, as in `SVC` and the textbooks.
+dual : 'auto' or bool, default='auto'
+    Checked as in scikit-learn, but the solver is chosen automatically.
+max_iter : int, default=1000
+    The most iterations for each function. One is a pass over the data or a Newton step.
+max_time : float or None, default=None
+    Seconds after which the search stops. Certifying the model reached takes a little longer.
+warm_start : bool, default=False
+    Whether to start from the last fit. Anything may have changed since, the data included.
+n_jobs : int or None, default=None
+    Threads to use. None and -1 mean all usable cores. The result does not depend on it.
+random_state : int, RandomState or None, default=None
+    Seeds the order in which rows are visited. None is a fixed seed.
+verbose : int, default=0
+    Whether to show a progress bar.""",
+    "attributes": """\
+coef_, intercept_ : ndarray
+    w and the intercept of each function. The intercept is 0.0 if none was fitted.
+certificate_ : Certificate
+    The duality gap of `coef_` and `intercept_`, with the lower bound that `dual_coef_` gives.
+support_ : ndarray of shape (n_SV,)
+    The row numbers, in the training set, of the rows that have a multiplier.
+support_vectors_ : ndarray or sparse matrix of shape (n_SV, n_features)
+    Those rows. Prediction does not need them.
+dual_coef_ : ndarray or sparse matrix of shape (n_functions, n_SV)
+    Their signed multipliers.
+n_iter_ : int
+    The most iterations that any function took.
+n_features_in_, feature_names_in_
+    The columns of the training set.""",
+}
+
+
+def documented(estimator: Estimator) -> Estimator:
+    """Fill the common parts into a class's docstring."""
+    estimator.__doc__ = inspect.cleandoc(estimator.__doc__ or "").format(**_PARTS)
+    return estimator
+
+
+class LinearEstimator(BaseEstimator):
+    """The base of the linear SVMs. A subclass gives the task."""
+
+    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
+        **{
+            name: KernelEstimator._parameter_constraints[name]
+            for name in ("tol", "verbose", "n_jobs", "max_time")
+        },
+        "C": [POSITIVE],
+        "dual": ["boolean", StrOptions({"auto"})],
+        "fit_intercept": ["boolean"],
+        "intercept_scaling": [POSITIVE],
+        "penalize_intercept": ["boolean"],
+        "random_state": ["random_state"],
+        "max_iter": [Interval(Integral, 0, None, closed="left")],
+        "warm_start": ["boolean"],
+    }
+
+    C: float
+    loss: str
+    dual: Any
+    tol: float
+    fit_intercept: bool
+    intercept_scaling: float
+    penalize_intercept: bool
+    verbose: int
+    random_state: Any
+    max_iter: int
+    n_jobs: int | None
+    max_time: float | None
+    warm_start: bool
+
+    kernel = "linear"
+    _keep: Any = KernelEstimator._keep
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    def _checked_training_rows(self, X: Any) -> Matrix:
+        self._validate_params()
+        return check_features(self, X)
+
+    def _check_combination(self, penalty: str) -> None:
+        """Refuse what scikit-learn refuses."""
+        needs_dual, needs_primal = not self.loss.startswith("squared"), penalty == "l1"
+        if needs_dual and needs_primal:
+            remedy = "Use loss='squared_hinge' with the L1 penalty."
+        elif self.dual != "auto" and (needs_primal if self.dual else needs_dual):
+            remedy = "Use dual='auto'."
+        else:
+            return
+        raise ValueError(
+            f"Unsupported set of arguments: penalty={penalty!r} with loss={self.loss!r} and "
+            f"dual={self.dual!r}. {remedy}"
+        )
+
+    def _constant(self) -> float:
+        if not self.fit_intercept:
+            return 0.0
+        return float(self.intercept_scaling) if self.penalize_intercept else math.inf
+
+    def _fit(self, given: Any, X: Matrix, task: LinearTask) -> list[Certificate]:
+        """Fit the checked form X of the `given` rows. A failed fit leaves the last one whole."""
+        deadline = time.monotonic() + (self.max_time or math.inf)
+        limits, seed = Limits(float(self.tol), self.max_iter, deadline), 0
+        if self.random_state is not None:
+            seed = self.random_state
+            seed = seed if isinstance(seed, Integral) else check_random_state(seed).randint(2**31)
+        start = vars(self).get("_model") if self.warm_start else None
+        progress = (
+            Progress(1 if task.joint else task.n_functions, self.tol) if self.verbose else None
+        )
+        with threads.using(thread_count(self.n_jobs)):
+            model, certificates, iterations = LinearTrainer(task, X, limits, seed).fit(
+                start, progress
+            )
+        if progress:
+            worst = max(certificates, key=lambda each: each.gap)
+            progress.close(worst.gap, worst.status)
+        vectors = X[model.support] if sp.issparse(X) else X.take(model.support, axis=0)
+        match_columns(self, given, reset=True)
+        self._model: LinearModel = model
+        self.coef_: Any = model.weights
+        self.intercept_: Any = model.intercepts if self.fit_intercept else 0.0
+        self.support_, self.support_vectors_ = model.support, vectors
+        self.dual_coef_ = model.coefficients
+        if sp.issparse(X):
+            self.support_vectors_, self.dual_coef_ = _sparse(vectors), _sparse(self.dual_coef_)
+        else:
+            self.dual_coef_ = self.dual_coef_.toarray()
+        self.certificate_, self.n_iter_ = certificates[0], iterations
+        return certificates
+
+    def _warn_unless_converged(self) -> None:
+        if not (certificate := self.certificate_).converged:
+            message = (
+                f"{_ADVICE[certificate.status].format(**vars(self))} The model is not certified "
+                f"optimal: its relative duality gap is {certificate.gap:.3g}."
+            )
+            warnings.warn(message, ConvergenceWarning, stacklevel=3)
+
+    def _decisions(self, given: Any) -> Floats:
+        """A column for each function. As in scikit-learn, users may have replaced `coef_`."""
+        if "coef_" not in vars(self):
+            check_is_fitted(self, "coef_")
+        if hasattr(given, "columns"):
+            match_columns(self, given, reset=False)
+        X = check_features(self, given)
+        if not hasattr(given, "columns"):
+            match_columns(self, X, reset=False)
+        with np.errstate(all="ignore"):
+            values = X @ self.coef_.T
+        if sp.issparse(self.coef_):
+            require_finite_values(X, X.data if sp.issparse(X) else X)
+        values = (values.toarray() if sp.issparse(values) else values).reshape(X.shape[0], -1)
+        values += self.intercept_
+        return require_finite_values(X, values)

@@ -1,0 +1,171 @@
+"""Dual coordinate descent: visit the rows in random order, and give each its best shares.
+
+A pass costs little more than reading the data, and on well-conditioned data a few dozen are
+enough. Separate functions share each pass, one to a vector lane.
+"""
+
+import math
+
+import numpy as np
+
+from karush.gram.rows import Rows
+from karush.runtime.arrays import Floats, Indices
+from karush.runtime.jit import jit
+from karush.solvers.linear.budget import Budget
+from karush.solvers.linear.design import CALL_WORK, slices
+from karush.solvers.linear.losses import GAP, VIOLATION, Loss, assess, step
+from karush.solvers.linear.problem import Goal, LinearProblem, Point, Verdict
+from karush.solvers.linear.row_algebra import add_row, fetch, prefetch, row_times
+
+#: Cycles that Python spends on a pass.
+_PASS_OVERHEAD = 4e4
+#: A round ends when the gap among its rows has fallen by this factor.
+_ROUND = 0.03
+#: Rows are set aside when they are further from moving than this share of the largest violation.
+_CLEAR = 0.3
+
+
+@jit
+def shuffle(order: Indices, seed: Indices) -> None:
+    """Fisher and Yates's shuffle, by Knuth's 64-bit congruential generator."""
+    state = seed[0]
+    for last in range(len(order) - 1, 0, -1):
+        state = state * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)
+        other = (state >> np.uint64(32)) * np.uint64(last + 1) >> np.uint64(32)
+        order[last], order[other] = order[other], order[last]
+    seed[0] = state
+
+
+@jit
+def _sweep(
+    rows: Rows,
+    constant: float,
+    loss: Loss,
+    weights: Floats,
+    shares: Floats,
+    order: Indices,
+    start: int,
+    stop: int,
+    kept: int,
+    clear: float,
+    scratch: Floats,
+    totals: Floats,
+) -> int:
+    """Visit order[start:stop], listing from order[kept] on the rows that are not `clear`."""
+    count = shares.shape[1]
+    for place in range(start, stop):
+        soon = order[min(place + 4, stop - 1)]
+        fetch(rows, soon, order[min(place + 8, stop - 1)])
+        prefetch(rows.norms, soon)
+        prefetch(shares, soon * count)
+        prefetch(loss.targets, soon * count)
+        prefetch(loss.costs, soon * count)
+        row = order[place]
+        row_times(rows, row, constant, weights, scratch)
+        breach = assess(loss, row, shares, scratch, totals)
+        order[kept] = row
+        kept += breach > -clear
+        if breach > 0:
+            step(loss, row, rows.norms[row] + constant * constant, shares, scratch)
+            for j in range(count):
+                scratch[j], shares[row, j] = (
+                    loss.costs[row, j] * (scratch[j] - shares[row, j]),
+                    scratch[j],
+                )
+            add_row(rows, row, constant, scratch, weights)
+    return kept
+
+
+def pass_cost(problem: LinearProblem) -> float:
+    """About how many cycles a pass over every row takes."""
+    design, count = problem.design, problem.n_functions
+    return _PASS_OVERHEAD + design.n_rows * (2 * design.row_cost(count) + 25 * count + 20)
+
+
+class _Descent:
+    """Shares, and the weights Aᵀβ that go with them.
+
+    A free intercept is a penalised one whose penalty is centred on its last value, which is the
+    method of multipliers for Σβ = 0.
+    """
+
+    def __init__(self, problem: LinearProblem, start: Point | None, budget: Budget) -> None:
+        self.problem, self.budget = problem, budget
+        self.weights, self.shares = problem.origin()
+        self.centre = self.weights[-1].copy()
+        self.seed, self.work = np.array([budget.seed], np.uint64), 0.0
+        self.row_cost = (pass_cost(problem) - _PASS_OVERHEAD) / problem.design.n_rows
+        if start is not None:
+            self._resume(start)
+
+    def _resume(self, start: Point) -> None:
+        """Take the start's shares, unless their dual objective is worse than that of none."""
+        verdict = self.problem.judge(start)
+        weights = verdict.image
+        if self.problem.free_intercept:
+            weights[-1] = start.weights[-1]
+        if (verdict.primal - verdict.excess).sum() > 0:
+            self.weights, self.shares = weights, verdict.point.shares.copy()
+            self.centre = weights[-1].copy()
+
+    def verdict(self) -> Verdict:
+        """The figures if no rounding has crept into the weights, and Σβ is as it should be."""
+        self.work += 0.4 * pass_cost(self.problem) + 2 * _PASS_OVERHEAD
+        return self.problem.measure(Point(self.weights, self.shares), self.weights)
+
+    def sweep(self, order: Indices, clear: float) -> tuple[Indices, Floats]:
+        """One pass. Returns the rows to visit again, and the totals as each row found them."""
+        problem, design = self.problem, self.problem.design
+        totals = np.zeros((3, 1 if problem.joint else problem.n_functions))
+        state = design.rows, design.constant, problem.loss, self.weights.ravel(), self.shares
+        scratch, kept = np.zeros(self.weights.shape[1]), 0
+        shuffle(order, self.seed)
+        for part in slices(0, len(order), CALL_WORK / self.row_cost):
+            kept = _sweep(*state, order, part.start, part.stop, kept, clear, scratch, totals)
+            if self.budget.spend((part.stop - part.start) / design.n_rows):
+                break
+        if problem.free_intercept:
+            last = self.weights[-1].copy()
+            self.weights[-1] += 0.5 * (last - self.centre)
+            self.centre += 0.5 * (last - self.centre)
+        self.work += _PASS_OVERHEAD + len(order) * self.row_cost
+        return order[:kept], totals
+
+    def round(self, verdict: Verdict, aim: Floats, violation: float, most_work: float) -> None:
+        """Passes over the rows that may move, until their gap and violation are as asked."""
+        clear = _CLEAR * float(verdict.violation.max())
+        order = np.flatnonzero(verdict.breaches > -clear)
+        while len(order) and self.work < most_work and not self.budget.reached():
+            order, totals = self.sweep(order, clear)
+            worst = float(totals[VIOLATION].max())
+            if worst <= violation and (totals[GAP] <= aim).all():
+                return
+            clear = _CLEAR * worst
+
+
+def descend(
+    problem: LinearProblem, start: Point | None, goal: Goal, budget: Budget, rival: float
+) -> Verdict:
+    """Descend to the goal, or until another method that takes `rival` cycles a problem is quicker."""
+    descent = _Descent(problem, start, budget)
+    verdict, strictness = descent.verdict(), 1.0
+    while True:
+        before, began = verdict, descent.work
+        distance = goal.distance(before)
+        allowed = rival * max(1, np.count_nonzero(distance > 1))
+        aim = np.maximum(_ROUND * before.excess, 0.7 * strictness * goal.gap * before.primal)
+        violation = goal.violation * strictness * 0.7 if before.gap.max() < goal.gap else np.inf
+        descent.round(before, aim, violation, began + max(0.25 * allowed, 1.0))
+        verdict = descent.verdict()
+        left = float(goal.distance(verdict).max())
+        budget.report(verdict)
+        if left <= strictness:
+            full = problem.judge(verdict.point, goal)
+            if (goal.distance(full) <= 1).all():
+                return full
+            strictness = 0.3 * min(strictness, max(left, 1e-6))
+        # At the pace of the last round, the work that is left.
+        pace = math.log(max(distance.max() / max(left, 1e-300), 1.001)) / (descent.work - began)
+        hopeless = math.log(max(left, 1.0)) > 2 * allowed * pace and descent.work > 0.2 * allowed
+        if budget.reached() or hopeless or descent.work > allowed:
+            return problem.judge(verdict.point, goal)

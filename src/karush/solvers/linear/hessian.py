@@ -1,0 +1,172 @@
+"""Solve Newton's equations (diag(penalty) + Aᵀ·S·A)·x = b, where S is the rows' stiffness.
+
+Only stiff rows count. The cheapest of three ways is taken: a Cholesky factor with a side for each
+column, one with a side for each stiff row, or conjugate gradients.
+"""
+
+import itertools
+import math
+from collections.abc import Callable
+
+import numpy as np
+import scipy.sparse as sp
+from scipy.linalg import lapack
+
+from karush.gram.rows import gathered
+from karush.runtime import threads
+from karush.runtime.arrays import Floats, Indices
+from karush.solvers.linear.budget import Budget
+from karush.solvers.linear.design import Design
+from karush.solvers.linear.losses import bend
+
+Solver = Callable[[Floats], Floats]
+
+#: With a longer side, or more cycles in one product, LAPACK would keep Ctrl-C waiting.
+_LONGEST_SIDE, _LARGEST_PRODUCT = 2100, 4e8
+#: Cycles that Python spends on an iteration of conjugate gradients, or a block of a matrix.
+_OVERHEAD = 1e5
+_MOST_ITERATIONS = 1000
+
+
+def factor_cost(side: int) -> float:
+    return side**3 / 40 + 6 * side**2 if side <= _LONGEST_SIDE else math.inf
+
+
+def _cholesky(lower: Floats, diagonal: Floats) -> Solver:
+    """A solver for a semi-definite matrix plus a diagonal, raised as little as rounding needs."""
+    diagonal = diagonal + lower.diagonal()
+    for lift in 10.0 ** np.arange(-15, 1, 2):
+        matrix = lower.copy()
+        matrix.flat[:: len(matrix) + 1] = diagonal * (1 + lift)
+        factor, failed = lapack.dpotrf(matrix.T, overwrite_a=True, clean=False)
+        if not failed:
+            return lambda b: lapack.dpotrs(factor, b)[0]
+    return lambda b: b / diagonal
+
+
+class Hessian:
+    """It remembers its last matrix, and how hard conjugate gradients found the last system."""
+
+    def __init__(self, design: Design, budget: Budget) -> None:
+        self.design, self.budget = design, budget
+        self._matrix = self._stiffness = np.empty(0)
+        self._updates, self._iterations = math.inf, 15
+
+    def solve(self, penalty: Floats, stiffness: Floats, b: Floats, accuracy: float) -> Floats:
+        """x, in the shape of weights. `penalty` is one positive column."""
+        design, count = self.design, stiffness.shape[1]
+        chosen = np.flatnonzero(stiffness > 0 if count == 1 else stiffness.any(axis=1))
+        if not len(chosen):
+            return b / penalty
+        m, side = len(chosen), design.n_columns * count
+        by_columns = factor_cost(side) + 0.5 * m * design.outer_cost * min(count, 4)
+        by_columns += _OVERHEAD * (count * (count - 1) / 2)
+        iteration = _OVERHEAD + 2 * m * design.row_cost(count) + 6 * side
+        products = m * m * design.row_length * (0.1 if design.dense else 0.5)
+        by_rows = factor_cost(m) + products + 6 * iteration + 10 * m * design.row_length
+        if count > 1 or products > _LARGEST_PRODUCT:
+            by_rows = math.inf
+        iterative = iteration * (2 + self._iterations)
+        if by_columns <= min(by_rows, iterative):
+            return self._by_columns(penalty, stiffness, chosen, b)
+        stiffness = stiffness[chosen]
+        diagonal = design.squares(stiffness, chosen)
+        if by_rows <= iterative:
+            precondition = self._by_rows(np.maximum(penalty, 1e-10 * diagonal), stiffness, chosen)
+            return self._conjugate(penalty, stiffness, chosen, b, precondition, 1e-6, 20)[0]
+        # Text does better with a diagonal that is flatter than the true one.
+        diagonal = penalty + (diagonal if design.dense else 0.01 * diagonal)
+        most = int(min(_MOST_ITERATIONS, 2 + min(by_columns, by_rows) / iteration))
+        x, used = self._conjugate(
+            penalty, stiffness, chosen, b, lambda r: r / diagonal, accuracy, most
+        )
+        # Exact steps are worth more than rough ones of the same cost.
+        self._iterations = 3 * used if used < most else 100 * _MOST_ITERATIONS
+        return x
+
+    def _by_columns(self, penalty: Floats, stiffness: Floats, chosen: Indices, b: Floats) -> Floats:
+        count, x = stiffness.shape[1], np.zeros_like(b)
+        if count == 1:
+            return _cholesky(self._updated(stiffness[:, 0], chosen), penalty[:, 0])(b[:, 0])[
+                :, None
+            ]
+        solver = _cholesky(self._joint(stiffness[chosen], chosen), np.tile(penalty[:, 0], count))
+        x[:, :count] = solver(b[:, :count].T.ravel()).reshape(count, -1).T
+        return x
+
+    def _updated(self, stiffness: Floats, chosen: Indices) -> Floats:
+        """Aᵀ·S·A, from the last one while few rows have changed."""
+        normal = self.design.normal
+        if self._updates < len(chosen):
+            changed = np.flatnonzero(stiffness != self._stiffness)
+            self._updates += len(changed)
+        if self._updates < len(chosen):
+            change = stiffness[changed] - self._stiffness[changed]
+            for sign in (1, -1):
+                if (part := sign * change > 0).any():
+                    self._matrix += sign * normal(sign * change[part], changed[part])
+        else:
+            self._matrix, self._updates = normal(stiffness[chosen], chosen), 0
+        self._stiffness = stiffness
+        return self._matrix
+
+    def _joint(self, stiffness: Floats, chosen: Indices) -> Floats:
+        """A block for each pair of classes, from the rows that are stiff in both."""
+        count, size = stiffness.shape[1], self.design.n_columns
+        stiff = np.ascontiguousarray(stiffness.T > 0)
+        coupling = stiffness.max(axis=1) / stiff.sum(axis=0)
+        blocks = np.zeros((count, size, count, size))
+        for i, j in itertools.combinations(range(count), 2):
+            if len(both := np.flatnonzero(stiff[i] & stiff[j])):
+                block = self.design.normal(coupling[both], chosen[both])
+                blocks[i, :, i] += block
+                blocks[j, :, j] += block
+                blocks[j, :, i] = -(block if self.design.dense else block + np.tril(block, -1).T)
+        return blocks.reshape(count * size, -1)
+
+    def _by_rows(self, penalty: Floats, stiffness: Floats, chosen: Indices) -> Solver:
+        """Woodbury's identity. It loses digits, so it serves as a preconditioner."""
+        design = self.design
+        A = design.matrix(gathered(design.rows, chosen))
+        A = A * (1 / np.sqrt(penalty.T))
+        products = A @ A.T
+        solver = _cholesky(
+            products.toarray() if sp.issparse(products) else products, 1 / stiffness[:, 0]
+        )
+
+        def solve(b: Floats) -> Floats:
+            inner = solver(design.times(b / penalty, 1, chosen)[:, 0])
+            return (b - design.transposed_times(inner[:, None], chosen)) / penalty
+
+        return solve
+
+    def _conjugate(
+        self,
+        penalty: Floats,
+        stiffness: Floats,
+        chosen: Indices,
+        b: Floats,
+        precondition: Solver,
+        accuracy: float,
+        most: int,
+    ) -> tuple[Floats, int]:
+        """Conjugate gradients, until the residual falls by `accuracy`. Also counts iterations."""
+        design, x, residual = self.design, np.zeros_like(b), b.copy()
+        direction = precondition(residual)
+        size = first = np.vdot(residual, direction)
+        for iteration in range(1, most + 1):
+            threads.checkpoint()
+            values = design.times(direction, stiffness.shape[1], chosen)
+            product = design.transposed_times(bend(stiffness, values), chosen)
+            product += penalty * direction
+            length = size / np.vdot(direction, product)
+            if not 0 < length < np.inf:
+                break
+            x += length * direction
+            residual -= length * product
+            smoothed = precondition(residual)
+            size, before = np.vdot(residual, smoothed), size
+            if size <= accuracy**2 * first or self.budget.reached():
+                return x, iteration
+            direction = smoothed + size / before * direction
+        return x, most

@@ -1,0 +1,177 @@
+"""Newton's method on the weights, inside the method of multipliers.
+
+Rounding a loss's corners over a width `softness`, about the present shares, makes the objective
+piecewise quadratic, and Newton's method minimises that in a few steps whatever the columns' units.
+The response at the minimum gives the next shares. They converge to the exact ones, zeros and bounds
+included, without the softness having to vanish. A squared loss needs no softness at all.
+"""
+
+import math
+
+import numpy as np
+
+from karush.runtime.arrays import Floats
+from karush.solvers.linear.budget import Budget
+from karush.solvers.linear.hessian import Hessian, factor_cost
+from karush.solvers.linear.losses import Response, bend, respond
+from karush.solvers.linear.problem import Goal, LinearProblem, Point, Verdict
+
+#: Cycles that Python spends on a step.
+_STEP_OVERHEAD = 2e5
+#: The most that a typical row's stiffness·|x|² starts at. Separable classes need no more, however
+#: large C is, and far more would cost the equations their digits.
+_FIRST_STIFFNESS = 1e4
+#: Rounds without progress before giving up.
+_PATIENCE = 6
+_MOST_STEPS = 50
+
+
+def newton_cost(problem: LinearProblem) -> float:
+    """About how many cycles one of the problem's separate parts would take."""
+    design = problem.design
+    count = problem.n_functions if problem.joint else 1
+    steps, n = (8 if problem.loss.squared else 40), design.n_rows
+    one_pass = n * design.row_cost(count)
+    direct = steps * factor_cost(design.n_columns * count) + 2 * n * design.outer_cost * count
+    iterative = 25 * steps * (one_pass + 6 * design.n_columns * count)
+    return steps * (_STEP_OVERHEAD * count + 1.5 * one_pass + 20 * n * count) + min(
+        direct, iterative
+    )
+
+
+class _Newton:
+    """The weights, and the pull on each row.
+
+    The pull is updated and not recomputed, which keeps the shares accurate to their last digits
+    even where they are a tiny residual times a huge stiffness.
+    """
+
+    def __init__(self, problem: LinearProblem, budget: Budget) -> None:
+        self.problem, self.budget = problem, budget
+        self.hessian = Hessian(problem.design, budget)
+        self.penalty = np.ones((problem.design.n_columns, 1))
+        self.penalty[-1] = not problem.free_intercept
+
+    def centre(self, verdict: Verdict, softness: float) -> None:
+        """Begin a round at the verdict's point."""
+        loss, (weights, self.anchor) = self.problem.loss, verdict.point
+        self.weights, self.softness = weights.copy(), softness
+        self.pull = loss.targets - verdict.values + softness * self.anchor
+        self.response = Response(self.anchor, self.anchor)
+        self.downhill = verdict.image - self.penalty * weights
+        self._take(respond(loss, self.pull, softness))
+        # The equations need some curvature along a free intercept, even with no stiff row.
+        self.curvature = self.penalty.copy()
+        if self.problem.free_intercept:
+            stiffness = loss.costs.mean() * self.problem.design.constant**2 / (softness + 0.5)
+            self.curvature[-1] = 1e-6 * min(1.0, stiffness)
+
+    def _take(self, response: Response) -> None:
+        change = response.shares - self.response.shares
+        change *= self.problem.loss.costs
+        self.downhill += self.problem.design.transposed_times(change)
+        self.response = response
+
+    def minimise(self, enough: float, thorough: bool) -> int:
+        """Step until the mismatch is `enough`, or small beside the move. Returns the steps."""
+        costs = self.problem.loss.costs
+        for steps in range(1, _MOST_STEPS + 1):
+            before = self.response.stiffness
+            gain, length = self._step()
+            if self.budget.spend(1) or not gain > 0:
+                break
+            mismatch = 0.5 * np.vdot(self.downhill, self.downhill)
+            moved = self.response.shares - self.anchor
+            move = self.softness * np.vdot(costs * moved, moved)
+            if mismatch <= max(enough, 0.01 * move) or (not thorough and gain <= 0.01 * move):
+                break
+            if gain < 1e-6 * enough and length == 1 and (before == self.response.stiffness).all():
+                break  # only rounding is left
+        return steps
+
+    def _step(self) -> tuple[float, float]:
+        """Returns about how far the objective fell, and the step's length."""
+        problem, stiffness = self.problem, self.response.stiffness
+        direction = self.hessian.solve(self.curvature, stiffness, self.downhill, 0.1)
+        slope = float(np.vdot(direction, self.downhill))
+        if not 0 < slope < math.inf:
+            return 0.0, 0.0
+        fall = problem.design.times(direction, problem.n_functions)
+        penalised = self.penalty * direction
+        length, response = self._search(slope, float(np.vdot(penalised, direction)), fall)
+        self.weights += length * direction
+        self.pull -= length * fall
+        self.downhill -= length * penalised
+        self._take(response)
+        return 0.5 * length * slope, length
+
+    def _search(self, first: float, curvature: float, fall: Floats) -> tuple[float, Response]:
+        """The length at which the downward slope, `first` at the start, has all but vanished."""
+        loss = self.problem.loss
+        weighted = loss.costs * fall
+        low, high, length, best = 0.0, math.inf, 1.0, self.response
+        for _ in range(60):
+            response = respond(loss, self.pull, self.softness, fall, length)
+            slope = first - length * curvature
+            slope += np.vdot(response.shares - self.response.shares, weighted)
+            if -1e-3 * first <= slope <= 0.1 * first:
+                return length, response
+            if slope > 0:
+                low, best = length, response
+            else:
+                high = length
+            if high - low < 1e-6 * low or self.budget.reached():
+                break
+            bending = curvature + np.vdot(bend(response.stiffness, fall), fall)
+            length += (slope - 0.02 * first) / bending
+            if not low < length < high:
+                length = min(math.sqrt(low * high), 8 * low) if low else high / 4
+        return low, best
+
+
+def _first_softness(problem: LinearProblem, start: Verdict) -> tuple[float, float]:
+    """The softness to start with, and the size of a typical residual."""
+    loss = problem.loss
+    unit = float(start.primal[0] / loss.costs.sum()) if loss.two_sided and not loss.squared else 1.0
+    least = loss.costs.mean() * problem.design.mean_norm / _FIRST_STIFFNESS
+    if loss.squared:
+        return (least if least > 1 and start.gap[0] > 0.1 else 0.0), unit
+    nearness = min(1.0, 10 * float(start.gap[0]))
+    return max(unit, least) * max(nearness, 1e-3), unit
+
+
+def newton(problem: LinearProblem, start: Verdict, goal: Goal, budget: Budget) -> Verdict:
+    """Go from a judged point to the goal, or as near as float64 and the budget allow."""
+    state, now = _Newton(problem, budget), start
+    softness, unit = _first_softness(problem, start)
+    lowest = highest = start  # the best primal and dual objectives
+    enough, idle, closest = 0.3 * goal.gap, 0, math.inf
+    while goal.distance(now)[0] > 1 and not budget.reached():
+        if idle >= _PATIENCE:
+            return problem.judge(Point(lowest.point.weights, highest.point.shares), goal)
+        nearly = (now.excess - now.mismatch)[0] <= 3 * goal.gap * now.primal[0]
+        state.centre(now, softness)
+        steps = state.minimise(enough * now.primal[0], thorough=nearly)
+        point = Point(state.weights, state.response.shares)
+        now = problem.judge(point, goal._replace(tied=False) if goal.tied else goal)
+        if goal.tied and goal.distance(now)[0] <= 1:
+            tied = problem.judge(point, goal)
+            if goal.distance(tied)[0] <= 1 or enough < 1e-20:
+                return tied
+            now = now._replace(violation=tied.violation + goal.violation)
+        budget.report(now)
+        lowest = now if now.primal < lowest.primal else lowest
+        highest = now if now.primal - now.excess > highest.primal - highest.excess else highest
+        distance = float(goal.distance(now)[0])
+        patient = distance < 0.7 * closest or softness > 1e-3 * unit or steps == _MOST_STEPS
+        idle, closest = 0 if patient else idle + 1, min(closest, distance)
+        if nearly or goal.tied:
+            enough *= 0.01
+        if now.mismatch < 0.5 * now.excess or not nearly or softness > unit:
+            softness *= 0.1 if steps <= 3 else 0.3 if steps < _MOST_STEPS else 1.0
+        else:
+            idle += softness > 1e-3 * unit and distance > 0.7 * closest
+            softness *= 0.5
+        if problem.loss.squared and softness < 0.1:
+            softness = 0.0
+    return now

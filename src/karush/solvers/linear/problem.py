@@ -1,0 +1,170 @@
+"""A linear SVM, and the duality gap of any pair of weights and shares.
+
+With multipliers β = cost·share and v = Aᵀβ, the gap is a sum of terms that are never negative:
+one for each row (see `losses`), and a *mismatch* between w and v,
+
+    ½|w − v|²  for the L2 penalty,  or  |w|₁ − w·v  with |v| ≤ 1 for the L1 penalty.
+
+So w need not equal Aᵀβ, which for columns in large units has no correct digits. A free intercept
+asks for Σβ = 0 instead of a mismatch.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import null_space
+
+from karush.certificate import Certificate, Status
+from karush.runtime.arrays import Floats
+from karush.solvers.linear.design import Design
+from karush.solvers.linear.losses import GAP, LOSS, VIOLATION, Joint, Loss, assess_rows
+
+
+class Point(NamedTuple):
+    """Weights as `Design` lays them out, and feasible shares, with a column for each function."""
+
+    weights: Floats
+    shares: Floats
+
+
+class Verdict(NamedTuple):
+    """A point and its figures, which have an item for each separate problem."""
+
+    point: Point
+    values: Floats
+    breaches: Floats
+    #: Aᵀβ.
+    image: Floats
+    primal: Floats
+    #: primal − dual, and the part of it that is not the rows'.
+    excess: Floats
+    mismatch: Floats
+    violation: Floats
+
+    @property
+    def gap(self) -> Floats:
+        gap = np.where(self.excess <= 0, 0.0, self.excess / self.primal)
+        return np.where(np.isfinite(gap + self.primal), gap, np.inf)
+
+    def certificates(self, tol: float, otherwise: Status) -> list[Certificate]:
+        figures = self.primal, self.primal - np.maximum(self.excess, 0), self.gap, self.violation
+        return [
+            Certificate(primal, dual, gap, violation, Status.OPTIMAL if gap <= tol else otherwise)
+            for primal, dual, gap, violation in np.transpose(figures).tolist()
+        ]
+
+
+class Goal(NamedTuple):
+    """When to stop: at this relative gap, with no row's breach above `violation`."""
+
+    gap: float
+    violation: float = np.inf
+    #: Whether the weights must be Aᵀβ, as those of a kernel model are.
+    tied: bool = False
+
+    def distance(self, verdict: Verdict) -> Floats:
+        """At most 1 where the goal is met."""
+        return np.maximum(verdict.gap / self.gap, verdict.violation / self.violation)
+
+
+@dataclass(frozen=True)
+class LinearProblem:
+    """Minimise penalty(w) + Σ cost·loss(target − A·w), for each column of the targets."""
+
+    design: Design
+    loss: Loss
+    #: Whether the penalty spares the weight of the constant feature.
+    free_intercept: bool = False
+    #: Whether the penalty is |w|₁ instead of ½|w|².
+    lasso: bool = False
+
+    @property
+    def n_functions(self) -> int:
+        return self.loss.targets.shape[1]
+
+    @property
+    def joint(self) -> bool:
+        return isinstance(self.loss, Joint)
+
+    def origin(self) -> Point:
+        """Zero weights, except for a free intercept, which starts where it does well alone."""
+        loss, weights = self.loss, self.design.zeros(self.n_functions)
+        for j in range(self.n_functions if self.free_intercept and not self.joint else 0):
+            targets = loss.targets[loss.costs[:, j] > 0, j]
+            low, high = targets.min(), targets.max()
+            if high - low <= 2 * loss.epsilon:
+                weights[-1, j] = (low + high) / 2 / self.design.constant
+            elif loss.two_sided:
+                weights[-1, j] = np.median(targets) / self.design.constant
+        return Point(weights, np.zeros_like(loss.targets))
+
+    def judge(self, point: Point, goal: Goal | None = None) -> Verdict:
+        """Measure a point afresh, after the small changes that make it feasible or meet the goal."""
+        weights, shares = point
+        if self.free_intercept:
+            shares = _balanced(self.loss, shares)
+        image = self.design.transposed_times(self.loss.costs * shares)
+        if self.lasso:
+            scale = max(1.0, np.abs(self._penalised(image)).max(initial=0.0))
+            shares, image = shares / scale, image / scale
+        if goal and goal.tied:
+            weights = np.vstack([image[:-1], weights[-1:]])
+        verdict = self.measure(Point(weights, shares), image)
+        return self._stretched(verdict, goal.gap) if goal and not goal.tied else verdict
+
+    def measure(self, point: Point, image: Floats) -> Verdict:
+        """The figures of a feasible point, given Aᵀβ."""
+        count = self.n_functions
+        values = self.design.times(point.weights, count)
+        totals, breaches = np.zeros((3, 1 if self.joint else count)), np.empty(len(values))
+        assess_rows(self.loss, point.shares, values, totals, breaches)
+        w, v = self._penalised(point.weights), self._penalised(image)
+        if self.lasso:
+            penalty = np.abs(w).sum(axis=0)
+            mismatch = penalty - self._dots(w, v)
+        else:
+            penalty = 0.5 * self._dots(w, w)
+            mismatch = 0 * penalty if image is point.weights else 0.5 * self._dots(d := w - v, d)
+        primal, excess = penalty + totals[LOSS], mismatch + totals[GAP]
+        return Verdict(point, values, breaches, image, primal, excess, mismatch, totals[VIOLATION])
+
+    def _penalised(self, weights: Floats) -> Floats:
+        return weights[:-1] if self.free_intercept else weights
+
+    def _dots(self, a: Floats, b: Floats) -> Floats:
+        if self.joint or self.n_functions == 1:
+            return np.array([np.vdot(a, b)])
+        return np.einsum("ij,ij->j", a, b)[: self.n_functions]
+
+    def _stretched(self, verdict: Verdict, tol: float) -> Verdict:
+        """With a large C and separable classes, the gap is C times a slack of rounding size.
+
+        Slightly longer weights remove that slack, at a price that does not depend on C.
+        """
+        wanted = (verdict.violation < tol / 8) & (verdict.gap > tol)
+        if self.loss.two_sided or self.loss.squared or not wanted.all():
+            return verdict
+        weights, shares = verdict.point
+        stretch = 1 + 2 * verdict.violation.max() + 1e-15
+        longer = self.measure(Point(stretch * weights, shares), verdict.image)
+        return longer if (longer.gap <= tol).all() else verdict
+
+
+def _balanced(loss: Loss, shares: Floats) -> Floats:
+    """The shares with some made smaller, so that each function's multipliers sum to zero."""
+    beta = loss.costs * shares
+    if isinstance(loss, Joint):
+        # Each class's rows get one factor: a stationary state of the flows between the classes.
+        basis = null_space(np.nan_to_num(beta.T @ loss.targets), rcond=1e-13)
+        factors = np.maximum(basis @ basis.sum(axis=0), 0.0)
+        return shares * (loss.targets @ factors / max(factors.max(), 1.0))[:, None]
+    shares = shares.copy()
+    for column, multipliers in zip(shares.T, beta.T, strict=True):
+        if excess := multipliers.sum():
+            heavy = multipliers * np.sign(excess) > 0
+            # Shares at a bound stay there if the others can take it all.
+            free = heavy & (np.abs(column) != 1)
+            heavy = free if abs(multipliers @ free) >= abs(excess) else heavy
+            column *= 1 - heavy * min(excess / (multipliers @ heavy), 1.0)
+    return shares

@@ -1,0 +1,139 @@
+"""One feature row times a matrix of weights, in compiled code, whatever the row's form.
+
+Weights have a row for each feature and a last one for the constant feature. They have one column,
+or else a whole number of vectors of columns: each function then rides in a lane of its own.
+"""
+
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba.core import cgutils, types
+from numba.extending import intrinsic
+
+from karush.gram.rows import DenseRows, Rows, SparseRows
+from karush.runtime.arrays import Floats
+from karush.runtime.jit import by_type, inner
+from karush.runtime.simd import NARROW, fma, lanes, load, store, zeros
+
+
+@intrinsic
+def prefetch(_: Any, array: Any, offset: Any) -> Any:
+    """Start fetching the item at a flat offset into the cache. Any offset is harmless."""
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> None:
+        data = context.make_array(array)(context, builder, values[0]).data
+        address = builder.bitcast(builder.gep(data, [values[1]]), cgutils.voidptr_t)
+        flags = [ir.IntType(32)(flag) for flag in (0, 3, 1)]  # to read, keep close, data
+        kind = ir.FunctionType(ir.VoidType(), [address.type, *(flag.type for flag in flags)])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [address, *flags])
+
+    return types.none(array, types.intp), generate
+
+
+@intrinsic
+def _lane_sum(_: Any, vector: Any) -> Any:
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        parts = [builder.extract_element(values[0], ir.IntType(32)(i)) for i in range(vector.lanes)]
+        while half := len(parts) // 2:
+            parts = list(map(builder.fadd, parts[:half], parts[half:]))
+        return parts[0]
+
+    return vector.dtype(vector), generate
+
+
+# A row's entries are `entry(rows, row, place)` for each place in `range(*span(rows, row))`.
+# Unsigned places spare every access Numba's test for a negative index.
+span = by_type(
+    {
+        DenseRows: lambda rows, row: (np.uintp(0), np.uintp(rows.values.shape[1])),
+        SparseRows: lambda rows, row: (np.uintp(rows.starts[row]), np.uintp(rows.starts[row + 1])),
+    }
+)
+entry = by_type(
+    {
+        DenseRows: lambda rows, row, place: (place, rows.values[row, place]),
+        SparseRows: lambda rows, row, place: (np.uintp(rows.columns[place]), rows.values[place]),
+    }
+)
+
+
+def _fetch_dense(rows: DenseRows, soon: int, later: int) -> None:
+    width = rows.values.shape[1]
+    for place in range(0, min(width + 7, 128), 8):
+        prefetch(rows.values, soon * width + place)
+
+
+def _fetch_sparse(rows: SparseRows, soon: int, later: int) -> None:
+    prefetch(rows.starts, later)
+    start = rows.starts[soon]
+    for place in range(start, min(rows.starts[soon + 1] + 7, start + 64), 8):
+        prefetch(rows.values, place)
+        prefetch(rows.columns, place)
+
+
+#: Prepare for two rows that will be read out of order.
+fetch = by_type({DenseRows: _fetch_dense, SparseRows: _fetch_sparse})
+
+
+def _dot_dense(rows: DenseRows, row: int, weights: Floats) -> float:
+    x = rows.values[row]
+    total = zeros(x, NARROW)
+    whole = len(x) - len(x) % lanes(total)
+    for place in range(0, whole, lanes(total)):
+        total = fma(load(total, x, place), load(total, weights, place), total)
+    rest = _lane_sum(total)
+    for tail in range(np.uintp(whole), np.uintp(len(x))):
+        rest += x[tail] * weights[tail]
+    return rest
+
+
+def _dot_sparse(rows: SparseRows, row: int, weights: Floats) -> float:
+    total = 0.0
+    for place in range(np.uintp(rows.starts[row]), np.uintp(rows.starts[row + 1])):
+        total += rows.values[place] * weights[rows.columns[place]]
+    return total
+
+
+_dot = by_type({DenseRows: _dot_dense, SparseRows: _dot_sparse})
+
+
+@inner
+def row_times(rows: Rows, row: int, constant: float, weights: Floats, out: Floats) -> None:
+    """out = (row, constant)·weights, where the weights are flat and have len(out) columns."""
+    width = len(out)
+    if width == 1:
+        out[0] = _dot(rows, row, weights) + constant * weights[len(weights) - 1]
+        return
+    like = zeros(weights, NARROW)
+    start, stop = span(rows, row)
+    for lane in range(0, width, lanes(like)):
+        total = load(like, weights, len(weights) - width + lane) * constant
+        for place in range(start, stop):
+            column, value = entry(rows, row, place)
+            total = fma(load(like, weights, np.intp(column) * width + lane), value, total)
+        store(total, out, lane)
+
+
+@inner
+def add_row(rows: Rows, row: int, constant: float, factors: Floats, weights: Floats) -> None:
+    """Add the outer product of (row, constant) and `factors` to the flat weights."""
+    width = len(factors)
+    start, stop = span(rows, row)
+    if width == 1:
+        factor = factors[0]
+        for place in range(start, stop):
+            column, value = entry(rows, row, place)
+            weights[column] += factor * value
+        weights[len(weights) - 1] += factor * constant
+        return
+    like = zeros(weights, NARROW)
+    for lane in range(0, width, lanes(like)):
+        vector = load(like, factors, lane)
+        for place in range(start, stop):
+            column, value = entry(rows, row, place)
+            at = np.intp(column) * width + lane
+            store(fma(vector, value, load(like, weights, at)), weights, at)
+        at = len(weights) - width + lane
+        store(fma(vector, constant, load(like, weights, at)), weights, at)

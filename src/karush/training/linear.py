@@ -1,0 +1,229 @@
+"""Fit a linear model: one function, one for each class against the rest, or all classes jointly."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+
+from karush.certificate import Certificate, Status
+from karush.gram.moments import require_finite_values
+from karush.gram.rows import Layout, Rows
+from karush.runtime import threads
+from karush.runtime.arrays import Floats, Indices, Matrix
+from karush.runtime.progress import Progress
+from karush.solvers.limits import Limits
+from karush.solvers.linear.budget import Budget
+from karush.solvers.linear.design import Design
+from karush.solvers.linear.lasso import lasso, transposed
+from karush.solvers.linear.losses import Joint, Tube, feasible
+from karush.solvers.linear.newton import newton
+from karush.solvers.linear.problem import Goal, LinearProblem, Point, Verdict
+from karush.solvers.linear.solve import attempt, best_start
+
+#: Functions that share a pass of coordinate descent. A feature's weights fill one cache line.
+_GROUP = 8
+#: With no more rows and values than these, going on to the exact optimum costs little.
+_TINY_ROWS, _TINY_VALUES = 100, 5000
+#: Stored values, below which a fit is all Python and threads only contend.
+_THREAD_VALUES = 50_000
+
+
+@dataclass(frozen=True)
+class LinearModel:
+    """Decision functions f = weights·x + intercepts, and the multipliers that certify them."""
+
+    #: A row for each function, as have the intercepts and the coefficients.
+    weights: Floats
+    intercepts: Floats
+    #: The row numbers, in the training set, of the rows that have a multiplier.
+    support: Indices
+    #: CSR, with a column for each of those rows.
+    coefficients: Matrix
+
+
+@dataclass(frozen=True)
+class LinearTask:
+    """What to fit. The cost of a row is C times its weight."""
+
+    #: Numbers for a regression, or else class codes.
+    targets: Floats
+    costs: Floats
+    #: None for a regression.
+    class_weights: Floats | None = None
+    epsilon: float = 0.0
+    squared: bool = False
+    lasso: bool = False
+    #: Crammer and Singer's loss. With two classes, it is half of the hinge problem for 2·C.
+    crammer_singer: bool = False
+    #: The value of the constant feature: 0 for no intercept, and infinite for a free one.
+    intercept_scaling: float = 1.0
+
+    @property
+    def n_functions(self) -> int:
+        many = self.class_weights is not None and len(self.class_weights) > 2
+        return len(self.class_weights) if many else 1  # type: ignore[arg-type]
+
+    @property
+    def joint(self) -> bool:
+        return self.crammer_singer and self.n_functions > 1
+
+    def design(self, rows: Rows, n_features: int) -> Design:
+        constant = self.intercept_scaling
+        if math.isinf(constant):
+            # Any value will do. One near the rows' size conditions the problem well, and a power
+            # of two scales the intercept exactly.
+            constant = 2.0 ** (math.frexp(float(rows.norms.mean()))[1] // 2 - 2)
+        return Design(rows, n_features, constant)
+
+    def problem(self, design: Design, functions: slice) -> LinearProblem:
+        """The problem of some of the functions, or of all if they are joint."""
+        targets, costs, weights = self.targets[:, None], self.costs[:, None], self.class_weights
+        if weights is not None and self.n_functions == 1:
+            costs = costs * (weights * (1 + self.crammer_singer))[targets]
+            targets = 2.0 * targets - 1
+        elif weights is not None:
+            own = targets == np.arange(len(weights))[functions]
+            # As in LIBLINEAR, "the rest" goes without its classes' weights.
+            costs = costs * np.where(own | self.joint, weights[targets], 1.0)
+            targets = 1.0 * own if self.joint else 2.0 * own - 1
+        else:
+            targets, costs = targets.copy(), costs.copy()
+        tube = Tube(targets, costs, self.epsilon, self.squared, weights is None)
+        loss = Joint(targets, costs) if self.joint else tube
+        return LinearProblem(design, loss, math.isinf(self.intercept_scaling), self.lasso)
+
+
+class _Functions(NamedTuple):
+    """The state of every function, in the columns of the design."""
+
+    weights: Floats
+    #: For each function, the rows that have a multiplier, and those multipliers.
+    multipliers: list[tuple[Indices, Floats]]
+
+    def point(self, problem: LinearProblem, functions: slice) -> Point:
+        weights = problem.design.zeros(problem.n_functions)
+        weights[:, : problem.n_functions] = self.weights[:, functions]
+        costs, shares = problem.loss.costs, np.zeros_like(problem.loss.costs)
+        for j, (rows, beta) in enumerate(self.multipliers[functions]):
+            shares[rows, j] = np.where(costs[rows, j] > 0, beta / costs[rows, j], 0.0)
+        return Point(weights, feasible(problem.loss, shares))
+
+    def keep(self, problem: LinearProblem, functions: slice, point: Point) -> None:
+        self.weights[:, functions] = point.weights[:, : problem.n_functions]
+        beta = np.ascontiguousarray((problem.loss.costs * point.shares).T)
+        self.multipliers[functions] = [(rows := np.flatnonzero(b != 0), b[rows]) for b in beta]
+
+
+class LinearTrainer:
+    """One fit, or one check of a fitted model."""
+
+    def __init__(self, task: LinearTask, X: Matrix, limits: Limits, seed: int = 0) -> None:
+        self.task, self.limits, self.seed = task, limits, seed
+        self.layout, self.n_features = Layout.choose(X), X.shape[1]
+        rows = self.layout.rows(X)
+        require_finite_values(X, rows.norms)
+        self.design = task.design(rows, self.layout.n_columns)
+        if not task.costs.max() * max(self.design.mean_norm, 1.0) < 1e100:
+            raise ValueError(
+                "C times the squared size of the rows is beyond 1e100, too large a scale to work "
+                "with. Scale the features, or lower C or intercept_scaling."
+            )
+        self._columns = slice(-1) if self.layout.kept is None else slice(-2)
+        self._features = slice(None) if self.layout.kept is None else self.layout.kept
+
+    def _groups(self, size: int) -> list[slice]:
+        """The functions in even groups of at most that size, unless they are joint."""
+        count = self.task.n_functions
+        n_groups = 1 if self.task.joint else -(-count // size)
+        return [slice(count * g // n_groups, count * (g + 1) // n_groups) for g in range(n_groups)]
+
+    def fit(
+        self, start: LinearModel | None = None, progress: Progress | None = None
+    ) -> tuple[LinearModel, list[Certificate], int]:
+        """The model, a certificate for each separate problem, and the most iterations of any.
+
+        Any `start` will do: it is used where it fits the data and is better than nothing.
+        """
+        task, design, tol = self.task, self.design, self.limits.tol
+        count, warm = task.n_functions, self._imported(start) if start else None
+        found = _Functions(np.empty((design.n_columns, count)), [(np.empty(0),) * 2] * count)
+        parts = self._groups(1)
+        certificates: dict[int, Certificate] = {}
+        spent = [0.0] * len(parts)
+        tiny = design.n_rows <= _TINY_ROWS and design.rows.values.size <= _TINY_VALUES
+        exact = Goal(min(tol, 1e-13))
+        columns = transposed(design) if task.lasso else None
+
+        def budget_for(number: int) -> Budget:
+            report = progress.reporter(number) if progress else None
+            return Budget(replace(self.limits, report=report), self.seed, spent[number])
+
+        def keep(
+            problem: LinearProblem, functions: slice, verdict: Verdict, budget: Budget
+        ) -> None:
+            found.keep(problem, functions, verdict.point)
+            status = budget.reached() or Status.PRECISION_LIMIT
+            for number, each in enumerate(verdict.certificates(tol, status), functions.start):
+                certificates[number], spent[number] = each, budget.iterations
+                if progress:
+                    progress.reporter(number)(each.gap)
+
+        def begin(functions: slice) -> None:
+            problem, budget = task.problem(design, functions), budget_for(functions.start)
+            with np.errstate(all="ignore"):
+                point = warm.point(problem, functions) if warm else None
+                if verdict := attempt(problem, point, Goal(tol), budget):
+                    keep(problem, functions, verdict, budget)
+
+        def finish(functions: slice) -> None:
+            problem, budget = task.problem(design, functions), budget_for(functions.start)
+            states = [found] * (functions.start in certificates) + [warm] * bool(warm)
+            with np.errstate(all="ignore"):
+                points = [state.point(problem, functions) for state in states if state]
+                first, goal = best_start(problem, points), exact if tiny else Goal(tol)
+                if columns:
+                    verdict = lasso(problem, columns, first, goal, budget)
+                else:
+                    verdict = newton(problem, first, goal, budget)
+                keep(problem, functions, verdict, budget)
+
+        def unfinished(functions: slice) -> bool:
+            status = getattr(certificates.get(functions.start), "status", Status.PRECISION_LIMIT)
+            return status is Status.PRECISION_LIMIT or (tiny and status is Status.OPTIMAL)
+
+        at_once = 1 if design.rows.values.size < _THREAD_VALUES else None
+        with threads.serial_blas():
+            threads.side_by_side(begin, self._groups(_GROUP), at_once)
+            threads.side_by_side(finish, list(filter(unfinished, parts)), at_once)
+        return self._exported(found), [certificates[n] for n in range(len(parts))], int(max(spent))
+
+    def _imported(self, model: LinearModel) -> _Functions | None:
+        """As much of a model as fits this task, or None if its shape does not."""
+        design, count = self.design, self.task.n_functions
+        if model.weights.shape != (count, self.n_features):
+            return None
+        weights = np.zeros((design.n_columns, count))
+        weights[self._columns] = model.weights.T[self._features]
+        weights[-1] = model.intercepts / design.constant if design.constant else 0.0
+        beta, multipliers = model.coefficients, []
+        for part in map(slice, beta.indptr[:-1], beta.indptr[1:]):
+            rows = model.support[beta.indices[part]]
+            multipliers.append((rows[rows < design.n_rows], beta.data[part][rows < design.n_rows]))
+        return _Functions(weights, multipliers)
+
+    def _exported(self, found: _Functions) -> LinearModel:
+        weights = found.weights[self._columns]
+        if self.layout.kept is not None:
+            weights = np.zeros((self.n_features, weights.shape[1]))
+            weights[self._features] = found.weights[self._columns]
+        rows, values = map(np.concatenate, zip(*found.multipliers, strict=True))
+        used = np.zeros(self.design.n_rows, bool)
+        used[rows] = True
+        support, places = np.flatnonzero(used), np.cumsum(used) - 1
+        starts = np.cumsum([0, *(len(each) for each, _ in found.multipliers)])
+        shape = len(found.multipliers), len(support)
+        coefficients = sp.csr_array((values, places[rows], starts), shape=shape)
+        intercepts = found.weights[-1] * self.design.constant + 0.0
+        return LinearModel(weights.T, intercepts, support, coefficients)
