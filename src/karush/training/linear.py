@@ -22,8 +22,6 @@ from karush.solvers.linear.newton import newton
 from karush.solvers.linear.problem import Goal, LinearProblem, Point, Verdict
 from karush.solvers.linear.solve import attempt, best_start
 
-#: Functions that share a pass of coordinate descent. A feature's weights fill one cache line.
-_GROUP = 8
 #: With no more rows and values than these, going on to the exact optimum costs little.
 _TINY_ROWS, _TINY_VALUES = 100, 5000
 #: Stored values, below which a fit is all Python and threads only contend.
@@ -195,7 +193,8 @@ class LinearTrainer:
 
         at_once = 1 if design.rows.values.size < _THREAD_VALUES else None
         with threads.serial_blas():
-            threads.side_by_side(begin, self._groups(_GROUP), at_once)
+            # A feature's weights for a group fill a cache line: sparse groups use float32.
+            threads.side_by_side(begin, self._groups(8 if design.dense else 16), at_once)
             threads.side_by_side(finish, list(filter(unfinished, parts)), at_once)
         return self._exported(found), [certificates[n] for n in range(len(parts))], int(max(spent))
 

@@ -23,6 +23,10 @@ _PASS_OVERHEAD = 4e4
 _ROUND = 0.03
 #: Rows are set aside when they are further from moving than this share of the largest violation.
 _CLEAR = 0.3
+#: The smallest gap that weights in float32 are trusted to reach.
+_ROUGH_GAP = 1e-5
+#: Steps are taken as if rows were this much shorter. Any factor above ½ converges.
+_RELAX = 0.75
 
 
 @jit
@@ -49,10 +53,11 @@ def _sweep(
     kept: int,
     clear: float,
     scratch: Floats,
+    values: Floats,
     totals: Floats,
 ) -> int:
     """Visit order[start:stop], listing from order[kept] on the rows that are not `clear`."""
-    count = shares.shape[1]
+    count = len(values)
     for place in range(start, stop):
         soon = order[min(place + 4, stop - 1)]
         fetch(rows, soon, order[min(place + 8, stop - 1)])
@@ -62,16 +67,16 @@ def _sweep(
         prefetch(loss.costs, soon * count)
         row = order[place]
         row_times(rows, row, constant, weights, scratch)
-        breach = assess(loss, row, shares, scratch, totals)
+        for j in range(count):
+            values[j] = scratch[j]
+        breach = assess(loss, row, shares, values, totals)
         order[kept] = row
         kept += breach > -clear
         if breach > 0:
-            step(loss, row, rows.norms[row] + constant * constant, shares, scratch)
+            step(loss, row, _RELAX * (rows.norms[row] + constant * constant), shares, values)
             for j in range(count):
-                scratch[j], shares[row, j] = (
-                    loss.costs[row, j] * (scratch[j] - shares[row, j]),
-                    scratch[j],
-                )
+                scratch[j] = loss.costs[row, j] * (values[j] - shares[row, j])
+                shares[row, j] = values[j]
             add_row(rows, row, constant, scratch, weights)
     return kept
 
@@ -89,9 +94,9 @@ class _Descent:
     method of multipliers for Σβ = 0.
     """
 
-    def __init__(self, problem: LinearProblem, start: Point | None, budget: Budget) -> None:
+    def __init__(self, problem: LinearProblem, start: Point | None, budget: Budget, dtype: type) -> None:
         self.problem, self.budget = problem, budget
-        self.weights, self.shares = problem.origin()
+        self.weights, self.shares = problem.origin(dtype)
         self.centre = self.weights[-1].copy()
         self.seed, self.work = np.array([budget.seed], np.uint64), 0.0
         self.row_cost = (pass_cost(problem) - _PASS_OVERHEAD) / problem.design.n_rows
@@ -101,27 +106,32 @@ class _Descent:
     def _resume(self, start: Point) -> None:
         """Take the start's shares, unless their dual objective is worse than that of none."""
         verdict = self.problem.judge(start)
-        weights = verdict.image
-        if self.problem.free_intercept:
-            weights[-1] = start.weights[-1]
         if (verdict.primal - verdict.excess).sum() > 0:
-            self.weights, self.shares = weights, verdict.point.shares.copy()
-            self.centre = weights[-1].copy()
+            count = self.problem.n_functions
+            self.weights[:, :count], self.shares[:] = verdict.image[:, :count], verdict.point.shares
+            if self.problem.free_intercept:
+                self.weights[-1, :count] = self.centre[:count] = start.weights[-1, :count]
 
     def verdict(self) -> Verdict:
         """The figures if no rounding has crept into the weights, and Σβ is as it should be."""
         self.work += 0.4 * pass_cost(self.problem) + 2 * _PASS_OVERHEAD
         return self.problem.measure(Point(self.weights, self.shares), self.weights)
 
+    def judged(self, goal: Goal) -> Verdict:
+        """The true figures, in float64."""
+        rough = self.weights.dtype != np.float64
+        return self.problem.judge(Point(self.weights, self.shares), goal, tied=goal.tied or rough)
+
     def sweep(self, order: Indices, clear: float) -> tuple[Indices, Floats]:
         """One pass. Returns the rows to visit again, and the totals as each row found them."""
         problem, design = self.problem, self.problem.design
         totals = np.zeros((3, 1 if problem.joint else problem.n_functions))
         state = design.rows, design.constant, problem.loss, self.weights.ravel(), self.shares
-        scratch, kept = np.zeros(self.weights.shape[1]), 0
+        scratch, kept = np.zeros_like(self.weights[0]), 0
+        room = scratch, np.empty(problem.n_functions), totals
         shuffle(order, self.seed)
         for part in slices(0, len(order), CALL_WORK / self.row_cost):
-            kept = _sweep(*state, order, part.start, part.stop, kept, clear, scratch, totals)
+            kept = _sweep(*state, order, part.start, part.stop, kept, clear, *room)
             if self.budget.spend((part.stop - part.start) / design.n_rows):
                 break
         if problem.free_intercept:
@@ -147,7 +157,9 @@ def descend(
     problem: LinearProblem, start: Point | None, goal: Goal, budget: Budget, rival: float
 ) -> Verdict:
     """Descend to the goal, or until another method that takes `rival` cycles a problem is quicker."""
-    descent = _Descent(problem, start, budget)
+    # Weights for many sparse columns are fetched from far away, and float32 halves that.
+    rough = problem.n_functions > 1 and not problem.design.dense and goal.gap >= _ROUGH_GAP
+    descent = _Descent(problem, start, budget, np.float32 if rough else np.float64)
     verdict, strictness = descent.verdict(), 1.0
     while True:
         before, began = verdict, descent.work
@@ -160,7 +172,7 @@ def descend(
         left = float(goal.distance(verdict).max())
         budget.report(verdict)
         if left <= strictness:
-            full = problem.judge(verdict.point, goal)
+            full = descent.judged(goal)
             if (goal.distance(full) <= 1).all():
                 return full
             strictness = 0.3 * min(strictness, max(left, 1e-6))
@@ -168,4 +180,4 @@ def descend(
         pace = math.log(max(distance.max() / max(left, 1e-300), 1.001)) / (descent.work - began)
         hopeless = math.log(max(left, 1.0)) > 2 * allowed * pace and descent.work > 0.2 * allowed
         if budget.reached() or hopeless or descent.work > allowed:
-            return problem.judge(verdict.point, goal)
+            return descent.judged(goal)

@@ -17,8 +17,6 @@ from karush.runtime.jit import jit
 from karush.runtime.simd import NARROW, aligned, lane_count
 from karush.solvers.linear.row_algebra import add_row, entry, row_times, span
 
-_FLOAT = np.dtype(np.float64)
-_LANES = lane_count(_FLOAT, NARROW)
 #: Cycles of work that are worth a thread, and that one compiled call may take.
 _THREAD_WORK, CALL_WORK = 6e5, 3e7
 #: Values in a block of dense rows that BLAS multiplies by itself.
@@ -87,11 +85,6 @@ def _scale_rows(
         out[place, len(row)] = root * constant
 
 
-def padded(n_functions: int) -> int:
-    """The number of columns in the weights of so many functions."""
-    return 1 if n_functions == 1 else -(-n_functions // _LANES) * _LANES
-
-
 def slices(start: int, stop: int, step: float) -> list[slice]:
     step = max(1, int(step))
     return [slice(first, min(first + step, stop)) for first in range(start, stop, step)]
@@ -117,7 +110,7 @@ class Design:
         """About how many cycles a row's product with the weights takes."""
         if n_functions == 1:
             return 15 + self.row_length * (0.6 if self.dense else 2.0)
-        return 15 + self.row_length * 4.0 * -(-n_functions // 8)
+        return 15 + self.row_length * (2.0 if self.dense else 3.0) * -(-n_functions // 8)
 
     @cached_property
     def outer_cost(self) -> float:
@@ -126,9 +119,10 @@ class Design:
             return 2 * self.row_length + self.row_length**2 / 16
         return 20 + 1.5 * float(np.square(np.diff(self.rows.starts) + 1.0).mean())
 
-    def zeros(self, n_functions: int) -> Floats:
-        """Weights for so many functions."""
-        weights = aligned(self.n_columns * padded(n_functions), _FLOAT)
+    def zeros(self, n_functions: int, dtype: type = np.float64) -> Floats:
+        """Weights for so many functions, with spare columns to fill the last vector."""
+        lanes = 1 if n_functions == 1 else lane_count(np.dtype(dtype), NARROW)
+        weights = aligned(self.n_columns * -(-n_functions // lanes) * lanes, np.dtype(dtype))
         weights.fill(0.0)
         return weights.reshape(self.n_columns, -1)
 
@@ -140,10 +134,12 @@ class Design:
     def times(self, weights: Floats, n_functions: int, chosen: Indices | None = None) -> Floats:
         """A·weights."""
         chosen = self.everything if chosen is None else chosen
+        if not (weights[-1].any() or weights.any()):
+            return np.zeros((len(chosen), n_functions))
         out, flat = np.empty((len(chosen), n_functions)), weights.reshape(-1)
 
         def fill(part: slice) -> None:
-            scratch = np.empty(weights.shape[1])
+            scratch = np.empty_like(weights[0])
             _times(self.rows, chosen[part], self.constant, flat, scratch, out[part])
 
         cost = self.row_cost(n_functions)

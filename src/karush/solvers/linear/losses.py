@@ -15,6 +15,7 @@ import numpy as np
 
 from karush.runtime.arrays import Floats
 from karush.runtime.jit import by_type, inner, jit
+from karush.solvers.linear.row_algebra import inlined
 
 _TINY = 1e-300
 #: Rows of the totals that `assess` keeps, with a column for each separate problem.
@@ -100,6 +101,7 @@ def _joint_response(targets: Floats, z: Floats, width: float) -> int:
 
 
 def _step_tube(loss: Tube, row: int, norm: float, shares: Floats, values: Floats) -> None:
+    inlined()
     for j in range(shares.shape[1]):
         target, softness = loss.targets[row, j], norm * loss.costs[row, j]
         lower, upper = _box(loss, target)
@@ -119,6 +121,7 @@ step = by_type({Tube: _step_tube, Joint: _step_joint})
 
 
 def _assess_tube(loss: Tube, row: int, shares: Floats, values: Floats, totals: Floats) -> float:
+    inlined()
     worst, epsilon, give = -np.inf, loss.epsilon, 0.5 * loss.squared
     for j in range(shares.shape[1]):
         target, cost, share = loss.targets[row, j], loss.costs[row, j], shares[row, j]

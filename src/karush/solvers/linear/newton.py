@@ -24,13 +24,15 @@ _FIRST_STIFFNESS = 1e4
 #: Rounds without progress before giving up.
 _PATIENCE = 6
 _MOST_STEPS = 50
+#: A round may end when what is left of it is this small beside the move of the shares.
+_INEXACT = 3e-3
 
 
 def newton_cost(problem: LinearProblem) -> float:
     """About how many cycles one of the problem's separate parts would take."""
     design = problem.design
     count = problem.n_functions if problem.joint else 1
-    steps, n = (8 if problem.loss.squared else 40), design.n_rows
+    steps, n = (8 if problem.loss.squared else 25), design.n_rows
     one_pass = n * design.row_cost(count)
     direct = steps * factor_cost(design.n_columns * count) + 2 * n * design.outer_cost * count
     iterative = 25 * steps * (one_pass + 6 * design.n_columns * count)
@@ -58,7 +60,9 @@ class _Newton:
         self.weights, self.softness = weights.copy(), softness
         self.pull = loss.targets - verdict.values + softness * self.anchor
         self.response = Response(self.anchor, self.anchor)
-        self.downhill = verdict.image - self.penalty * weights
+        self.downhill = verdict.image - weights
+        if self.problem.free_intercept:
+            self.downhill[-1] = 0.0  # a judged point's multipliers sum to zero
         self._take(respond(loss, self.pull, softness))
         # The equations need some curvature along a free intercept, even with no stiff row.
         self.curvature = self.penalty.copy()
@@ -83,7 +87,8 @@ class _Newton:
             mismatch = 0.5 * np.vdot(self.downhill, self.downhill)
             moved = self.response.shares - self.anchor
             move = self.softness * np.vdot(costs * moved, moved)
-            if mismatch <= max(enough, 0.01 * move) or (not thorough and gain <= 0.01 * move):
+            near = not thorough and length > 0.5 and gain <= _INEXACT * move
+            if mismatch <= max(enough, _INEXACT * move) or near:
                 break
             if gain < 1e-6 * enough and length == 1 and (before == self.response.stiffness).all():
                 break  # only rounding is left
@@ -153,9 +158,9 @@ def newton(problem: LinearProblem, start: Verdict, goal: Goal, budget: Budget) -
         state.centre(now, softness)
         steps = state.minimise(enough * now.primal[0], thorough=nearly)
         point = Point(state.weights, state.response.shares)
-        now = problem.judge(point, goal._replace(tied=False) if goal.tied else goal)
+        now = problem.judge(point, goal)
         if goal.tied and goal.distance(now)[0] <= 1:
-            tied = problem.judge(point, goal)
+            tied = problem.judge(point, tied=True)
             if goal.distance(tied)[0] <= 1 or enough < 1e-20:
                 return tied
             now = now._replace(violation=tied.violation + goal.violation)
@@ -168,7 +173,7 @@ def newton(problem: LinearProblem, start: Verdict, goal: Goal, budget: Budget) -
         if nearly or goal.tied:
             enough *= 0.01
         if now.mismatch < 0.5 * now.excess or not nearly or softness > unit:
-            softness *= 0.1 if steps <= 3 else 0.3 if steps < _MOST_STEPS else 1.0
+            softness *= 0.15 if steps <= 3 else 0.3 if steps < _MOST_STEPS else 1.0
         else:
             idle += softness > 1e-3 * unit and distance > 0.7 * closest
             softness *= 0.5

@@ -34,7 +34,7 @@ class Verdict(NamedTuple):
     point: Point
     values: Floats
     breaches: Floats
-    #: Aᵀβ.
+    #: Aᵀβ, except for a free intercept's row.
     image: Floats
     primal: Floats
     #: primal − dual, and the part of it that is not the rows'.
@@ -87,9 +87,9 @@ class LinearProblem:
     def joint(self) -> bool:
         return isinstance(self.loss, Joint)
 
-    def origin(self) -> Point:
+    def origin(self, dtype: type = np.float64) -> Point:
         """Zero weights, except for a free intercept, which starts where it does well alone."""
-        loss, weights = self.loss, self.design.zeros(self.n_functions)
+        loss, weights = self.loss, self.design.zeros(self.n_functions, dtype)
         for j in range(self.n_functions if self.free_intercept and not self.joint else 0):
             targets = loss.targets[loss.costs[:, j] > 0, j]
             low, high = targets.min(), targets.max()
@@ -99,8 +99,11 @@ class LinearProblem:
                 weights[-1, j] = np.median(targets) / self.design.constant
         return Point(weights, np.zeros_like(loss.targets))
 
-    def judge(self, point: Point, goal: Goal | None = None) -> Verdict:
-        """Measure a point afresh, after the small changes that make it feasible or meet the goal."""
+    def judge(self, point: Point, goal: Goal | None = None, tied: bool = False) -> Verdict:
+        """Measure a point afresh, after the small changes that make it feasible or meet the goal.
+
+        If `tied`, the weights are replaced by Aᵀβ.
+        """
         weights, shares = point
         if self.free_intercept:
             shares = _balanced(self.loss, shares)
@@ -108,10 +111,12 @@ class LinearProblem:
         if self.lasso:
             scale = max(1.0, np.abs(self._penalised(image)).max(initial=0.0))
             shares, image = shares / scale, image / scale
-        if goal and goal.tied:
-            weights = np.vstack([image[:-1], weights[-1:]])
+        if tied:
+            if self.free_intercept:
+                image[-1, : self.n_functions] = weights[-1, : self.n_functions]
+            weights = image
         verdict = self.measure(Point(weights, shares), image)
-        return self._stretched(verdict, goal.gap) if goal and not goal.tied else verdict
+        return self._stretched(verdict, goal.gap) if goal and not tied else verdict
 
     def measure(self, point: Point, image: Floats) -> Verdict:
         """The figures of a feasible point, given Aᵀβ."""

@@ -33,6 +33,12 @@ def prefetch(_: Any, array: Any, offset: Any) -> Any:
 
 
 @intrinsic
+def inlined(_: Any) -> Any:
+    """Have the function that says this copied into its callers: a call costs as much as a row."""
+    return types.none(), lambda _, builder, *__: builder.function.attributes.add("alwaysinline")
+
+
+@intrinsic
 def _lane_sum(_: Any, vector: Any) -> Any:
     def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
         parts = [builder.extract_element(values[0], ir.IntType(32)(i)) for i in range(vector.lanes)]
@@ -60,12 +66,14 @@ entry = by_type(
 
 
 def _fetch_dense(rows: DenseRows, soon: int, later: int) -> None:
+    inlined()
     width = rows.values.shape[1]
     for place in range(0, min(width + 7, 128), 8):
         prefetch(rows.values, soon * width + place)
 
 
 def _fetch_sparse(rows: SparseRows, soon: int, later: int) -> None:
+    inlined()
     prefetch(rows.starts, later)
     start = rows.starts[soon]
     for place in range(start, min(rows.starts[soon + 1] + 7, start + 64), 8):
@@ -78,6 +86,7 @@ fetch = by_type({DenseRows: _fetch_dense, SparseRows: _fetch_sparse})
 
 
 def _dot_dense(rows: DenseRows, row: int, weights: Floats) -> float:
+    inlined()
     x = rows.values[row]
     total = zeros(x, NARROW)
     whole = len(x) - len(x) % lanes(total)
@@ -90,6 +99,7 @@ def _dot_dense(rows: DenseRows, row: int, weights: Floats) -> float:
 
 
 def _dot_sparse(rows: SparseRows, row: int, weights: Floats) -> float:
+    inlined()
     total = 0.0
     for place in range(np.uintp(rows.starts[row]), np.uintp(rows.starts[row + 1])):
         total += rows.values[place] * weights[rows.columns[place]]
@@ -102,6 +112,7 @@ _dot = by_type({DenseRows: _dot_dense, SparseRows: _dot_sparse})
 @inner
 def row_times(rows: Rows, row: int, constant: float, weights: Floats, out: Floats) -> None:
     """out = (row, constant)·weights, where the weights are flat and have len(out) columns."""
+    inlined()
     width = len(out)
     if width == 1:
         out[0] = _dot(rows, row, weights) + constant * weights[len(weights) - 1]
@@ -119,6 +130,7 @@ def row_times(rows: Rows, row: int, constant: float, weights: Floats, out: Float
 @inner
 def add_row(rows: Rows, row: int, constant: float, factors: Floats, weights: Floats) -> None:
     """Add the outer product of (row, constant) and `factors` to the flat weights."""
+    inlined()
     width = len(factors)
     start, stop = span(rows, row)
     if width == 1:

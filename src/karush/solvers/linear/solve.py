@@ -8,7 +8,7 @@ from karush.solvers.linear.newton import newton, newton_cost
 from karush.solvers.linear.problem import Goal, LinearProblem, Point, Verdict
 
 #: Coordinate descent is not tried if Newton's method costs fewer passes than this.
-_FEWEST_PASSES = 25
+_FEWEST_PASSES = 30
 #: Nor does it go on for more, which leaves Newton's method room within the default `max_iter`.
 _MOST_PASSES = 400
 
