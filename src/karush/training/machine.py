@@ -16,6 +16,7 @@ from karush.solvers.limits import Limits
 from karush.solvers.search import Start
 from karush.solvers.solve import Solution, solve
 from karush.training.formulations import Formulation, Task
+from karush.training.linear_kernel import linear_start
 
 #: Rows of a supplied kernel matrix that are checked for definiteness.
 _CHECKED_ROWS = 300
@@ -55,7 +56,9 @@ class Trainer:
     def solve(self, task: Task, start: Start | None = None, rough: Gram | None = None) -> Solution:
         problem = self.formulation.problem(task)
         judge = partial(self.formulation.judge, task, problem)
-        return solve(problem, self.gram, self.limits, judge, start, rough)
+        lead, spent = linear_start(self.formulation, task, self.gram, self.limits, start)
+        solution = solve(problem, self.gram, self.limits, judge, lead or start, rough)
+        return _later(solution, spent) if spent else solution
 
     def machine(self, task: Task, solution: Solution) -> Machine:
         scale, bias = self.formulation.scale_and_bias(task, solution)
@@ -72,6 +75,12 @@ class Trainer:
             solution.iterations,
             history=solution.history,
         )
+
+
+def _later(solution: Solution, spent: int) -> Solution:
+    """The same, with iterations counted from before a linear solver spent some."""
+    history = solution.history + np.array([spent, 0, 0])
+    return replace(solution, iterations=solution.iterations + spent, history=history)
 
 
 def definiteness(kernel: Kernel, gram: Gram, rows: Indices) -> bool | None:

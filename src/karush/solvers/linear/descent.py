@@ -94,7 +94,9 @@ class _Descent:
     method of multipliers for Σβ = 0.
     """
 
-    def __init__(self, problem: LinearProblem, start: Point | None, budget: Budget, dtype: type) -> None:
+    def __init__(
+        self, problem: LinearProblem, start: Point | None, budget: Budget, dtype: type
+    ) -> None:
         self.problem, self.budget = problem, budget
         self.weights, self.shares = problem.origin(dtype)
         self.centre = self.weights[-1].copy()
@@ -106,7 +108,7 @@ class _Descent:
     def _resume(self, start: Point) -> None:
         """Take the start's shares, unless their dual objective is worse than that of none."""
         verdict = self.problem.judge(start)
-        if (verdict.primal - verdict.excess).sum() > 0:
+        if verdict.dual.sum() > 0:
             count = self.problem.n_functions
             self.weights[:, :count], self.shares[:] = verdict.image[:, :count], verdict.point.shares
             if self.problem.free_intercept:

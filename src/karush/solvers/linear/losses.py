@@ -79,16 +79,17 @@ def _joint_response(targets: Floats, z: Floats, width: float) -> int:
     own = 0
     for j in range(len(targets)):
         own = j if targets[j] else own
-    z[own] -= width
     while True:
-        total, below = width, 0
+        capped = z[own] - width > level
+        total, below = width * capped, 0
         for j in range(len(targets)):
-            total += z[j] if z[j] <= level else 0.0
-            below += z[j] <= level
+            counts = not capped if j == own else z[j] <= level
+            total += z[j] if counts else 0.0
+            below += counts
         if not 0 < below < count:
             break
         level, count = total / below, below
-    capped, total = z[own] >= level, 0.0
+    total = 0.0
     for j in range(len(targets)):
         z[j] = 0.0 if j == own else min(z[j] - level, 0.0) / width
         total -= z[j]

@@ -51,6 +51,8 @@ class _Newton:
     def __init__(self, problem: LinearProblem, budget: Budget) -> None:
         self.problem, self.budget = problem, budget
         self.hessian = Hessian(problem.design, budget)
+        #: How far conjugate gradients are to lower their residual.
+        self.accuracy = 0.1
         self.penalty = np.ones((problem.design.n_columns, 1))
         self.penalty[-1] = not problem.free_intercept
 
@@ -81,7 +83,7 @@ class _Newton:
         costs = self.problem.loss.costs
         for steps in range(1, _MOST_STEPS + 1):
             before = self.response.stiffness
-            gain, length = self._step()
+            gain, length = self._step(max(self.accuracy * 0.7 ** max(steps - 8, 0), 1e-8))
             if self.budget.spend(1) or not gain > 0:
                 break
             mismatch = 0.5 * np.vdot(self.downhill, self.downhill)
@@ -94,10 +96,13 @@ class _Newton:
                 break  # only rounding is left
         return steps
 
-    def _step(self) -> tuple[float, float]:
+    def _step(self, accuracy: float) -> tuple[float, float]:
         """Returns about how far the objective fell, and the step's length."""
         problem, stiffness = self.problem, self.response.stiffness
-        direction = self.hessian.solve(self.curvature, stiffness, self.downhill, 0.1)
+        direction = self.hessian.solve(self.curvature, stiffness, self.downhill, accuracy)
+        if problem.joint:  # what all classes share changes no loss, and is zero at the optimum
+            classes = direction[:, : problem.n_functions]
+            classes -= classes.mean(axis=1, keepdims=True)
         slope = float(np.vdot(direction, self.downhill))
         if not 0 < slope < math.inf:
             return 0.0, 0.0
@@ -106,6 +111,8 @@ class _Newton:
         length, response = self._search(slope, float(np.vdot(penalised, direction)), fall)
         self.weights += length * direction
         self.pull -= length * fall
+        if problem.joint:  # only differences count, and those that count most are near the least
+            self.pull -= self.pull.min(axis=1, keepdims=True)
         self.downhill -= length * penalised
         self._take(response)
         return 0.5 * length * slope, length
@@ -145,38 +152,47 @@ def _first_softness(problem: LinearProblem, start: Verdict) -> tuple[float, floa
     return max(unit, least) * max(nearness, 1e-3), unit
 
 
+class _Record:
+    """The best primal and dual objectives so far, and how long the goal has come no nearer."""
+
+    def __init__(self, start: Verdict) -> None:
+        self.lowest = self.highest = start
+        self.idle, self._closest = 0, math.inf
+
+    def enter(self, now: Verdict, distance: float, excused: bool) -> None:
+        fell = now.primal < self.lowest.primal - 0.1 * (self.lowest.primal - self.highest.dual)
+        self.idle = 0 if fell or distance < 0.7 * self._closest else self.idle + (not excused)
+        self._closest = min(self._closest, distance)
+        self.lowest = now if now.primal < self.lowest.primal else self.lowest
+        self.highest = now if now.dual > self.highest.dual else self.highest
+
+
 def newton(problem: LinearProblem, start: Verdict, goal: Goal, budget: Budget) -> Verdict:
     """Go from a judged point to the goal, or as near as float64 and the budget allow."""
-    state, now = _Newton(problem, budget), start
+    state, record, now = _Newton(problem, budget), _Record(start), start
     softness, unit = _first_softness(problem, start)
-    lowest = highest = start  # the best primal and dual objectives
-    enough, idle, closest = 0.3 * goal.gap, 0, math.inf
-    while goal.distance(now)[0] > 1 and not budget.reached():
-        if idle >= _PATIENCE:
-            return problem.judge(Point(lowest.point.weights, highest.point.shares), goal)
-        nearly = (now.excess - now.mismatch)[0] <= 3 * goal.gap * now.primal[0]
+    enough, distance, nearly = 0.3 * goal.gap, float(goal.distance(start)[0]), False
+    while distance > 1:
+        if budget.reached() or record.idle >= _PATIENCE:
+            best = Point(record.lowest.point.weights, record.highest.point.shares)
+            return problem.judge(best, goal)
         state.centre(now, softness)
         steps = state.minimise(enough * now.primal[0], thorough=nearly)
-        point = Point(state.weights, state.response.shares)
-        now = problem.judge(point, goal)
-        if goal.tied and goal.distance(now)[0] <= 1:
-            tied = problem.judge(point, tied=True)
-            if goal.distance(tied)[0] <= 1 or enough < 1e-20:
-                return tied
-            now = now._replace(violation=tied.violation + goal.violation)
+        now = problem.judge(Point(state.weights, state.response.shares), goal)
         budget.report(now)
-        lowest = now if now.primal < lowest.primal else lowest
-        highest = now if now.primal - now.excess > highest.primal - highest.excess else highest
-        distance = float(goal.distance(now)[0])
-        patient = distance < 0.7 * closest or softness > 1e-3 * unit or steps == _MOST_STEPS
-        idle, closest = 0 if patient else idle + 1, min(closest, distance)
-        if nearly or goal.tied:
+        nearly = (now.excess - now.mismatch)[0] <= 3 * goal.gap * now.primal[0]
+        distance, unsolved = float(goal.distance(now)[0]), now.mismatch[0] > 0.5 * now.excess[0]
+        if goal.tied and distance <= 1:
+            distance, unsolved = float(goal.distance(problem.judge(now.point, tied=True))[0]), True
+        stuck = nearly and unsolved
+        record.enter(now, distance, excused=softness > 1e-3 * unit and not stuck)
+        if nearly:
             enough *= 0.01
-        if now.mismatch < 0.5 * now.excess or not nearly or softness > unit:
-            softness *= 0.15 if steps <= 3 else 0.3 if steps < _MOST_STEPS else 1.0
+        if stuck:
+            state.accuracy *= 0.1
+            softness *= 4 if record.idle else 1  # softer equations keep more digits
         else:
-            idle += softness > 1e-3 * unit and distance > 0.7 * closest
-            softness *= 0.5
+            softness *= 0.15 if steps <= 3 else 0.3 if steps < _MOST_STEPS else 0.7
         if problem.loss.squared and softness < 0.1:
             softness = 0.0
     return now

@@ -43,12 +43,16 @@ class Verdict(NamedTuple):
     violation: Floats
 
     @property
+    def dual(self) -> Floats:
+        return self.primal - np.maximum(self.excess, 0)
+
+    @property
     def gap(self) -> Floats:
         gap = np.where(self.excess <= 0, 0.0, self.excess / self.primal)
         return np.where(np.isfinite(gap + self.primal), gap, np.inf)
 
     def certificates(self, tol: float, otherwise: Status) -> list[Certificate]:
-        figures = self.primal, self.primal - np.maximum(self.excess, 0), self.gap, self.violation
+        figures = self.primal, self.dual, self.gap, self.violation
         return [
             Certificate(primal, dual, gap, violation, Status.OPTIMAL if gap <= tol else otherwise)
             for primal, dual, gap, violation in np.transpose(figures).tolist()
@@ -163,7 +167,8 @@ def _balanced(loss: Loss, shares: Floats) -> Floats:
         # Each class's rows get one factor: a stationary state of the flows between the classes.
         basis = null_space(np.nan_to_num(beta.T @ loss.targets), rcond=1e-13)
         factors = np.maximum(basis @ basis.sum(axis=0), 0.0)
-        return shares * (loss.targets @ factors / max(factors.max(), 1.0))[:, None]
+        factors /= max(factors.max(), 1.0)
+        return shares if factors.min() > 1 - 1e-12 else shares * (loss.targets @ factors)[:, None]
     shares = shares.copy()
     for column, multipliers in zip(shares.T, beta.T, strict=True):
         if excess := multipliers.sum():

@@ -76,7 +76,7 @@ def _fetch_sparse(rows: SparseRows, soon: int, later: int) -> None:
     inlined()
     prefetch(rows.starts, later)
     start = rows.starts[soon]
-    for place in range(start, min(rows.starts[soon + 1] + 7, start + 64), 8):
+    for place in range(start, min(rows.starts[soon + 1] + 7, start + 200), 8):
         prefetch(rows.values, place)
         prefetch(rows.columns, place)
 
