@@ -22,7 +22,9 @@ _PASS_OVERHEAD = 4e4
 #: A round ends when the gap among its rows has fallen by this factor.
 _ROUND = 0.03
 #: Rows are set aside when they are further from moving than this share of the largest violation.
-_CLEAR = 0.3
+_CLEAR = 0.1
+#: Rows whose breach is above this share of the largest get up to half a pass to themselves.
+_HOT = 0.3
 #: The smallest gap that weights in float32 are trusted to reach.
 _ROUGH_GAP = 1e-5
 #: Steps are taken as if rows were this much shorter. Any factor above ½ converges.
@@ -48,37 +50,30 @@ def _sweep(
     weights: Floats,
     shares: Floats,
     order: Indices,
-    start: int,
-    stop: int,
-    kept: int,
-    clear: float,
+    breaches: Floats,
     scratch: Floats,
     values: Floats,
     totals: Floats,
-) -> int:
-    """Visit order[start:stop], listing from order[kept] on the rows that are not `clear`."""
-    count = len(values)
-    for place in range(start, stop):
-        soon = order[min(place + 4, stop - 1)]
-        fetch(rows, soon, order[min(place + 8, stop - 1)])
+) -> None:
+    """Visit the rows in order, and note the breach that each is found with."""
+    count, last = len(values), len(order) - 1
+    for place in range(len(order)):
+        row, soon = order[place], order[min(place + 4, last)]
+        fetch(rows, soon, order[min(place + 8, last)])
         prefetch(rows.norms, soon)
         prefetch(shares, soon * count)
         prefetch(loss.targets, soon * count)
         prefetch(loss.costs, soon * count)
-        row = order[place]
         row_times(rows, row, constant, weights, scratch)
         for j in range(count):
             values[j] = scratch[j]
-        breach = assess(loss, row, shares, values, totals)
-        order[kept] = row
-        kept += breach > -clear
-        if breach > 0:
+        breaches[place] = assess(loss, row, shares, values, totals)
+        if breaches[place] > 0:
             step(loss, row, _RELAX * (rows.norms[row] + constant * constant), shares, values)
             for j in range(count):
                 scratch[j] = loss.costs[row, j] * (values[j] - shares[row, j])
                 shares[row, j] = values[j]
             add_row(rows, row, constant, scratch, weights)
-    return kept
 
 
 def pass_cost(problem: LinearProblem) -> float:
@@ -124,35 +119,38 @@ class _Descent:
         rough = self.weights.dtype != np.float64
         return self.problem.judge(Point(self.weights, self.shares), goal, tied=goal.tied or rough)
 
-    def sweep(self, order: Indices, clear: float) -> tuple[Indices, Floats]:
-        """One pass. Returns the rows to visit again, and the totals as each row found them."""
+    def sweep(self, order: Indices) -> tuple[Floats, Floats]:
+        """Shuffle the rows and visit them. Returns the breaches and totals that they had."""
         problem, design = self.problem, self.problem.design
-        totals = np.zeros((3, 1 if problem.joint else problem.n_functions))
         state = design.rows, design.constant, problem.loss, self.weights.ravel(), self.shares
-        scratch, kept = np.zeros_like(self.weights[0]), 0
-        room = scratch, np.empty(problem.n_functions), totals
+        totals, breaches = np.zeros((3, problem.n_parts)), np.zeros(len(order))
+        room = np.zeros_like(self.weights[0]), np.empty(problem.n_functions), totals
         shuffle(order, self.seed)
         for part in slices(0, len(order), CALL_WORK / self.row_cost):
-            kept = _sweep(*state, order, part.start, part.stop, kept, clear, *room)
-            if self.budget.spend((part.stop - part.start) / design.n_rows):
+            if self.budget.reached():
                 break
+            _sweep(*state, order[part], breaches[part], *room)
+            self.budget.spend((part.stop - part.start) / design.n_rows)
         if problem.free_intercept:
-            last = self.weights[-1].copy()
-            self.weights[-1] += 0.5 * (last - self.centre)
-            self.centre += 0.5 * (last - self.centre)
+            shift = 0.5 * (self.weights[-1] - self.centre)
+            self.weights[-1] += shift
+            self.centre += shift
         self.work += _PASS_OVERHEAD + len(order) * self.row_cost
-        return order[:kept], totals
+        return breaches, totals
 
     def round(self, verdict: Verdict, aim: Floats, violation: float, most_work: float) -> None:
         """Passes over the rows that may move, until their gap and violation are as asked."""
-        clear = _CLEAR * float(verdict.violation.max())
-        order = np.flatnonzero(verdict.breaches > -clear)
+        order = np.flatnonzero(verdict.breaches > -_CLEAR * verdict.violation.max())
         while len(order) and self.work < most_work and not self.budget.reached():
-            order, totals = self.sweep(order, clear)
+            breaches, totals = self.sweep(order)
             worst = float(totals[VIOLATION].max())
             if worst <= violation and (totals[GAP] <= aim).all():
                 return
-            clear = _CLEAR * worst
+            # A few rows, such as near copies with opposite labels, can need most of the steps.
+            hot = order[breaches > _HOT * worst]
+            if (visits := min(len(order) // (2 * len(hot) + 1), 100)) > 2:
+                self.sweep(np.repeat(hot, visits))
+            order = order[breaches > -_CLEAR * worst]
 
 
 def descend(

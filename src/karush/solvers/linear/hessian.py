@@ -51,6 +51,8 @@ class Hessian:
         self.design, self.budget = design, budget
         self._matrix = self._stiffness = np.empty(0)
         self._updates, self._iterations = math.inf, 15
+        #: Whether the last solution came from a factor.
+        self.exact = True
 
     def solve(self, penalty: Floats, stiffness: Floats, b: Floats, accuracy: float) -> Floats:
         """x, in the shape of weights. `penalty` is one positive column."""
@@ -67,6 +69,7 @@ class Hessian:
         if count > 1 or products > _LARGEST_PRODUCT:
             by_rows = math.inf
         iterative = iteration * (2 + self._iterations)
+        self.exact = min(by_columns, by_rows) <= iterative
         if by_columns <= min(by_rows, iterative):
             return self._by_columns(penalty, stiffness, chosen, b)
         stiffness = stiffness[chosen]

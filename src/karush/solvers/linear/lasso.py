@@ -18,7 +18,7 @@ from karush.solvers.linear.losses import respond
 from karush.solvers.linear.problem import Goal, LinearProblem, Point, Verdict
 from karush.solvers.linear.row_algebra import entry, span
 
-_PASSES, _NEWTON_STEPS, _PATIENCE = 8, 6, 15
+_PASSES, _NEWTON_STEPS, _PATIENCE = 3, 5, 15
 
 
 @inner
@@ -167,7 +167,7 @@ def lasso(
         budget.spend(1)
         before, now = now, problem.judge(state.point())
         budget.report(now)
-        crawling = crawling or bool(0.1 > now.gap[0] > 0.5 * before.gap[0]) or budget.spent >= 8
+        crawling = crawling or now.gap[0] > 0.5 * before.gap[0]
         fell = now.primal < (1 - 1e-3 * goal.gap - 1e-14) * before.primal
         idle = 0 if fell or now.gap < 0.9 * best.gap else idle + 1
         best = now if now.gap < best.gap else best

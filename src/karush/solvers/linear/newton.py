@@ -83,13 +83,14 @@ class _Newton:
         costs = self.problem.loss.costs
         for steps in range(1, _MOST_STEPS + 1):
             before = self.response.stiffness
-            gain, length = self._step(max(self.accuracy * 0.7 ** max(steps - 8, 0), 1e-8))
+            gain, length = self._step(max(self.accuracy * 0.7 ** max(steps - 4, 0), 1e-8))
             if self.budget.spend(1) or not gain > 0:
                 break
             mismatch = 0.5 * np.vdot(self.downhill, self.downhill)
             moved = self.response.shares - self.anchor
             move = self.softness * np.vdot(costs * moved, moved)
-            near = not thorough and length > 0.5 and gain <= _INEXACT * move
+            # Only an exact step's gain shows how little is left.
+            near = self.hessian.exact and not thorough and length > 0.5 and gain <= _INEXACT * move
             if mismatch <= max(enough, _INEXACT * move) or near:
                 break
             if gain < 1e-6 * enough and length == 1 and (before == self.response.stiffness).all():
@@ -188,8 +189,9 @@ def newton(problem: LinearProblem, start: Verdict, goal: Goal, budget: Budget) -
         record.enter(now, distance, excused=softness > 1e-3 * unit and not stuck)
         if nearly:
             enough *= 0.01
+        if unsolved:
+            state.accuracy *= 0.1 if stuck or now.mismatch[0] > now.primal[0] else 0.5
         if stuck:
-            state.accuracy *= 0.1
             softness *= 4 if record.idle else 1  # softer equations keep more digits
         else:
             softness *= 0.15 if steps <= 3 else 0.3 if steps < _MOST_STEPS else 0.7

@@ -88,6 +88,11 @@ class LinearProblem:
         return self.loss.targets.shape[1]
 
     @property
+    def n_parts(self) -> int:
+        """How many separate problems this is."""
+        return 1 if self.joint else self.n_functions
+
+    @property
     def joint(self) -> bool:
         return isinstance(self.loss, Joint)
 
@@ -126,7 +131,7 @@ class LinearProblem:
         """The figures of a feasible point, given Aᵀβ."""
         count = self.n_functions
         values = self.design.times(point.weights, count)
-        totals, breaches = np.zeros((3, 1 if self.joint else count)), np.empty(len(values))
+        totals, breaches = np.zeros((3, self.n_parts)), np.empty(len(values))
         assess_rows(self.loss, point.shares, values, totals, breaches)
         w, v = self._penalised(point.weights), self._penalised(image)
         if self.lasso:
@@ -142,7 +147,7 @@ class LinearProblem:
         return weights[:-1] if self.free_intercept else weights
 
     def _dots(self, a: Floats, b: Floats) -> Floats:
-        if self.joint or self.n_functions == 1:
+        if self.n_parts == 1:
             return np.array([np.vdot(a, b)])
         return np.einsum("ij,ij->j", a, b)[: self.n_functions]
 

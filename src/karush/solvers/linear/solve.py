@@ -17,7 +17,7 @@ def attempt(
     problem: LinearProblem, start: Point | None, goal: Goal, budget: Budget
 ) -> Verdict | None:
     """Coordinate descent, for as long as it seems the quicker way. None if it never does."""
-    parts = 1 if problem.joint else problem.n_functions
+    parts = problem.n_parts
     one_pass, rival = pass_cost(problem), newton_cost(problem)
     if problem.lasso or parts * rival < _FEWEST_PASSES * one_pass:
         return None
