@@ -1,4 +1,4 @@
-"""Time karush beside scikit-learn and scikit-learn-intelex, and print Markdown tables."""
+"""Time karush beside scikit-learn, scikit-learn-intelex and LIBLINEAR, and print Markdown tables."""
 
 import json
 import sys
@@ -34,6 +34,12 @@ def build_parser() -> ArgumentParser:
         default=DEBIAN_FASHION,
         metavar="FOLDER",
         help="Fashion-MNIST's idx files, if not in the data folder (default: %(default)s)",
+    )
+    add(
+        "--multicore",
+        type=Path,
+        metavar="FOLDER",
+        help="where liblinear-multicore is installed; without this, it is left out",
     )
     add(
         "--contenders",
@@ -77,6 +83,10 @@ def parse() -> Namespace:
     for path in (options.output, options.chart):
         if path and not path.parent.is_dir():
             parser.error(f"cannot write {path}: create its folder first")
+    if options.multicore and not any(options.multicore.glob("liblinear_multicore-*")):
+        parser.error(
+            f"first run: pip install --no-deps --target {options.multicore} liblinear-multicore"
+        )
     options.workloads = [
         name for name, workload in WORKLOADS.items() if {name, workload.suite} & {*options.names}
     ]

@@ -12,6 +12,7 @@ from sklearn.preprocessing import FunctionTransformer, MinMaxScaler, StandardSca
 
 DEBIAN_FASHION = Path("/usr/share/datasets/fashion-mnist")
 MOST_PREDICTED_ROWS = 20_000
+RANDOM = ("random_dense", "random_sparse")
 SCALERS = {
     "standard": StandardScaler,
     "minmax": MinMaxScaler,
@@ -33,6 +34,10 @@ class Workload:
     rows: int | None = None
     scale: str | None = None
     positive: list[int] | None = None
+
+    @property
+    def linear(self) -> bool:
+        return self.estimator.startswith("Linear")
 
 
 class Data(NamedTuple):
@@ -56,6 +61,9 @@ WORKLOADS = {
 def load(name: str, folder: Path | str, fashion: Path | str = DEBIAN_FASHION) -> Data:
     """Read and prepare the data of the workload `name`."""
     workload = WORKLOADS[name]
+    if workload.data in RANDOM:
+        X, y = _random(workload.data, workload.rows)
+        return Data(X, y, *sample(X, y, MOST_PREDICTED_ROWS))
     paths = locate(workload.data, Path(folder), Path(fashion))
     arrays = _read_fashion(paths) if workload.data == "fashion_mnist" else np.load(paths[0])
     X, y = _rows(arrays, "", workload.rows)
@@ -75,6 +83,8 @@ def load(name: str, folder: Path | str, fashion: Path | str = DEBIAN_FASHION) ->
 
 def locate(data_set: str, folder: Path, fashion: Path) -> list[Path]:
     """Return the files of a data set, or raise FileNotFoundError with the remedy."""
+    if data_set in RANDOM:
+        return []
     if data_set == "fashion_mnist":
         names = [
             f"{split}-{part}-ubyte.gz"
@@ -114,6 +124,21 @@ def _rows(arrays: Any, suffix: str, count: int | None) -> tuple[Matrix, np.ndarr
         X = sparse.csr_matrix(parts, shape=tuple(arrays["shape" + suffix]))
     X, y = sample(X, arrays["y" + suffix], count)
     return X.astype(np.float64), y.astype(np.float64)
+
+
+def _random(data_set: str, n: int) -> tuple[Matrix, np.ndarray]:
+    """Noisy labels of a linear function: of 100 Gaussian columns, or of n with 50 used in a row."""
+    random = np.random.default_rng(0)
+    if data_set == "random_dense":
+        X = random.standard_normal((n, 100))
+    else:
+        # One column from each fiftieth, so that they are sorted and distinct.
+        columns = random.integers(n // 50, size=(n, 50), dtype=np.int32)
+        columns += np.arange(0, n, n // 50, dtype=np.int32)
+        parts = random.random(50 * n) / 4, columns.ravel(), np.arange(0, 50 * n + 1, 50)
+        X = sparse.csr_matrix(parts, shape=(n, n))
+    f = X @ random.standard_normal(X.shape[1])
+    return X, np.sign(f + 0.3 * f.std() * random.standard_normal(n))
 
 
 def _read_fashion(paths: list[Path]) -> dict[str, np.ndarray]:

@@ -20,6 +20,7 @@ from sklearn.metrics import accuracy_score, r2_score
 from benchmarks.contenders import CONTENDERS, SUBJECT
 from benchmarks.data import WORKLOADS, Matrix, load, sample
 from benchmarks.gap import Fitted
+from benchmarks.linear_gap import LinearFitted
 
 MOST_RUNS = 5
 SECOND_RUN_ALLOWANCE = 5
@@ -49,9 +50,12 @@ class Job:
     folder: Path
     fashion: Path
     budget: float
+    multicore: Path | None
 
 
-def measure(job: Job, fit_limit: float | None) -> tuple[dict[str, Any], Fitted | None]:
+def measure(
+    job: Job, fit_limit: float | None
+) -> tuple[dict[str, Any], Fitted | LinearFitted | None]:
     """Return the measures and the model, giving up if the first fit outlasts `fit_limit`."""
     receiver, sender = _PROCESSES.Pipe(duplex=False)
     child = _PROCESSES.Process(target=_child, args=(job, sender))
@@ -85,6 +89,8 @@ def start_up(contender: str, heart_scale: Path) -> dict[str, float]:
 
 def _child(job: Job, parent: Connection) -> None:
     contender, workload = CONTENDERS[job.contender], WORKLOADS[job.workload]
+    if contender.multicore:
+        sys.path.insert(0, str(job.multicore))
     X, y, X_test, y_test = load(job.workload, job.folder, job.fashion)
     X, X_test = contender.convert(X), contender.convert(X_test)
     warm_up = contender.build(workload).fit(*sample(X, y, WARM_UP_ROWS))
@@ -98,7 +104,8 @@ def _child(job: Job, parent: Connection) -> None:
     parent.send("fitted")
     measures = {"memory": _peak_megabytes() - resident}
     if job.contender == SUBJECT:
-        measures["memory_limit"] = 2 * _megabytes(X) + model.cache_size + 100
+        extra = 0 if workload.linear else _megabytes(X) + model.cache_size
+        measures["memory_limit"] = _megabytes(X) + extra + 100
     measures["fit"] = _best(first_fit, lambda: contender.build(workload).fit(X, y), job.budget)
 
     first_predict, predicted = _timed(lambda: model.predict(X_test))
@@ -106,8 +113,11 @@ def _child(job: Job, parent: Connection) -> None:
     row = X_test[:1]
     measures["predict_one"] = min(_timed(lambda: model.predict(row))[0] for _ in range(20))
     measures["score"] = _score(workload.estimator, y_test, predicted)
-    measures["support_vectors"] = len(model.support_)
-    parent.send((measures, Fitted.of(model)))
+    if hasattr(model, "support_"):
+        measures["support_vectors"] = len(model.support_)
+    if contender.module.startswith("benchmarks."):  # its prediction is not the library's own
+        del measures["predict"], measures["predict_one"]
+    parent.send((measures, (LinearFitted if workload.linear else Fitted).of(model)))
 
 
 def memory_grown(action: Callable[[], Any]) -> tuple[Any, float]:

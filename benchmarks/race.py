@@ -8,6 +8,7 @@ from typing import Any
 from benchmarks.contenders import CONTENDERS, SUBJECT
 from benchmarks.data import WORKLOADS, load
 from benchmarks.gap import relative_gap
+from benchmarks.linear_gap import lower_bound, primal
 from benchmarks.measure import Job, measure
 
 LARGEST_GAP = 1e-2
@@ -20,19 +21,26 @@ Results = dict[str, dict[str, Any]]  # Each contender's measures, by its name.
 
 def race(name: str, options: Namespace) -> Results:
     """Measure each chosen contender that offers the workload's estimator."""
-    estimator = WORKLOADS[name].estimator
+    workload, bound = WORKLOADS[name], None
     X, y, _, _ = load(name, options.data, options.fashion)
     results: Results = {}
-    for contender in CONTENDERS:
-        if contender not in options.contenders or estimator in CONTENDERS[contender].lacks:
+    for contender, entry in CONTENDERS.items():
+        missing = entry.multicore and not options.multicore
+        if contender not in options.contenders or missing or not entry.offers(workload):
             continue
         to_beat = {timing: _time_to_beat(results, timing) for timing in TIMINGS}
         limit = max(options.patience * to_beat["fit"], SHORTEST_LIMIT)
-        job = Job(contender, name, options.data, options.fashion, options.budget)
+        job = Job(contender, name, options.data, options.fashion, options.budget, options.multicore)
         measures, fitted = measure(job, limit if limit < inf else None)
-        # The gap is dear, and a peer's matters only if it would be the best at something.
-        if fitted and options.gap and any(measures[key] < to_beat[key] for key in TIMINGS):
-            measures["gap"] = relative_gap(estimator, fitted, X, y)
+        if fitted and options.gap and workload.linear:
+            # Peers have no multipliers, so karush's lower bound serves for all.
+            bound = lower_bound(workload, fitted, X, y) if contender == SUBJECT else bound
+            measures["objective"] = primal(workload, fitted, X, y)
+            if bound is not None:
+                measures["gap"] = 1 - bound / measures["objective"]
+        # A kernel gap is dear, and a peer's matters only if it would be the best at something.
+        elif fitted and options.gap and any(measures[key] < to_beat[key] for key in TIMINGS):
+            measures["gap"] = relative_gap(workload.estimator, fitted, X, y)
         results[contender] = measures
         print(name, contender, *map(_describe, measures.items()), file=sys.stderr)
     return results

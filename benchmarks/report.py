@@ -12,7 +12,15 @@ from benchmarks.contenders import SUBJECT
 from benchmarks.data import WORKLOADS
 from benchmarks.race import LARGEST_GAP, TIMINGS, Results, best_peer, qualifies
 
-PACKAGES = ("karush", "numba", "numpy", "scipy", "scikit-learn", "scikit-learn-intelex")
+PACKAGES = (
+    "karush",
+    "numba",
+    "numpy",
+    "scipy",
+    "scikit-learn",
+    "scikit-learn-intelex",
+    "liblinear-official",
+)
 SETTINGS = ("NUMBA_", "OPENBLAS_", "OMP_", "MKL_")
 COLOURS = {"fit": "#0072B2", "predict": "#E69F00"}  # From Okabe and Ito's colour-blind-safe set.
 NOTHING = "–"
