@@ -11,20 +11,39 @@ import numpy as np
 
 from karush.gram import Gram
 from karush.gram.linear import LinearGram
-from karush.gram.rows import gathered
+from karush.gram.rows import Layout, gathered
 from karush.runtime import threads
 from karush.solvers.limits import Limits
 from karush.solvers.linear.budget import Budget
-from karush.solvers.linear.problem import Goal
+from karush.solvers.linear.losses import feasible
+from karush.solvers.linear.problem import Goal, LinearProblem, Point
 from karush.solvers.linear.solve import solve
 from karush.solvers.search import Start
 from karush.training.formulations import EpsilonTube, Formulation, SoftMargin, Task
 from karush.training.linear import LinearTask
 
-#: With fewer rows, the kernel solver is as quick.
-_FEWEST_ROWS = 1000
 #: Iterations after which the kernel solver takes over regardless.
 _MOST_ITERATIONS = 1000
+
+
+def _pays(n_rows: int, layout: Layout) -> bool:
+    """The kernel solver is as quick, unless the data are tall, or as wide and sparse as text."""
+    text = layout.sparse and layout.n_columns > 2000
+    return n_rows >= (1000 if text else max(2500, 200 * layout.n_columns))
+
+
+def _resumed(problem: LinearProblem, given: Start | None) -> Point | None:
+    """The kernel solver's starting point, with the weights and intercept that go with it."""
+    if given is None or given.beta is None or not given.beta.any():
+        return None
+    loss, design = problem.loss, problem.design
+    beta = given.beta.reshape(-1, design.n_rows).sum(axis=0)[:, None]
+    shares = feasible(loss, beta / loss.costs)
+    verdict = problem.judge(Point(design.zeros(1), shares), tied=True)
+    asked = loss.targets - verdict.values - loss.epsilon * np.sign(shares)
+    free = (shares != 0) & (np.abs(shares) < 1)
+    verdict.point.weights[-1] = np.median(asked[free] if free.any() else asked) / design.constant
+    return verdict.point
 
 
 def linear_start(
@@ -39,7 +58,7 @@ def linear_start(
         and isinstance(formulation, SoftMargin | EpsilonTube)
         and math.isfinite(formulation.C)
         and math.isinf(limits.max_iter)
-        and len(task.rows) >= _FEWEST_ROWS
+        and _pays(len(task.rows), gram.layout)
     ):
         return None, 0
     costs, regression = formulation.C * task.weights, isinstance(formulation, EpsilonTube)
@@ -54,9 +73,9 @@ def linear_start(
     problem = linear.problem(design, slice(1))
     budget = Budget(replace(limits, max_iter=_MOST_ITERATIONS))
     # The kernel solver's violation adds the worst breach on either side.
-    goal = Goal(0.5 * limits.tol, 0.4 * limits.tol, tied=True)
+    goal = Goal(0.5 * limits.tol, 0.4 * limits.tol)
     with threads.serial_blas(), np.errstate(all="ignore"):
-        verdict = solve(problem, goal, budget)
+        verdict = solve(problem, _resumed(problem, given), goal, budget)
     beta = costs * verdict.point.shares[:, 0]
     if not (verdict.dual[0] > 0 and np.isfinite(beta).all()):
         return None, budget.iterations

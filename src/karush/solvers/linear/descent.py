@@ -117,7 +117,7 @@ class _Descent:
     def judged(self, goal: Goal) -> Verdict:
         """The true figures, in float64."""
         rough = self.weights.dtype != np.float64
-        return self.problem.judge(Point(self.weights, self.shares), goal, tied=goal.tied or rough)
+        return self.problem.judge(Point(self.weights, self.shares), goal, tied=rough)
 
     def sweep(self, order: Indices) -> tuple[Floats, Floats]:
         """Shuffle the rows and visit them. Returns the breaches and totals that they had."""

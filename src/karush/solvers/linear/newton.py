@@ -78,27 +78,29 @@ class _Newton:
         self.downhill += self.problem.design.transposed_times(change)
         self.response = response
 
-    def minimise(self, enough: float, thorough: bool) -> int:
-        """Step until the mismatch is `enough`, or small beside the move. Returns the steps."""
-        costs = self.problem.loss.costs
+    def minimise(self, objective: float, enough: float, thorough: bool) -> int:
+        """Step until the mismatch is small beside the move, or the share `enough` of the objective.
+
+        Unless `thorough`, it will also do that little is left to gain. Returns the steps.
+        """
+        mismatch = math.inf
         for steps in range(1, _MOST_STEPS + 1):
-            before = self.response.stiffness
-            gain, length = self._step(max(self.accuracy * 0.7 ** max(steps - 4, 0), 1e-8))
-            if self.budget.spend(1) or not gain > 0:
+            slope, length = self._step(max(self.accuracy * 0.7 ** max(steps - 4, 0), 1e-8))
+            if self.budget.spend(1) or not length:
                 break
-            mismatch = 0.5 * np.vdot(self.downhill, self.downhill)
+            before, mismatch = mismatch, 0.5 * float(np.vdot(self.downhill, self.downhill))
             moved = self.response.shares - self.anchor
-            move = self.softness * np.vdot(costs * moved, moved)
-            # Only an exact step's gain shows how little is left.
-            near = self.hessian.exact and not thorough and length > 0.5 and gain <= _INEXACT * move
-            if mismatch <= max(enough, _INEXACT * move) or near:
+            small = _INEXACT * self.softness * np.vdot(self.problem.loss.costs * moved, moved)
+            # Only an exact step shows how little is left.
+            near = self.hessian.exact and not thorough and length > 0.5 and slope <= 2 * small
+            if near or mismatch <= max(enough * objective, small if enough or not thorough else 0):
                 break
-            if gain < 1e-6 * enough and length == 1 and (before == self.response.stiffness).all():
+            if slope < 1e-15 * objective and not 1e-24 * objective < mismatch < 0.5 * before:
                 break  # only rounding is left
         return steps
 
     def _step(self, accuracy: float) -> tuple[float, float]:
-        """Returns about how far the objective fell, and the step's length."""
+        """Returns the objective's downward slope along the direction, and the step's length."""
         problem, stiffness = self.problem, self.response.stiffness
         direction = self.hessian.solve(self.curvature, stiffness, self.downhill, accuracy)
         if problem.joint:  # what all classes share changes no loss, and is zero at the optimum
@@ -116,7 +118,7 @@ class _Newton:
             self.pull -= self.pull.min(axis=1, keepdims=True)
         self.downhill -= length * penalised
         self._take(response)
-        return 0.5 * length * slope, length
+        return slope, length
 
     def _search(self, first: float, curvature: float, fall: Floats) -> tuple[float, Response]:
         """The length at which the downward slope, `first` at the start, has all but vanished."""
@@ -172,19 +174,19 @@ def newton(problem: LinearProblem, start: Verdict, goal: Goal, budget: Budget) -
     """Go from a judged point to the goal, or as near as float64 and the budget allow."""
     state, record, now = _Newton(problem, budget), _Record(start), start
     softness, unit = _first_softness(problem, start)
-    enough, distance, nearly = 0.3 * goal.gap, float(goal.distance(start)[0]), False
+    distance, nearly = float(goal.distance(start)[0]), False
+    # A violation must hold for Aᵀβ too, and so leaves no room for a mismatch.
+    enough = 0.3 * goal.gap if math.isinf(goal.violation) else 0.0
     while distance > 1:
         if budget.reached() or record.idle >= _PATIENCE:
             best = Point(record.lowest.point.weights, record.highest.point.shares)
             return problem.judge(best, goal)
         state.centre(now, softness)
-        steps = state.minimise(enough * now.primal[0], thorough=nearly)
+        steps = state.minimise(now.primal[0], enough, thorough=nearly)
         now = problem.judge(Point(state.weights, state.response.shares), goal)
         budget.report(now)
         nearly = (now.excess - now.mismatch)[0] <= 3 * goal.gap * now.primal[0]
         distance, unsolved = float(goal.distance(now)[0]), now.mismatch[0] > 0.5 * now.excess[0]
-        if goal.tied and distance <= 1:
-            distance, unsolved = float(goal.distance(problem.judge(now.point, tied=True))[0]), True
         stuck = nearly and unsolved
         record.enter(now, distance, excused=softness > 1e-3 * unit and not stuck)
         if nearly:

@@ -64,8 +64,6 @@ class Goal(NamedTuple):
 
     gap: float
     violation: float = np.inf
-    #: Whether the weights must be Aᵀβ, as those of a kernel model are.
-    tied: bool = False
 
     def distance(self, verdict: Verdict) -> Floats:
         """At most 1 where the goal is met."""

@@ -29,9 +29,10 @@ def best_start(problem: LinearProblem, starts: list[Point]) -> Verdict:
     return min(map(problem.judge, [problem.origin(), *starts]), key=lambda each: each.primal[0])
 
 
-def solve(problem: LinearProblem, goal: Goal, budget: Budget) -> Verdict:
-    """Solve one problem with the L2 penalty from nothing."""
-    reached = attempt(problem, None, goal, budget)
+def solve(problem: LinearProblem, start: Point | None, goal: Goal, budget: Budget) -> Verdict:
+    """Solve one problem with the L2 penalty."""
+    reached = attempt(problem, start, goal, budget)
     if reached and (goal.distance(reached)[0] <= 1 or budget.reached()):
         return reached
-    return newton(problem, best_start(problem, [reached.point] if reached else []), goal, budget)
+    starts = [point for point in (start, reached and reached.point) if point]
+    return newton(problem, best_start(problem, starts), goal, budget)
