@@ -18,9 +18,8 @@ from karush.solvers.linear.budget import Budget
 from karush.solvers.linear.design import Design
 from karush.solvers.linear.lasso import lasso, transposed
 from karush.solvers.linear.losses import Joint, Tube, feasible
-from karush.solvers.linear.newton import newton
 from karush.solvers.linear.problem import Goal, LinearProblem, Point, Verdict
-from karush.solvers.linear.solve import attempt, best_start
+from karush.solvers.linear.solve import attempt, best_start, finish
 
 #: With no more rows and values than these, going on to the exact optimum costs little.
 _TINY_ROWS, _TINY_VALUES = 100, 5000
@@ -161,9 +160,10 @@ class LinearTrainer:
         def keep(
             problem: LinearProblem, functions: slice, verdict: Verdict, budget: Budget
         ) -> None:
-            found.keep(problem, functions, verdict.point)
             status = budget.reached() or Status.PRECISION_LIMIT
-            for number, each in enumerate(verdict.certificates(tol, status), functions.start):
+            point, judged = problem.conclude(verdict, tol, status)
+            found.keep(problem, functions, point)
+            for number, each in enumerate(judged, functions.start):
                 certificates[number], spent[number] = each, budget.iterations
                 if progress:
                     progress.reporter(number)(each.gap)
@@ -175,16 +175,16 @@ class LinearTrainer:
                 if verdict := attempt(problem, point, Goal(tol), budget):
                     keep(problem, functions, verdict, budget)
 
-        def finish(functions: slice) -> None:
+        def end(functions: slice) -> None:
             problem, budget = task.problem(design, functions), budget_for(functions.start)
             states = [found] * (functions.start in certificates) + [warm] * bool(warm)
             with np.errstate(all="ignore"):
                 points = [state.point(problem, functions) for state in states if state]
-                first, goal = best_start(problem, points), exact if tiny else Goal(tol)
+                goal = exact if tiny else Goal(tol)
                 if columns:
-                    verdict = lasso(problem, columns, first, goal, budget)
+                    verdict = lasso(problem, columns, best_start(problem, points), goal, budget)
                 else:
-                    verdict = newton(problem, first, goal, budget)
+                    verdict = finish(problem, points, goal, budget)
                 keep(problem, functions, verdict, budget)
 
         def unfinished(functions: slice) -> bool:
@@ -195,7 +195,7 @@ class LinearTrainer:
         with threads.serial_blas():
             # A feature's weights for a group fill a cache line: sparse groups use float32.
             threads.side_by_side(begin, self._groups(8 if design.dense else 16), at_once)
-            threads.side_by_side(finish, list(filter(unfinished, parts)), at_once)
+            threads.side_by_side(end, list(filter(unfinished, parts)), at_once)
         return self._exported(found), [certificates[n] for n in range(len(parts))], int(max(spent))
 
     def _imported(self, model: LinearModel) -> _Functions | None:

@@ -90,7 +90,7 @@ class _Descent:
     """
 
     def __init__(
-        self, problem: LinearProblem, start: Point | None, budget: Budget, dtype: type
+        self, problem: LinearProblem, start: Verdict | None, budget: Budget, dtype: type
     ) -> None:
         self.problem, self.budget = problem, budget
         self.weights, self.shares = problem.origin(dtype)
@@ -100,14 +100,13 @@ class _Descent:
         if start is not None:
             self._resume(start)
 
-    def _resume(self, start: Point) -> None:
+    def _resume(self, start: Verdict) -> None:
         """Take the start's shares, unless their dual objective is worse than that of none."""
-        verdict = self.problem.judge(start)
-        if verdict.dual.sum() > 0:
+        if start.dual.sum() > 0:
             count = self.problem.n_functions
-            self.weights[:, :count], self.shares[:] = verdict.image[:, :count], verdict.point.shares
+            self.weights[:, :count], self.shares[:] = start.image[:, :count], start.point.shares
             if self.problem.free_intercept:
-                self.weights[-1, :count] = self.centre[:count] = start.weights[-1, :count]
+                self.weights[-1, :count] = self.centre[:count] = start.point.weights[-1, :count]
 
     def verdict(self) -> Verdict:
         """The figures if no rounding has crept into the weights, and Σβ is as it should be."""
@@ -157,9 +156,12 @@ def descend(
     problem: LinearProblem, start: Point | None, goal: Goal, budget: Budget, rival: float
 ) -> Verdict:
     """Descend to the goal, or until another method that takes `rival` cycles a problem is quicker."""
+    given = problem.judge(start) if start else None
+    if given and goal.distance(given).max() <= 1:
+        return given
     # Weights for many sparse columns are fetched from far away, and float32 halves that.
     rough = problem.n_functions > 1 and not problem.design.dense and goal.gap >= _ROUGH_GAP
-    descent = _Descent(problem, start, budget, np.float32 if rough else np.float64)
+    descent = _Descent(problem, given, budget, np.float32 if rough else np.float64)
     verdict, strictness = descent.verdict(), 1.0
     while True:
         before, began = verdict, descent.work

@@ -10,7 +10,7 @@ from functools import cached_property
 import numpy as np
 import scipy.sparse as sp
 
-from karush.gram.rows import DenseRows, Layout, Rows, SparseRows, as_matrix
+from karush.gram.rows import DenseRows, Layout, Rows, SparseRows, as_matrix, gathered
 from karush.runtime import threads
 from karush.runtime.arrays import Floats, Indices, Matrix
 from karush.runtime.jit import jit
@@ -146,6 +146,12 @@ class Design:
         work = min(max(len(chosen) * cost / 8, _THREAD_WORK), CALL_WORK)
         threads.side_by_side(fill, slices(0, len(chosen), 1 + work / cost))
         return out
+
+    def magnitudes(self, weights: Floats) -> Floats:
+        """|A|·|weights|, to which the rounding of `times` is proportional."""
+        parts, sizes = slices(0, self.n_rows, 2**20 / self.row_length), np.abs(weights)
+        blocks = (self.matrix(gathered(self.rows, self.everything[part])) for part in parts)
+        return np.concatenate([abs(block) @ sizes for block in blocks])
 
     def transposed_times(self, factors: Floats, chosen: Indices | None = None) -> Floats:
         """Aᵀ·factors, in the shape of weights."""

@@ -4,6 +4,8 @@ Coordinate descent on the weights finds which are zero. Where it crawls, because
 correlated, Newton steps on the others take over.
 """
 
+from dataclasses import replace
+
 import numpy as np
 import scipy.sparse as sp
 
@@ -19,6 +21,8 @@ from karush.solvers.linear.problem import Goal, LinearProblem, Point, Verdict
 from karush.solvers.linear.row_algebra import entry, span
 
 _PASSES, _NEWTON_STEPS, _PATIENCE = 3, 5, 15
+#: The first costs, over those at which all weights are zero, and their growth at each stage.
+_FIRST, _GROWTH = 100, 20
 
 
 @inner
@@ -49,6 +53,8 @@ def _sweep(
             pull += scaled * signs[row] * slacks[row]
             curvature += scaled * value
         old, price = weights[column], prices[column]
+        if old == 0 and abs(pull) <= price * (1 + 1e-12):
+            continue
         pull += curvature * old
         step = (pull - min(max(pull, -price), price)) / curvature - old
         for _ in range(30 if step else 0):
@@ -116,9 +122,10 @@ class _Lasso:
         design = Design.of(block.tocsr() if sp.issparse(block) else block, 0.0)
         hessian, prices = Hessian(design, self.budget), np.append(self.prices[support], 1.0)
         weights = np.append(self.weights[support], 0.0)
-        scales = design.squares(2 * self.costs[:, None], design.everything) + 1e-300
+        least = 1e-12 * design.squares(self.costs[:, None], design.everything) + 1e-300
         for _ in range(_NEWTON_STEPS):
             stiffness = (2 * self.costs * (self.slacks > 0))[:, None]
+            scales = least + design.squares(stiffness, design.everything)
             downhill = design.transposed_times(stiffness * (self.signs * self.slacks)[:, None])
             downhill[:, 0] -= prices * np.sign(weights)
             # A weight that has reached zero is held there by an overwhelming penalty.
@@ -152,7 +159,28 @@ class _Lasso:
 def lasso(
     problem: LinearProblem, columns: Design, start: Verdict, goal: Goal, budget: Budget
 ) -> Verdict:
-    """Go from a judged point to the goal. `columns` is the transposed design."""
+    """Go from a judged point to the goal. `columns` is the transposed design.
+
+    With a large C, weights that the first steps make non-zero are slow to return. A fit from zero
+    therefore comes by way of smaller costs.
+    """
+    loss, now = problem.loss, start
+    if not start.point.weights[:-1].any():
+        # At costs below 1 / steepest, all weights are zero.
+        steepest = np.abs(problem.design.transposed_times(2 * loss.costs * loss.targets)).max()
+        share = _FIRST / steepest
+        while share < 1 / 3 and not budget.reached():
+            easier = replace(problem, loss=loss._replace(costs=share * loss.costs))
+            now = _pursue(easier, columns, easier.judge(now.point), Goal(0.3), budget)
+            share *= _GROWTH
+    return _pursue(
+        problem, columns, now if now is start else problem.judge(now.point), goal, budget
+    )
+
+
+def _pursue(
+    problem: LinearProblem, columns: Design, start: Verdict, goal: Goal, budget: Budget
+) -> Verdict:
     state, now = _Lasso(problem, columns, start, budget), start
     best, idle, crawling = start, 0, False
     # Zero weights can be within the gap, yet a path over C should show where they end.

@@ -20,6 +20,9 @@ from karush.runtime.arrays import Floats
 from karush.solvers.linear.design import Design
 from karush.solvers.linear.losses import GAP, LOSS, VIOLATION, Joint, Loss, assess_rows
 
+#: Rounding below this share of the objective never casts doubt on a certificate.
+_HARMLESS = 1e-9
+
 
 class Point(NamedTuple):
     """Weights as `Design` lays them out, and feasible shares, with a column for each function."""
@@ -50,13 +53,6 @@ class Verdict(NamedTuple):
     def gap(self) -> Floats:
         gap = np.where(self.excess <= 0, 0.0, self.excess / self.primal)
         return np.where(np.isfinite(gap + self.primal), gap, np.inf)
-
-    def certificates(self, tol: float, otherwise: Status) -> list[Certificate]:
-        figures = self.primal, self.dual, self.gap, self.violation
-        return [
-            Certificate(primal, dual, gap, violation, Status.OPTIMAL if gap <= tol else otherwise)
-            for primal, dual, gap, violation in np.transpose(figures).tolist()
-        ]
 
 
 class Goal(NamedTuple):
@@ -123,7 +119,9 @@ class LinearProblem:
                 image[-1, : self.n_functions] = weights[-1, : self.n_functions]
             weights = image
         verdict = self.measure(Point(weights, shares), image)
-        return self._stretched(verdict, goal.gap) if goal and not tied else verdict
+        if goal and verdict.gap.max() > goal.gap:
+            return self._stretched(verdict, goal.gap)
+        return verdict
 
     def measure(self, point: Point, image: Floats) -> Verdict:
         """The figures of a feasible point, given Aᵀβ."""
@@ -154,13 +152,47 @@ class LinearProblem:
 
         Slightly longer weights remove that slack, at a price that does not depend on C.
         """
-        wanted = (verdict.violation < tol / 8) & (verdict.gap > tol)
-        if self.loss.two_sided or self.loss.squared or not wanted.all():
+        if self.loss.two_sided or self.loss.squared or verdict.violation.max() > tol / 16:
             return verdict
         weights, shares = verdict.point
-        stretch = 1 + 2 * verdict.violation.max() + 1e-15
-        longer = self.measure(Point(stretch * weights, shares), verdict.image)
+        longer = self.measure(Point((1 + tol / 8) * weights, shares), verdict.image)
         return longer if (longer.gap <= tol).all() else verdict
+
+    def _doubt(self, verdict: Verdict, tol: float) -> Floats:
+        """What rounding in A·w could add to the gap, through rows at a corner of the loss."""
+        loss, totals = self.loss, np.zeros((2, 3, self.n_parts))
+        size = loss.costs.sum() * np.abs(loss.targets).max()
+        if loss.squared or 1e-10 * size <= tol * verdict.primal.min():
+            return np.zeros(self.n_parts)
+        sizes = self.design.magnitudes(verdict.point.weights[:, : self.n_functions])
+        noise = np.finfo(np.float64).eps * np.where(loss.targets > 0, sizes, -sizes)
+        shares, unused = verdict.point.shares, np.empty(len(sizes))
+        for sign in (1, -1):
+            assess_rows(loss, shares, verdict.values + sign * noise, totals[0], unused)
+            assess_rows(loss, shares, verdict.values, totals[1], unused)
+        return np.nan_to_num((totals[0, LOSS] - totals[1, LOSS]) / verdict.primal)
+
+    def certificates(self, verdict: Verdict, tol: float, otherwise: Status) -> list[Certificate]:
+        """One for each part. `otherwise` is the status of any whose gap is above `tol`."""
+        doubt, gap = self._doubt(verdict, tol), verdict.gap
+        sure = (gap + doubt <= tol) | (doubt <= _HARMLESS)
+        figures = np.transpose([verdict.primal, verdict.dual, gap, verdict.violation]).tolist()
+        within = [Status.OPTIMAL if each else Status.PRECISION_LIMIT for each in sure]
+        return [
+            Certificate(primal, dual, gap, violation, status if gap <= tol else otherwise)
+            for (primal, dual, gap, violation), status in zip(figures, within, strict=True)
+        ]
+
+    def conclude(
+        self, verdict: Verdict, tol: float, otherwise: Status
+    ) -> tuple[Point, list[Certificate]]:
+        """The point to publish, which is stretched if that is all it lacks, and its certificates."""
+        certificates = self.certificates(verdict, tol, otherwise)
+        if not all(each.converged for each in certificates):
+            longer = self._stretched(verdict, tol)
+            if longer is not verdict:
+                return longer.point, self.certificates(longer, tol, otherwise)
+        return verdict.point, certificates
 
 
 def _balanced(loss: Loss, shares: Floats) -> Floats:
@@ -168,7 +200,7 @@ def _balanced(loss: Loss, shares: Floats) -> Floats:
     beta = loss.costs * shares
     if isinstance(loss, Joint):
         # Each class's rows get one factor: a stationary state of the flows between the classes.
-        basis = null_space(np.nan_to_num(beta.T @ loss.targets), rcond=1e-13)
+        basis = null_space(np.nan_to_num(beta.T @ loss.targets), rcond=1e-11)
         factors = np.maximum(basis @ basis.sum(axis=0), 0.0)
         factors /= max(factors.max(), 1.0)
         return shares if factors.min() > 1 - 1e-12 else shares * (loss.targets @ factors)[:, None]

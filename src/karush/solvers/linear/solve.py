@@ -2,6 +2,12 @@
 does not depend on the machine's load.
 """
 
+from dataclasses import replace
+
+import numpy as np
+
+from karush.gram.rows import gathered
+from karush.solvers.linear.design import Design
 from karush.solvers.linear.budget import Budget
 from karush.solvers.linear.descent import descend, pass_cost
 from karush.solvers.linear.newton import newton, newton_cost
@@ -11,6 +17,8 @@ from karush.solvers.linear.problem import Goal, LinearProblem, Point, Verdict
 _FEWEST_PASSES = 30
 #: Nor does it go on for more, which leaves Newton's method room within the default `max_iter`.
 _MOST_PASSES = 400
+#: A sample takes one row in so many.
+_STRIDE = 11
 
 
 def attempt(
@@ -29,10 +37,32 @@ def best_start(problem: LinearProblem, starts: list[Point]) -> Verdict:
     return min(map(problem.judge, [problem.origin(), *starts]), key=lambda each: each.primal[0])
 
 
+def finish(problem: LinearProblem, starts: list[Point], goal: Goal, budget: Budget) -> Verdict:
+    """Newton's method, from the best of the starts.
+
+    With none, and a squared loss, a sample of the rows takes the first and dearest steps.
+    """
+    design, loss = problem.design, problem.loss
+    tall = design.n_rows >= max(300 * design.n_columns, 30_000)
+    if loss.squared and tall and not starts:
+        rows = np.arange(0, design.n_rows, _STRIDE)
+        # Its costs fall short of the whole's, which keeps it from overfitting.
+        sample = replace(
+            problem,
+            design=Design(gathered(design.rows, rows), design.n_columns - 1, design.constant),
+            loss=loss._replace(targets=loss.targets[rows], costs=2 * loss.costs[rows]),
+        )
+        if sample.loss.costs.any():
+            aside = Budget(replace(budget.limits, report=None))
+            weights = finish(sample, [], Goal(0.1), aside).point.weights
+            starts = [Point(weights, np.zeros_like(loss.targets))]
+    return newton(problem, best_start(problem, starts), goal, budget)
+
+
 def solve(problem: LinearProblem, start: Point | None, goal: Goal, budget: Budget) -> Verdict:
     """Solve one problem with the L2 penalty."""
     reached = attempt(problem, start, goal, budget)
     if reached and (goal.distance(reached)[0] <= 1 or budget.reached()):
         return reached
     starts = [point for point in (start, reached and reached.point) if point]
-    return newton(problem, best_start(problem, starts), goal, budget)
+    return finish(problem, starts, goal, budget)
