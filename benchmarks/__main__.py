@@ -1,4 +1,4 @@
-"""Time karush beside scikit-learn, scikit-learn-intelex and LIBLINEAR, and print Markdown tables."""
+"""Time karush beside scikit-learn, scikit-learn-intelex and LIBLINEAR, in Markdown tables."""
 
 import json
 import sys

@@ -62,7 +62,7 @@ class Problem:
         W = np.c_[coef, np.ones(len(coef)) * model.intercept_ / (self.constant or 1)].T
         f, t = self.A @ W, self.targets
         if self.joint:
-            loss = t * ((f + 1 - t).max(axis=1, keepdims=True) - f)
+            loss = t * (f - (t * f).sum(axis=1, keepdims=True) + (1 - t)).max(axis=1, keepdims=True)
         else:
             loss = np.maximum(abs(t - f) - self.epsilon if self.regression else 1 - t * f, 0)
         penalty = abs(W) if self.lasso else W**2 / 2

@@ -8,14 +8,16 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 from linear_reference import KINDS, Problem, assert_certificate_true, assert_optimal, build
+from matplotlib.figure import Figure
 from numpy.testing import assert_allclose, assert_array_equal
-from problems import blobs, counts, data_for, sparse_data_for, trend
+from problems import blobs, counts, data_for, sparse_data_for, trend, values
 from sklearn import svm
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from karush import SVC, SVR, LinearSVC, LinearSVR, Status, l1_min_c
+from karush import SVC, SVR, LinearSVC, LinearSVR, Status, certify, explain, l1_min_c, plot
+from karush.inspection.explanation import ROLES
 from karush.training import linear_kernel
 
 every_kind = pytest.mark.parametrize("kind", KINDS)
@@ -101,8 +103,8 @@ def test_awkward_scales_copies_and_weights(kind, seed):
 @pytest.mark.parametrize(
     ("case", "units", "params", "objective"),
     [
-        (dict(seed=42), [1, 30, 1e3], {"loss": "hinge"}, 32.01215343),
-        (dict(seed=43, gap=3), [1, 1e2, 1e6], {}, 6.613581068),
+        ({"seed": 42}, [1, 30, 1e3], {"loss": "hinge"}, 32.01215343),
+        ({"seed": 43, "gap": 3}, [1, 1e2, 1e6], {}, 6.613581068),
     ],
 )
 def test_mixed_units(case, units, params, objective):
@@ -128,6 +130,13 @@ def test_huge_c_gives_the_hard_margin():
     X, y = blobs(10, gap=8)
     model = LinearSVC(loss="hinge", C=1e15, penalize_intercept=False).fit(X, y)
     assert model.certificate_.primal == pytest.approx(0.06180358125, rel=1e-4)
+
+
+def test_gap_that_rounding_could_overturn_is_not_called_optimal():
+    X, y = trend(0, n=10, d=30)
+    with pytest.warns(ConvergenceWarning, match="precision of float64"):
+        model = LinearSVR(epsilon=0.1, C=1e3).fit(1e6 * X, y)
+    assert model.certificate_.status is Status.PRECISION_LIMIT
 
 
 def test_objective_of_zero():
@@ -180,9 +189,9 @@ def test_warm_start_is_right_whatever_changed(kind):
 @pytest.mark.parametrize(
     ("kind", "source", "size"),
     [
-        ("hinge", data, dict(n=20_000, d=30, classes=2)),
-        ("squared", data, dict(n=40_000, d=30)),
-        ("squared-hinge", text, dict(n=4000, classes=20)),
+        ("hinge", data, {"n": 20_000, "d": 30, "classes": 2}),
+        ("squared", data, {"n": 40_000, "d": 30}),
+        ("squared-hinge", text, {"n": 4000, "classes": 20}),
     ],
 )
 def test_threads_change_nothing(kind, source, size):
@@ -210,7 +219,7 @@ def test_interrupt_leaves_no_model():
 def test_l1_weights_leave_zero_at_l1_min_c():
     X, y = data("l1")
     C = l1_min_c(X, y)
-    assert C == pytest.approx(svm.l1_min_c(X, y))
+    assert pytest.approx(svm.l1_min_c(X, y)) == C
     assert not LinearSVC("l1", C=C).fit(X, y).coef_.any()
     assert np.count_nonzero(LinearSVC("l1", C=1.005 * C).fit(X, y).coef_) == 1
 
@@ -251,3 +260,63 @@ def test_free_intercept_is_the_problem_that_svc_solves():
 @parametrize_with_checks([LinearSVC(), LinearSVR()])
 def test_scikit_learns_estimator_checks(estimator, check):
     check(estimator)
+
+
+@every_kind
+@pytest.mark.parametrize("params", [{}, {"penalize_intercept": False}])
+@pytest.mark.parametrize("classes", [2, 3])
+def test_certify_and_explain_agree_with_the_fit(kind, params, classes):
+    (X, y), weight = data(kind, classes=classes), counts(150)
+    model = build(kind, tol=1e-9, **params).fit(X, y, weight)
+    found = certify(model, X, y, weight)
+    assert found.converged
+    assert found.pairs.keys() == model.certificate_.pairs.keys()
+    report = explain(model, X, y, weight)
+    assert "optimal" in repr(report)
+    parts = list(report.values()) if found.pairs else [report]
+    assert_allclose(
+        [part.certificate.primal for part in parts], Problem(model, X, y, weight).primal()
+    )
+    for part in parts:
+        assert max(part.conditions.values()) < 1e-3
+        assert sum(part.counts.values()) == np.count_nonzero(weight)
+        assert "stationarity in w" in part._repr_html_()
+    assert_array_equal(np.ravel([part.w for part in parts]), model.coef_.ravel())
+    if kind != "crammer-singer" or classes == 2:
+        f = values(model, X).reshape(150, -1)[:, 0]
+        assert_allclose(parts[0].rows["decision"], f[weight > 0], atol=1e-12)
+        terms = parts[0].contributions(X[0], top=None)["contribution"]
+        assert terms.sum() + parts[0].bias == pytest.approx(f[0])
+
+
+@every_kind
+def test_certify_catches_an_altered_model(kind):
+    X, y = data(kind)
+    model = build(kind).fit(X, y)
+    with pytest.raises(ValueError, match="not trained on these data"):
+        certify(model, X + 1, y)
+    model.coef_ = 1.2 * model.coef_
+    found = certify(model, X, y)
+    assert found.status is Status.SUBOPTIMAL
+    assert found.primal in [pytest.approx(primal) for primal in Problem(model, X, y).primal()]
+    model.dual_coef_ = -3 * model.dual_coef_
+    assert not certify(model, X, y).converged
+    assert kind == "squared" or certify(model, X, y).status is Status.INFEASIBLE
+
+
+def test_explanation_of_a_free_hinge_is_that_of_svc():
+    X, y = blobs(3)
+    ours = LinearSVC(loss="hinge", penalize_intercept=False).fit(X, y)
+    ours, theirs = (explain(model, X, y) for model in (ours, SVC(kernel="linear").fit(X, y)))
+    assert ours.counts == theirs.counts
+    assert_allclose(ours.rows["alpha"], theirs.rows["alpha"], atol=1e-6)
+    assert_allclose(ours.bias_interval, theirs.bias_interval, atol=1e-6)
+
+
+@pytest.mark.parametrize("picture", [plot.boundary, plot.slackness])
+@pytest.mark.parametrize("kind", ["squared-hinge", "absolute"])
+def test_plots_show_every_row(picture, kind):
+    X, y = data(kind, n=40, d=2, classes=2)
+    ax = picture(build(kind).fit(X, y), X, y, ax=Figure().subplots())
+    roles = ROLES["classification"] + ROLES["regression"]
+    assert sum(len(c.get_offsets()) for c in ax.collections if c.get_gid() in roles) == 40

@@ -94,6 +94,46 @@ classes_, class_weight_ : ndarray of shape (n_classes,)
     The sorted labels, and the weight of each.
 probA_, probB_ : ndarray
     Each pair's sigmoid in LIBSVM's convention. Empty without `probability`.""",
+    "linear_parameters": """\
+C : float, default=1.0
+    The price of a unit of loss.
+tol : float, default=1e-4
+    The fit has converged when the relative duality gap is this small.
+fit_intercept : bool, default=True
+    Whether f has an intercept.
+intercept_scaling : float, default=1
+    The intercept is the weight of a feature with this constant value, and is penalised like one.
+penalize_intercept : bool, default=True
+    False leaves the intercept free, as in `SVC` and the textbooks.
+dual : 'auto' or bool, default='auto'
+    Checked as in scikit-learn, but the solver is chosen automatically.
+max_iter : int, default=1000
+    The most iterations for each function. One is a pass over the data or a Newton step.
+max_time : float or None, default=None
+    Seconds after which the search stops. Certifying the model reached takes a little longer.
+warm_start : bool, default=False
+    Whether to start from the last fit. Anything may have changed since, the data included.
+n_jobs : int or None, default=None
+    Threads to use. None and -1 mean all usable cores. The result does not depend on it.
+random_state : int, RandomState or None, default=None
+    Seeds the order in which rows are visited. None is a fixed seed.
+verbose : int, default=0
+    Whether to show a progress bar.""",
+    "linear_attributes": """\
+coef_, intercept_ : ndarray
+    w and the intercept of each function. The intercept is 0.0 if none was fitted.
+certificate_ : Certificate
+    The duality gap of `coef_` and `intercept_`, with the lower bound that `dual_coef_` gives.
+support_ : ndarray of shape (n_SV,)
+    The row numbers, in the training set, of the rows that have a multiplier.
+support_vectors_ : ndarray or sparse matrix of shape (n_SV, n_features)
+    Those rows. Prediction does not need them.
+dual_coef_ : ndarray or sparse matrix of shape (n_functions, n_SV)
+    Their signed multipliers.
+n_iter_ : int
+    The most iterations that any function took.
+n_features_in_, feature_names_in_
+    The columns of the training set.""",
 }
 
 

@@ -10,7 +10,8 @@ from sklearn.utils._param_validation import Interval, StrOptions, validate_param
 
 from karush.certificate import worst_of
 from karush.estimators.base import POSITIVE
-from karush.estimators.linear_base import LinearEstimator, documented
+from karush.estimators.docs import documented
+from karush.estimators.linear_base import LinearEstimator
 from karush.estimators.validation import (
     check_class_weights,
     check_features,
@@ -38,13 +39,13 @@ class LinearSVC(ClassifierMixin, SparseCoefMixin, LinearEstimator):
     class_weight : dict, 'balanced' or None, default=None
         Multiplies the weight of each class's rows. As in scikit-learn, with more than two classes
         and 'ovr' it does so only in that class's own problem.
-    {parameters}
+    {linear_parameters}
 
     Attributes
     ----------
     classes_ : ndarray of shape (n_classes,)
         The sorted labels.
-    {attributes}
+    {linear_attributes}
 
     Examples
     --------
@@ -140,11 +141,11 @@ class LinearSVR(RegressorMixin, LinearEstimator):
         Half the width of the tube within which errors cost nothing.
     loss : {{'epsilon_insensitive', 'squared_epsilon_insensitive'}}, default='epsilon_insensitive'
         Whether the error outside the tube is squared.
-    {parameters}
+    {linear_parameters}
 
     Attributes
     ----------
-    {attributes}
+    {linear_attributes}
 
     Examples
     --------

@@ -1,6 +1,5 @@
 """What the linear estimators share: parameters, the steps of a fit, and fitted attributes."""
 
-import inspect
 import math
 import time
 import warnings
@@ -17,7 +16,6 @@ from sklearn.utils.validation import check_is_fitted
 
 from karush.certificate import Certificate, Status
 from karush.estimators.base import POSITIVE, KernelEstimator, _sparse, thread_count
-from karush.estimators.docs import Estimator
 from karush.estimators.validation import check_features, match_columns
 from karush.gram.moments import require_finite_values
 from karush.runtime import threads
@@ -35,55 +33,6 @@ _ADVICE = {
     Status.PRECISION_LIMIT: "The precision of float64 ran out before tol={tol} could be "
     "certified. Centre and scale the features, lower C or raise tol.",
 }
-
-_PARTS = {
-    "parameters": """\
-C : float, default=1.0
-    The price of a unit of loss.
-tol : float, default=1e-4
-    The fit has converged when the relative duality gap is this small.
-fit_intercept : bool, default=True
-    Whether f has an intercept.
-intercept_scaling : float, default=1
-    The intercept is the weight of a feature with this constant value, and is penalised like one.
-penalize_intercept : bool, default=True
-    False leaves the intercept free, as in `SVC` and the textbooks.
-dual : 'auto' or bool, default='auto'
-    Checked as in scikit-learn, but the solver is chosen automatically.
-max_iter : int, default=1000
-    The most iterations for each function. One is a pass over the data or a Newton step.
-max_time : float or None, default=None
-    Seconds after which the search stops. Certifying the model reached takes a little longer.
-warm_start : bool, default=False
-    Whether to start from the last fit. Anything may have changed since, the data included.
-n_jobs : int or None, default=None
-    Threads to use. None and -1 mean all usable cores. The result does not depend on it.
-random_state : int, RandomState or None, default=None
-    Seeds the order in which rows are visited. None is a fixed seed.
-verbose : int, default=0
-    Whether to show a progress bar.""",
-    "attributes": """\
-coef_, intercept_ : ndarray
-    w and the intercept of each function. The intercept is 0.0 if none was fitted.
-certificate_ : Certificate
-    The duality gap of `coef_` and `intercept_`, with the lower bound that `dual_coef_` gives.
-support_ : ndarray of shape (n_SV,)
-    The row numbers, in the training set, of the rows that have a multiplier.
-support_vectors_ : ndarray or sparse matrix of shape (n_SV, n_features)
-    Those rows. Prediction does not need them.
-dual_coef_ : ndarray or sparse matrix of shape (n_functions, n_SV)
-    Their signed multipliers.
-n_iter_ : int
-    The most iterations that any function took.
-n_features_in_, feature_names_in_
-    The columns of the training set.""",
-}
-
-
-def documented(estimator: Estimator) -> Estimator:
-    """Fill the common parts into a class's docstring."""
-    estimator.__doc__ = inspect.cleandoc(estimator.__doc__ or "").format(**_PARTS)
-    return estimator
 
 
 class LinearEstimator(BaseEstimator):
@@ -118,7 +67,6 @@ class LinearEstimator(BaseEstimator):
     max_time: float | None
     warm_start: bool
 
-    kernel = "linear"
     _keep: Any = KernelEstimator._keep
 
     def __sklearn_tags__(self) -> Any:
@@ -152,10 +100,10 @@ class LinearEstimator(BaseEstimator):
     def _fit(self, given: Any, X: Matrix, task: LinearTask) -> list[Certificate]:
         """Fit the checked form X of the `given` rows. A failed fit leaves the last one whole."""
         deadline = time.monotonic() + (self.max_time or math.inf)
-        limits, seed = Limits(float(self.tol), self.max_iter, deadline), 0
-        if self.random_state is not None:
-            seed = self.random_state
-            seed = seed if isinstance(seed, Integral) else check_random_state(seed).randint(2**31)
+        limits = Limits(float(self.tol), self.max_iter, deadline)
+        seed: Any = self.random_state or 0
+        if not isinstance(seed, Integral):
+            seed = check_random_state(seed).randint(2**31)
         start = vars(self).get("_model") if self.warm_start else None
         progress = (
             Progress(1 if task.joint else task.n_functions, self.tol) if self.verbose else None
@@ -189,15 +137,20 @@ class LinearEstimator(BaseEstimator):
             )
             warnings.warn(message, ConvergenceWarning, stacklevel=3)
 
+    def _checked_rows(self, given: Any, distinct: bool = True) -> Matrix:
+        """New rows, held to the training set's columns."""
+        if hasattr(given, "columns"):
+            match_columns(self, given, reset=False)
+        X = check_features(self, given, distinct)
+        if not hasattr(given, "columns"):
+            match_columns(self, X, reset=False)
+        return X
+
     def _decisions(self, given: Any) -> Floats:
         """A column for each function. As in scikit-learn, users may have replaced `coef_`."""
         if "coef_" not in vars(self):
             check_is_fitted(self, "coef_")
-        if hasattr(given, "columns"):
-            match_columns(self, given, reset=False)
-        X = check_features(self, given)
-        if not hasattr(given, "columns"):
-            match_columns(self, X, reset=False)
+        X = self._checked_rows(given, distinct=False)
         with np.errstate(all="ignore"):
             values = X @ self.coef_.T
         if sp.issparse(self.coef_):

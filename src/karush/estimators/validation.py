@@ -25,14 +25,14 @@ def _plain(array: Any, ndim: int, kinds: str) -> bool:
     return is_array and array.ndim == ndim and array.size > 0 and array.dtype.kind in kinds
 
 
-def _canonical(X: Matrix) -> Matrix:
-    """CSR with sound, sorted and distinct indices. Compiled code checks no bounds."""
+def _canonical(X: Matrix, distinct: bool = True) -> Matrix:
+    """CSR with sound indices, sorted and `distinct` if asked. Compiled code checks no bounds."""
     if X.format in ("csr", "csc", "bsr"):
         # A new matrix on the same arrays: the caller's is left alone, and its flags not trusted.
         X = type(X)((X.data, X.indices, X.indptr), shape=X.shape)
         X.check_format()
     X = X.tocsr()
-    if not X.has_canonical_format:
+    if distinct and not X.has_canonical_format:
         X = X.astype(np.float64)
         X.sum_duplicates()
     return X
@@ -51,25 +51,27 @@ class TrainingSet(NamedTuple):
     classes: Any = None
 
 
-def check_features(estimator: Any, X: Any) -> Any:
+def check_features(estimator: Any, X: Any, distinct: bool = True) -> Any:
     """X as an array or a canonical CSR matrix, or as a list if a kernel function is to read it.
 
-    A Dask array stays on its cluster.
+    For a kernel estimator, a Dask array stays on its cluster. A product with X needs no `distinct`
+    indices, and is quicker than checking for them.
     """
-    precomputed = isinstance(estimator.kernel, str) and estimator.kernel == "precomputed"
-    if is_lazy(X):
-        if precomputed or callable(estimator.kernel):
+    kernel = getattr(estimator, "kernel", None)
+    precomputed = isinstance(kernel, str) and kernel == "precomputed"
+    if is_lazy(X) and kernel is not None:
+        if precomputed or callable(kernel):
             raise ValueError(
                 "A precomputed or callable kernel cannot be fitted on a Dask array. Use a built-in "
                 "kernel, or pass X.compute()."
             )
         return on_cluster(X, partial(check_features, clone(estimator)))
-    if callable(estimator.kernel):
+    if callable(kernel):
         return _anything(X)
     if sp.issparse(X) and precomputed:
         raise TypeError("Sparse precomputed kernels are not supported. Pass X.toarray().")
     if sp.issparse(X) and X.ndim == 2:
-        X = _canonical(X)
+        X = _canonical(X, distinct)
         if X.dtype.kind == "f" and min(X.shape) > 0:
             return X
     if precomputed or not _plain(X, 2, "biuf"):

@@ -6,7 +6,9 @@ from typing import Any
 import numpy as np
 
 from karush.certificate import Certificate, Status, worst_of
-from karush.inspection.reading import Function, Reading, read
+from karush.estimators.linear_base import LinearEstimator
+from karush.inspection.linear_reading import audit_linear
+from karush.inspection.reading import Function, Reading, final_step, read
 from karush.solvers.solve import HARMLESS_NOISE
 from karush.training.formulations import Point
 
@@ -42,8 +44,11 @@ def _status(reading: Reading, function: Function, point: Point, tol: float) -> S
     return Status.PRECISION_LIMIT if doubtful else Status.OPTIMAL
 
 
-def audit(model: Any, X: Any, y: Any, sample_weight: Any, tol: float | None) -> list[Audit]:
-    """An audit of each of the model's decision functions."""
+def audit(model: Any, X: Any, y: Any, sample_weight: Any, tol: float | None) -> list[Any]:
+    """An `Audit`, or a `LinearAudit`, of each of the model's decision functions."""
+    last, transform = final_step(model)
+    if isinstance(last, LinearEstimator):
+        return audit_linear(last, transform, X, y, sample_weight, tol)
     reading, audits = read(model, X, y, sample_weight), []
     for function in reading.functions:
         bias = function.intercept + function.shift
@@ -73,11 +78,12 @@ def certify(
     Parameters
     ----------
     model : estimator
-        A kernel SVM of karush or `sklearn.svm`, or a pipeline or search that ends in one.
+        An SVM of karush, a kernel SVM of `sklearn.svm`, or a pipeline or search that ends in one.
     X, y, sample_weight
         What was given to `fit`.
     tol : float, optional
         The largest gap and KKT violation that count as optimal. By default, the model's `tol`.
+        For `LinearSVC` and `LinearSVR` it applies to the gap alone.
 
     Returns
     -------

@@ -8,6 +8,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from karush.certificate import residuals_of
+from karush.gram.supplied import length
 from karush.inspection.certification import Audit, audit, breaches, overall
 from karush.inspection.display import Displayed, Table
 from karush.runtime.arrays import Floats
@@ -21,7 +22,7 @@ ROLES = {
 }
 
 
-class _Variables(NamedTuple):
+class Variables(NamedTuple):
     """The dual's variables in the model's units, with a column for each training row."""
 
     sign: Floats
@@ -33,6 +34,17 @@ class _Variables(NamedTuple):
     @property
     def free(self) -> Any:
         return (self.alpha > 0) & (self.alpha < self.bound)
+
+
+def one_row(x: Any) -> Any:
+    """A row, as a set of rows."""
+    if hasattr(x, "to_frame"):
+        x = x.to_frame().T.infer_objects()
+    elif np.ndim(x) < 2:
+        x = x.reshape(1, -1) if hasattr(x, "reshape") else [x]
+    if length(x) != 1:
+        raise ValueError(f"contributions explains one row at a time; got {length(x)}.")
+    return x
 
 
 class Explanation(Displayed):
@@ -55,20 +67,22 @@ class Explanation(Displayed):
         self._reading, self._function, self._point = audit.reading, audit.function, audit.point
         self.certificate, self.kind = audit.certificate, audit.reading.kind
         self.classes, self.bias = audit.function.classes, audit.function.intercept
+        self._hard, self._tol = audit.reading.formulation.hard, audit.reading.tol
+        self._scale, self._total = audit.point.scale, audit.point.problem.totals.sum()
 
     @cached_property
-    def _variables(self) -> _Variables:
+    def _variables(self) -> Variables:
         problem, beta, values, measurement, scale = self._point
         sign = np.where(problem.upper > 0, 1.0, -1.0)
         room = sign * residuals_of(problem, values, measurement.multipliers)
         scaled = (scale * part for part in (sign * beta + 0.0, problem.upper - problem.lower, room))
-        return _Variables(*(part.reshape(-1, len(values)) for part in (sign, *scaled)))
+        return Variables(*(part.reshape(-1, len(values)) for part in (sign, *scaled)))
 
     @cached_property
     def tolerance(self) -> float:
         """How near its margin a row counts as on it: the certified violation, and rounding."""
-        violation = self.certificate.kkt_violation * max(self._point.scale, 1.0)
-        limit = self._reading.tol * max(self._point.scale, 1.0)
+        violation = self.certificate.kkt_violation * max(self._scale, 1.0)
+        limit = self._tol * max(self._scale, 1.0)
         size = np.abs(self._function.sums).max() + np.abs(self._function.task.targets).max()
         return float(min(violation, limit) + 1e-12 * size)
 
@@ -90,7 +104,7 @@ class Explanation(Displayed):
         role             one of `ROLES`
         ===============  ====================================================================
         """
-        function, v, hard = self._function, self._variables, self._reading.formulation.hard
+        function, v, hard = self._function, self._variables, self._hard
         y, f = function.task.targets, function.sums + (function.shift + function.intercept)
         alpha, slack, room = v.alpha.sum(axis=0), np.maximum(-v.room, 0), v.room.min(axis=0)
         role = (room <= self.tolerance).astype(np.intp) + (room < -self.tolerance)
@@ -124,7 +138,7 @@ class Explanation(Displayed):
         feasible, so the first is always 0, and so is primal feasibility unless C is infinite.
         """
         outside, unbalanced = (self._point.scale * part.max() for part in breaches(self._point))
-        hard, rows = self._reading.formulation.hard, self.rows
+        hard, rows = self._hard, self.rows
         residuals = {
             "stationarity in w": 0.0,
             "stationarity in b": unbalanced,
@@ -176,7 +190,7 @@ class Explanation(Displayed):
         """The biases that minimise the primal objective for this w."""
         v = self._variables
         # As b rises past a variable's own bias, the objective's slope rises by its bound.
-        descent = v.bound[v.sign > 0].sum() - self._point.scale * self._point.problem.totals.sum()
+        descent = v.bound[v.sign > 0].sum() - self._scale * self._total
         low, high = weighted_quantiles(self._biases.ravel(), v.bound.ravel(), descent)
         return float(low), float(high)
 
@@ -205,14 +219,8 @@ class Explanation(Displayed):
         The columns are `row`, `coefficient`, `kernel` and their product, `contribution`. With
         `top=None` all are given, and they sum to f(x) − bias.
         """
-        if hasattr(x, "to_frame"):
-            x = x.to_frame().T.infer_objects()
-        elif np.ndim(x) < 2:
-            x = x.reshape(1, -1) if hasattr(x, "reshape") else [x]
         rows, coefficients = self._terms
-        values = self._reading.evaluate(x, rows, sp.eye_array(len(rows), format="csr"))
-        if values.shape[1] != 1:
-            raise ValueError(f"contributions explains one row at a time; got {values.shape[1]}.")
+        values = self._reading.evaluate(one_row(x), rows, sp.eye_array(len(rows), format="csr"))
         terms = coefficients * values[:, 0]
         table = Table(row=rows, coefficient=coefficients, kernel=values[:, 0], contribution=terms)
         return table.take(np.argsort(-np.abs(terms), kind="stable")[:top])
@@ -273,8 +281,16 @@ class Explanation(Displayed):
         ]
 
 
+def _explained(audit: Any) -> Explanation:
+    from karush.inspection.linear_explanation import LinearExplanation  # it extends this module
+
+    return Explanation(audit) if isinstance(audit, Audit) else LinearExplanation(audit)
+
+
 class PairExplanations(Displayed, Mapping[tuple[Any, Any], Explanation]):
     """An `Explanation` for each pair of labels, as in `report["cat", "dog"]`.
+
+    For `LinearSVC`, each class is paired with "rest".
 
     Attributes
     ----------
@@ -284,7 +300,7 @@ class PairExplanations(Displayed, Mapping[tuple[Any, Any], Explanation]):
 
     def __init__(self, audits: list[Audit]) -> None:
         self.certificate = overall(audits)
-        self._pairs: dict[Any, Explanation] = {a.function.classes: Explanation(a) for a in audits}
+        self._pairs: dict[Any, Explanation] = {a.function.classes: _explained(a) for a in audits}
 
     def __getitem__(self, pair: tuple[Any, Any]) -> Explanation:
         return self._pairs.get(pair[::-1]) or self._pairs[pair]
@@ -341,4 +357,4 @@ def explain(model: Any, X: Any, y: Any = None, sample_weight: Any = None) -> Any
     ([0.5], (-0.5, 0.5), True, False)
     """
     audits = audit(model, X, y, sample_weight, None)
-    return Explanation(audits[0]) if len(audits) == 1 else PairExplanations(audits)
+    return _explained(audits[0]) if len(audits) == 1 else PairExplanations(audits)

@@ -119,7 +119,7 @@ def read(model: Any, X: Any, y: Any, sample_weight: Any) -> Reading:
 
     X = prepare(X)
     if (n := length(X)) != model.shape_fit_[0]:
-        raise _other_data(f"it was fitted on {model.shape_fit_[0]} rows, and X has {n}")
+        raise other_data(f"it was fitted on {model.shape_fit_[0]} rows, and X has {n}")
     ours, weights = isinstance(model, KernelEstimator), check_sample_weights(sample_weight, n)
     formulation = twin._formulation(weights)
     with threads.using(thread_count(twin.n_jobs)):
@@ -150,8 +150,9 @@ def _twin(model: Any) -> KernelEstimator:
     twins = [twin for peer, twin in _TWINS.items() if isinstance(model, peer)]
     if not (twins or isinstance(model, KernelEstimator)):
         raise TypeError(
-            "Expected a fitted SVC, NuSVC, SVR, NuSVR or OneClassSVM of karush or sklearn.svm, or "
-            f"a pipeline that ends in one; got {type(model).__name__}."
+            "Expected a fitted SVC, NuSVC, SVR, NuSVR or OneClassSVM of karush or sklearn.svm, "
+            "karush's own LinearSVC or LinearSVR (scikit-learn's keep no multipliers), or a "
+            f"pipeline that ends in one; got {type(model).__name__}."
         )
     check_is_fitted(model, "support_")
     if not twins:
@@ -160,7 +161,7 @@ def _twin(model: Any) -> KernelEstimator:
     return twins[0](**{name: getattr(model, name) for name in shared})
 
 
-def _other_data(evidence: str) -> ValueError:
+def other_data(evidence: str) -> ValueError:
     return ValueError(
         f"The model was not trained on these data, or has been altered: {evidence}. Pass the X, y "
         "and sample_weight that were given to fit, with the rows in the same order."
@@ -173,17 +174,20 @@ def _support(model: Any, X: Any, weights: Floats, kernel: Kernel) -> Indices:
     if not isinstance(model, KernelEstimator):
         rows = rows[weights > 0]  # scikit-learn numbers only the rows that have weight
     if ((support < 0) | (support >= len(rows))).any() or len(np.unique(support)) < len(support):
-        raise _other_data("support_ does not hold distinct row numbers of X")
+        raise other_data("support_ does not hold distinct row numbers of X")
     support = rows[support]
     if not weights[support].all():
-        raise _other_data("a support vector has no weight")
+        raise other_data("a support vector has no weight")
     if kernel.built_in and len(support):
-        given, kept = X[support], model.support_vectors_
-        if sp.issparse(given) != sp.issparse(kept):
-            given, kept = sp.csr_array(given.astype(np.float64)), sp.csr_array(kept)
-        if given.shape != kept.shape or (given != kept).sum():
-            raise _other_data("its support vectors are not the rows X[support_]")
+        require_same_vectors(X[support], model.support_vectors_)
     return support
+
+
+def require_same_vectors(given: Matrix, kept: Matrix) -> None:
+    if sp.issparse(given) != sp.issparse(kept):
+        given, kept = sp.csr_array(given.astype(np.float64)), sp.csr_array(kept)
+    if given.shape != kept.shape or (given != kept).sum():
+        raise other_data("its support vectors are not the rows X[support_]")
 
 
 def _coefficients(model: Any, support: Indices, n_classes: int = 2) -> tuple[Floats, Floats]:
@@ -193,9 +197,9 @@ def _coefficients(model: Any, support: Indices, n_classes: int = 2) -> tuple[Flo
     if table.shape != (n_classes - 1, len(support)) or len(intercepts) != len(
         class_pairs(n_classes)
     ):
-        raise _other_data("dual_coef_ or intercept_ has the wrong shape")
+        raise other_data("dual_coef_ or intercept_ has the wrong shape")
     if not (np.isfinite(table).all() and np.isfinite(intercepts).all()):
-        raise _other_data("dual_coef_ or intercept_ is not finite")
+        raise other_data("dual_coef_ or intercept_ is not finite")
     return table, intercepts
 
 
@@ -221,17 +225,17 @@ def _single(model: Any, gram: Gram, support: Indices, targets: Floats, weights: 
 def _classes(model: Any, support: Indices, y: Any, weights: Floats) -> Classes:
     labels, codes = check_labels(model, y, len(weights))
     if not np.array_equal(labels, model.classes_):
-        raise _other_data(f"its classes are {model.classes_}, and those of y are {labels}")
+        raise other_data(f"its classes are {model.classes_}, and those of y are {labels}")
     if not np.array_equal(
         codes[support], np.repeat(np.arange(len(model.n_support_)), model.n_support_)
     ):
-        raise _other_data("its support vectors have other labels in y")
+        raise other_data("its support vectors have other labels in y")
     # scikit-learn's "balanced" ignores the sample weights, and its NuSVC ignores class_weight.
     counted = weights if isinstance(model, KernelEstimator) else np.ones(len(weights))
     class_weight = None if isinstance(model, svm.NuSVC) else model.class_weight
     classes = Classes.of(codes, weights, check_class_weights(class_weight, labels, codes, counted))
     if not classes.class_weights[codes[support]].all():
-        raise _other_data("a support vector's class has no weight")
+        raise other_data("a support vector's class has no weight")
     return classes
 
 

@@ -1,6 +1,7 @@
 """Fit a linear model: one function, one for each class against the rest, or all classes jointly."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -25,6 +26,8 @@ from karush.solvers.linear.solve import attempt, best_start, finish
 _TINY_ROWS, _TINY_VALUES = 100, 5000
 #: Stored values, below which a fit is all Python and threads only contend.
 _THREAD_VALUES = 50_000
+#: A relative breach of the dual's constraints that is only rounding.
+_FEASIBLE = 1e-9
 
 
 @dataclass(frozen=True)
@@ -99,12 +102,17 @@ class _Functions(NamedTuple):
     #: For each function, the rows that have a multiplier, and those multipliers.
     multipliers: list[tuple[Indices, Floats]]
 
+    def beta(self, problem: LinearProblem, functions: slice) -> Floats:
+        beta = np.zeros_like(problem.loss.costs)
+        for column, (rows, values) in zip(beta.T, self.multipliers[functions], strict=True):
+            column[rows] = values
+        return beta
+
     def point(self, problem: LinearProblem, functions: slice) -> Point:
         weights = problem.design.zeros(problem.n_functions)
         weights[:, : problem.n_functions] = self.weights[:, functions]
-        costs, shares = problem.loss.costs, np.zeros_like(problem.loss.costs)
-        for j, (rows, beta) in enumerate(self.multipliers[functions]):
-            shares[rows, j] = np.where(costs[rows, j] > 0, beta / costs[rows, j], 0.0)
+        costs = problem.loss.costs
+        shares = self.beta(problem, functions) / np.where(costs > 0, costs, np.inf)
         return Point(weights, feasible(problem.loss, shares))
 
     def keep(self, problem: LinearProblem, functions: slice, point: Point) -> None:
@@ -116,9 +124,14 @@ class _Functions(NamedTuple):
 class LinearTrainer:
     """One fit, or one check of a fitted model."""
 
-    def __init__(self, task: LinearTask, X: Matrix, limits: Limits, seed: int = 0) -> None:
+    def __init__(
+        self, task: LinearTask, X: Matrix, limits: Limits, seed: int = 0, compact: bool = True
+    ) -> None:
+        """If `compact`, columns with no entries may be left out, and their weights with them."""
         self.task, self.limits, self.seed = task, limits, seed
         self.layout, self.n_features = Layout.choose(X), X.shape[1]
+        if not compact:
+            self.layout = Layout(self.layout.sparse, X.shape[1])
         rows = self.layout.rows(X)
         require_finite_values(X, rows.norms)
         self.design = task.design(rows, self.layout.n_columns)
@@ -197,6 +210,23 @@ class LinearTrainer:
             threads.side_by_side(begin, self._groups(8 if design.dense else 16), at_once)
             threads.side_by_side(end, list(filter(unfinished, parts)), at_once)
         return self._exported(found), [certificates[n] for n in range(len(parts))], int(max(spent))
+
+    def check(self, model: LinearModel) -> Iterator[tuple[slice, LinearProblem, Verdict, bool]]:
+        """Each separate problem's functions and verdict, and whether its multipliers are feasible.
+
+        If they are not, the verdict is on feasible ones nearby.
+        """
+        state = self._imported(model)
+        assert state is not None
+        for functions in self._groups(1):
+            problem = self.task.problem(self.design, functions)
+            with threads.serial_blas(), np.errstate(all="ignore"):
+                verdict = problem.judge(state.point(problem, functions))
+            given = state.beta(problem, functions)
+            error = np.abs(given - problem.loss.costs * verdict.point.shares).sum()
+            # The L1 penalty's constraint is on Aᵀβ, where rounding is far larger.
+            allowed = max(_FEASIBLE, self.limits.tol * problem.lasso)
+            yield functions, problem, verdict, bool(error <= allowed * np.abs(given).sum())
 
     def _imported(self, model: LinearModel) -> _Functions | None:
         """As much of a model as fits this task, or None if its shape does not."""

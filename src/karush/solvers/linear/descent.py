@@ -155,7 +155,7 @@ class _Descent:
 def descend(
     problem: LinearProblem, start: Point | None, goal: Goal, budget: Budget, rival: float
 ) -> Verdict:
-    """Descend to the goal, or until another method that takes `rival` cycles a problem is quicker."""
+    """Descend to the goal, or until a method that takes `rival` cycles a part is quicker."""
     given = problem.judge(start) if start else None
     if given and goal.distance(given).max() <= 1:
         return given
@@ -166,7 +166,7 @@ def descend(
     while True:
         before, began = verdict, descent.work
         distance = goal.distance(before)
-        allowed = rival * max(1, np.count_nonzero(distance > 1))
+        allowed = rival * max(1, int((distance > 1).sum()))
         aim = np.maximum(_ROUND * before.excess, 0.7 * strictness * goal.gap * before.primal)
         violation = goal.violation * strictness * 0.7 if before.gap.max() < goal.gap else np.inf
         descent.round(before, aim, violation, began + max(0.25 * allowed, 1.0))

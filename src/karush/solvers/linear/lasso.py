@@ -170,7 +170,9 @@ def lasso(
         steepest = np.abs(problem.design.transposed_times(2 * loss.costs * loss.targets)).max()
         share = _FIRST / steepest
         while share < 1 / 3 and not budget.reached():
-            easier = replace(problem, loss=loss._replace(costs=share * loss.costs))
+            easier = replace(
+                problem, loss=loss._replace(costs=loss.costs.clip(max=share * loss.costs.max()))
+            )
             now = _pursue(easier, columns, easier.judge(now.point), Goal(0.3), budget)
             share *= _GROWTH
     return _pursue(

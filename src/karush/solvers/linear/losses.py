@@ -52,7 +52,7 @@ Loss: TypeAlias = Tube | Joint
 
 
 @inner
-def _box(loss: Tube, target: float) -> tuple[float, float]:
+def _box(loss: Loss, target: float) -> tuple[float, float]:
     cap = np.inf if loss.squared else 1.0
     other = cap if loss.two_sided else 0.0
     return -(other if target > 0 else cap), cap if target > 0 else other
@@ -101,7 +101,7 @@ def _joint_response(targets: Floats, z: Floats, width: float) -> int:
     return count
 
 
-def _step_tube(loss: Tube, row: int, norm: float, shares: Floats, values: Floats) -> None:
+def _step_tube(loss: Loss, row: int, norm: float, shares: Floats, values: Floats) -> None:
     inlined()
     for j in range(shares.shape[1]):
         target, softness = loss.targets[row, j], norm * loss.costs[row, j]
@@ -110,7 +110,7 @@ def _step_tube(loss: Tube, row: int, norm: float, shares: Floats, values: Floats
         values[j] = min(max(pull / _width(loss, softness), lower), upper)
 
 
-def _step_joint(loss: Joint, row: int, norm: float, shares: Floats, values: Floats) -> None:
+def _step_joint(loss: Loss, row: int, norm: float, shares: Floats, values: Floats) -> None:
     softness = norm * loss.costs[row, 0]
     for j in range(shares.shape[1]):
         values[j] = loss.targets[row, j] - values[j] + softness * shares[row, j]
@@ -121,7 +121,7 @@ def _step_joint(loss: Joint, row: int, norm: float, shares: Floats, values: Floa
 step = by_type({Tube: _step_tube, Joint: _step_joint})
 
 
-def _assess_tube(loss: Tube, row: int, shares: Floats, values: Floats, totals: Floats) -> float:
+def _assess_tube(loss: Loss, row: int, shares: Floats, values: Floats, totals: Floats) -> float:
     inlined()
     worst, epsilon, give = -np.inf, loss.epsilon, 0.5 * loss.squared
     for j in range(shares.shape[1]):
@@ -141,7 +141,7 @@ def _assess_tube(loss: Tube, row: int, shares: Floats, values: Floats, totals: F
     return worst
 
 
-def _assess_joint(loss: Joint, row: int, shares: Floats, values: Floats, totals: Floats) -> float:
+def _assess_joint(loss: Loss, row: int, shares: Floats, values: Floats, totals: Floats) -> float:
     # Optimal shares are below their targets only where the residual is least.
     own, paid, holders = 0.0, 0.0, 0
     held, least, least_other = -np.inf, np.inf, np.inf
@@ -182,7 +182,7 @@ class Response(NamedTuple):
 
 
 def _respond_tube(
-    loss: Tube, z: Floats, fall: Floats, length: float, softness: float, out: Response
+    loss: Loss, z: Floats, fall: Floats, length: float, softness: float, out: Response
 ) -> None:
     ease = 1 / _width(loss, softness)
     for at in range(np.uintp(z.size)):
@@ -195,7 +195,7 @@ def _respond_tube(
 
 
 def _respond_joint(
-    loss: Joint, z: Floats, fall: Floats, length: float, softness: float, out: Response
+    loss: Loss, z: Floats, fall: Floats, length: float, softness: float, out: Response
 ) -> None:
     width = _width(loss, softness)
     for row in range(len(z)):

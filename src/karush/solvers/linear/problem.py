@@ -13,10 +13,10 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import null_space
 
 from karush.certificate import Certificate, Status
 from karush.runtime.arrays import Floats
+from karush.solvers.linear.balance import balanced
 from karush.solvers.linear.design import Design
 from karush.solvers.linear.losses import GAP, LOSS, VIOLATION, Joint, Loss, assess_rows
 
@@ -109,7 +109,7 @@ class LinearProblem:
         """
         weights, shares = point
         if self.free_intercept:
-            shares = _balanced(self.loss, shares)
+            shares = balanced(self.loss, shares)
         image = self.design.transposed_times(self.loss.costs * shares)
         if self.lasso:
             scale = max(1.0, np.abs(self._penalised(image)).max(initial=0.0))
@@ -159,17 +159,17 @@ class LinearProblem:
         return longer if (longer.gap <= tol).all() else verdict
 
     def _doubt(self, verdict: Verdict, tol: float) -> Floats:
-        """What rounding in A·w could add to the gap, through rows at a corner of the loss."""
+        """What rounding in A·w could add to the gap. A squared loss is too flat for it to matter."""
         loss, totals = self.loss, np.zeros((2, 3, self.n_parts))
         size = loss.costs.sum() * np.abs(loss.targets).max()
         if loss.squared or 1e-10 * size <= tol * verdict.primal.min():
             return np.zeros(self.n_parts)
         sizes = self.design.magnitudes(verdict.point.weights[:, : self.n_functions])
-        noise = np.finfo(np.float64).eps * np.where(loss.targets > 0, sizes, -sizes)
-        shares, unused = verdict.point.shares, np.empty(len(sizes))
-        for sign in (1, -1):
-            assess_rows(loss, shares, verdict.values + sign * noise, totals[0], unused)
-            assess_rows(loss, shares, verdict.values, totals[1], unused)
+        wanting = loss.targets > (verdict.values if loss.two_sided else 0)
+        sizes *= np.finfo(np.float64).eps * (1 + self.design.row_length**0.5)
+        worse = verdict.values + np.where(wanting, -sizes, sizes)
+        for values, sums in zip((worse, verdict.values), totals, strict=True):
+            assess_rows(loss, verdict.point.shares, values, sums, np.empty(len(sizes)))
         return np.nan_to_num((totals[0, LOSS] - totals[1, LOSS]) / verdict.primal)
 
     def certificates(self, verdict: Verdict, tol: float, otherwise: Status) -> list[Certificate]:
@@ -186,30 +186,10 @@ class LinearProblem:
     def conclude(
         self, verdict: Verdict, tol: float, otherwise: Status
     ) -> tuple[Point, list[Certificate]]:
-        """The point to publish, which is stretched if that is all it lacks, and its certificates."""
+        """The point to publish, stretched if that is all it lacks, and its certificates."""
         certificates = self.certificates(verdict, tol, otherwise)
         if not all(each.converged for each in certificates):
             longer = self._stretched(verdict, tol)
             if longer is not verdict:
                 return longer.point, self.certificates(longer, tol, otherwise)
         return verdict.point, certificates
-
-
-def _balanced(loss: Loss, shares: Floats) -> Floats:
-    """The shares with some made smaller, so that each function's multipliers sum to zero."""
-    beta = loss.costs * shares
-    if isinstance(loss, Joint):
-        # Each class's rows get one factor: a stationary state of the flows between the classes.
-        basis = null_space(np.nan_to_num(beta.T @ loss.targets), rcond=1e-11)
-        factors = np.maximum(basis @ basis.sum(axis=0), 0.0)
-        factors /= max(factors.max(), 1.0)
-        return shares if factors.min() > 1 - 1e-12 else shares * (loss.targets @ factors)[:, None]
-    shares = shares.copy()
-    for column, multipliers in zip(shares.T, beta.T, strict=True):
-        if excess := multipliers.sum():
-            heavy = multipliers * np.sign(excess) > 0
-            # Shares at a bound stay there if the others can take it all.
-            free = heavy & (np.abs(column) != 1)
-            heavy = free if abs(multipliers @ free) >= abs(excess) else heavy
-            column *= 1 - heavy * min(excess / (multipliers @ heavy), 1.0)
-    return shares

@@ -147,5 +147,5 @@ def add_row(rows: Rows, row: int, constant: float, factors: Floats, weights: Flo
             column, value = entry(rows, row, place)
             at = np.intp(column) * width + lane
             store(fma(vector, value, load(like, weights, at)), weights, at)
-        at = len(weights) - width + lane
-        store(fma(vector, constant, load(like, weights, at)), weights, at)
+        last = len(weights) - width + lane
+        store(fma(vector, constant, load(like, weights, last)), weights, last)

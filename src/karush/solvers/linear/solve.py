@@ -7,9 +7,9 @@ from dataclasses import replace
 import numpy as np
 
 from karush.gram.rows import gathered
-from karush.solvers.linear.design import Design
 from karush.solvers.linear.budget import Budget
 from karush.solvers.linear.descent import descend, pass_cost
+from karush.solvers.linear.design import Design
 from karush.solvers.linear.newton import newton, newton_cost
 from karush.solvers.linear.problem import Goal, LinearProblem, Point, Verdict
 

@@ -1,0 +1,142 @@
+"""The report on a `LinearSVC` or `LinearSVR`, whose w is given and whose loss may be squared."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from karush.inspection.display import Table
+from karush.inspection.explanation import Explanation, Variables, one_row
+from karush.inspection.linear_reading import LinearAudit
+from karush.runtime.arrays import Floats
+
+
+class LinearExplanation(Explanation):
+    """An `Explanation` of a linear estimator's function.
+
+    With a squared loss α has no bound, `lambda` is 0, and `lambda_residual` is
+    C·weight·(ξ − α / (2·C·weight))², which is 0 at the optimum. For Crammer and Singer's loss, a
+    row's `decision` and `margin` are its own class's lead over the next, and α is its own class's
+    multiplier.
+    """
+
+    def __init__(self, audit: LinearAudit) -> None:
+        self._audit, self._function, self._loss = audit, audit.function, audit.problem.loss
+        self._hard, self._tol, self._scale, self._total = False, audit.tol**0.5, 1.0, 0.0
+        self.certificate, self.classes = audit.certificate, audit.function.classes
+        self.kind = "regression" if self._loss.two_sided else "classification"
+        self.bias: Any = audit.intercepts if audit.problem.joint else audit.function.intercept
+
+    @cached_property
+    def _variables(self) -> Variables:
+        function = self._function
+        y, costs = function.task.targets, function.task.weights
+        sign = np.array([[1.0], [-1.0]]) + 0 * y if self._loss.two_sided else y[None, :]
+        room = self._loss.epsilon - sign * (y - function.sums - function.intercept)
+        alpha = np.maximum(sign * function.coefficients, 0.0)
+        # A squared loss has no bound, and this one is never reached.
+        return Variables(
+            sign, alpha, costs + (2 * alpha if self._loss.squared else 0 * alpha), room
+        )
+
+    @cached_property
+    def rows(self) -> Table:
+        """See `Explanation.rows`."""
+        rows, costs = super().rows, self._function.task.weights
+        if self._loss.squared:
+            rows["lambda"] = np.zeros(len(costs))
+            rows["lambda_residual"] = costs * (rows["slack"] - rows["alpha"] / (2 * costs)) ** 2
+        return rows
+
+    @cached_property
+    def conditions(self) -> dict[str, float]:
+        """The largest residual of each KKT condition."""
+        problem, verdict = self._audit.problem, self._audit.verdict
+        w, v = verdict.point.weights, verdict.image
+        if problem.lasso:
+            residuals = np.where(w == 0, np.maximum(np.abs(v) - 1, 0), np.abs(np.sign(w) - v))
+        else:
+            residuals = np.abs(w - v)
+        in_b = np.abs(v[-1]) / problem.design.constant if problem.free_intercept else residuals[-1]
+        loss = "α = 2·C·ξ" if self._loss.squared else "complementary slackness of λ"
+        return {
+            "stationarity in w": float(residuals[:-1].max()),
+            "stationarity in b": float(in_b.max()),
+            "complementary slackness of α": float(self.rows["alpha_residual"].max()),
+            loss: float(self.rows["lambda_residual"].max()),
+        }
+
+    @property
+    def w(self) -> Floats:
+        """`coef_` for this function, or all of it for Crammer and Singer's loss."""
+        return self._audit.weights if self._audit.problem.joint else self._audit.weights[0]
+
+    @cached_property
+    def norm(self) -> float:
+        """|w|, without the intercept."""
+        return float(np.linalg.norm(self.w))
+
+    @property
+    def margin_width(self) -> float | None:
+        """2 / |w|. None for regression, and for Crammer and Singer's loss."""
+        return None if self._audit.problem.joint else super().margin_width
+
+    @property
+    def _bias_at_corner(self) -> bool:
+        """Whether only the corners of the loss settle the bias, as in a kernel SVM."""
+        problem = self._audit.problem
+        return problem.free_intercept and not (self._loss.squared or problem.joint)
+
+    @property
+    def bias_spread(self) -> float:
+        """As for a kernel SVM if the intercept is free and the loss not squared, or else NaN."""
+        return super().bias_spread if self._bias_at_corner else np.nan
+
+    @cached_property
+    def bias_interval(self) -> tuple[float, float]:
+        """As for a kernel SVM if the intercept is free and the loss not squared, or else NaN."""
+        return super().bias_interval if self._bias_at_corner else (np.nan, np.nan)
+
+    @property
+    def no_free_vector(self) -> bool:
+        """Whether every α is at a bound, where that lets the bias be an interval."""
+        return self._bias_at_corner and super().no_free_vector
+
+    @property
+    def degenerate(self) -> bool:
+        """Whether f is a constant on the training rows, as far as can be told."""
+        spread = np.ptp(self._audit.verdict.values, axis=0).max()
+        return bool(spread <= 1e-9 * np.abs(self._loss.targets).max())
+
+    def decision_function(self, X: Any) -> Floats:
+        """This function's value at each row of X."""
+        return self._audit.prepare(X) @ self._single_w + self.bias
+
+    def contributions(self, x: Any, top: int | None = 5) -> Table:
+        """The features that weigh most in f(x), for one row x.
+
+        The columns are `feature`, `weight`, `value` and their product, `contribution`. With
+        `top=None` all are given, and they sum to f(x) − bias.
+        """
+        x, w = self._audit.prepare(one_row(x)), self._single_w
+        x = (x.toarray() if sp.issparse(x) else x)[0]
+        table = Table(feature=np.arange(len(w)), weight=w, value=x, contribution=w * x)
+        return table.take(np.argsort(-np.abs(w * x), kind="stable")[:top])
+
+    @property
+    def _single_w(self) -> Floats:
+        if self._audit.problem.joint:
+            raise ValueError(
+                "A Crammer-Singer model has a function for each class, and this needs a single "
+                "one. Use the model's own decision_function and coef_, or multi_class='ovr'."
+            )
+        return self.w
+
+    def _summary(self) -> Table:
+        table = super()._summary()
+        cells = zip(table["quantity"], table["value"], strict=True)
+        shown = {
+            name: np.ravel(v) if np.ndim(v) else v for name, v in cells if not np.isnan(v).any()
+        }
+        return Table({"quantity": list(shown), "value": list(shown.values())})
