@@ -21,7 +21,7 @@ from karush.estimators.validation import (
 )
 from karush.gram.moments import require_finite_values
 from karush.runtime.arrays import Floats
-from karush.training.linear import LinearTask
+from karush.training.linear_task import LinearTask
 
 
 @documented

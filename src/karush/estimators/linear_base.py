@@ -22,7 +22,8 @@ from karush.runtime import threads
 from karush.runtime.arrays import Floats, Matrix
 from karush.runtime.progress import Progress
 from karush.solvers.limits import Limits
-from karush.training.linear import LinearModel, LinearTask, LinearTrainer
+from karush.training.linear import LinearModel, LinearTrainer
+from karush.training.linear_task import LinearTask
 
 _ADVICE = {
     # Users' warning filters match scikit-learn's first sentence.

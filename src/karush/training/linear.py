@@ -1,6 +1,5 @@
 """Fit a linear model: one function, one for each class against the rest, or all classes jointly."""
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -10,20 +9,21 @@ import scipy.sparse as sp
 
 from karush.certificate import Certificate, Status
 from karush.gram.moments import require_finite_values
-from karush.gram.rows import Layout, Rows
+from karush.gram.rows import Layout
 from karush.runtime import threads
 from karush.runtime.arrays import Floats, Indices, Matrix
 from karush.runtime.progress import Progress
 from karush.solvers.limits import Limits
 from karush.solvers.linear.budget import Budget
-from karush.solvers.linear.design import Design
-from karush.solvers.linear.lasso import lasso, transposed
-from karush.solvers.linear.losses import Joint, Tube, feasible
+from karush.solvers.linear.lasso import lasso
+from karush.solvers.linear.losses import feasible
 from karush.solvers.linear.problem import Goal, LinearProblem, Point, Verdict
 from karush.solvers.linear.solve import attempt, best_start, finish
+from karush.solvers.linear.transpose import transposed
+from karush.training.linear_task import LinearTask
 
-#: With no more rows and values than these, going on to the exact optimum costs little.
-_TINY_ROWS, _TINY_VALUES = 100, 5000
+#: With no more rows and values than these, going on to a gap of rounding size costs little.
+_TINY_ROWS, _TINY_VALUES, _EXACT = 100, 5000, 1e-13
 #: Stored values, below which a fit is all Python and threads only contend.
 _THREAD_VALUES = 50_000
 #: A relative breach of the dual's constraints that is only rounding.
@@ -41,58 +41,6 @@ class LinearModel:
     support: Indices
     #: CSR, with a column for each of those rows.
     coefficients: Matrix
-
-
-@dataclass(frozen=True)
-class LinearTask:
-    """What to fit. The cost of a row is C times its weight."""
-
-    #: Numbers for a regression, or else class codes.
-    targets: Floats
-    costs: Floats
-    #: None for a regression.
-    class_weights: Floats | None = None
-    epsilon: float = 0.0
-    squared: bool = False
-    lasso: bool = False
-    #: Crammer and Singer's loss. With two classes, it is half of the hinge problem for 2·C.
-    crammer_singer: bool = False
-    #: The value of the constant feature: 0 for no intercept, and infinite for a free one.
-    intercept_scaling: float = 1.0
-
-    @property
-    def n_functions(self) -> int:
-        many = self.class_weights is not None and len(self.class_weights) > 2
-        return len(self.class_weights) if many else 1  # type: ignore[arg-type]
-
-    @property
-    def joint(self) -> bool:
-        return self.crammer_singer and self.n_functions > 1
-
-    def design(self, rows: Rows, n_features: int) -> Design:
-        constant = self.intercept_scaling
-        if math.isinf(constant):
-            # Any value will do. One near the rows' size conditions the problem well, and a power
-            # of two scales the intercept exactly.
-            constant = 2.0 ** (math.frexp(float(rows.norms.mean()))[1] // 2 - 2)
-        return Design(rows, n_features, constant)
-
-    def problem(self, design: Design, functions: slice) -> LinearProblem:
-        """The problem of some of the functions, or of all if they are joint."""
-        targets, costs, weights = self.targets[:, None], self.costs[:, None], self.class_weights
-        if weights is not None and self.n_functions == 1:
-            costs = costs * (weights * (1 + self.crammer_singer))[targets]
-            targets = 2.0 * targets - 1
-        elif weights is not None:
-            own = targets == np.arange(len(weights))[functions]
-            # As in LIBLINEAR, "the rest" goes without its classes' weights.
-            costs = costs * np.where(own | self.joint, weights[targets], 1.0)
-            targets = 1.0 * own if self.joint else 2.0 * own - 1
-        else:
-            targets, costs = targets.copy(), costs.copy()
-        tube = Tube(targets, costs, self.epsilon, self.squared, weights is None)
-        loss = Joint(targets, costs) if self.joint else tube
-        return LinearProblem(design, loss, math.isinf(self.intercept_scaling), self.lasso)
 
 
 class _Functions(NamedTuple):
@@ -156,60 +104,14 @@ class LinearTrainer:
 
         Any `start` will do: it is used where it fits the data and is better than nothing.
         """
-        task, design, tol = self.task, self.design, self.limits.tol
-        count, warm = task.n_functions, self._imported(start) if start else None
-        found = _Functions(np.empty((design.n_columns, count)), [(np.empty(0),) * 2] * count)
-        parts = self._groups(1)
-        certificates: dict[int, Certificate] = {}
-        spent = [0.0] * len(parts)
-        tiny = design.n_rows <= _TINY_ROWS and design.rows.values.size <= _TINY_VALUES
-        exact = Goal(min(tol, 1e-13))
-        columns = transposed(design) if task.lasso else None
-
-        def budget_for(number: int) -> Budget:
-            report = progress.reporter(number) if progress else None
-            return Budget(replace(self.limits, report=report), self.seed, spent[number])
-
-        def keep(
-            problem: LinearProblem, functions: slice, verdict: Verdict, budget: Budget
-        ) -> None:
-            status = budget.reached() or Status.PRECISION_LIMIT
-            point, judged = problem.conclude(verdict, tol, status)
-            found.keep(problem, functions, point)
-            for number, each in enumerate(judged, functions.start):
-                certificates[number], spent[number] = each, budget.iterations
-                if progress:
-                    progress.reporter(number)(each.gap)
-
-        def begin(functions: slice) -> None:
-            problem, budget = task.problem(design, functions), budget_for(functions.start)
-            with np.errstate(all="ignore"):
-                point = warm.point(problem, functions) if warm else None
-                if verdict := attempt(problem, point, Goal(tol), budget):
-                    keep(problem, functions, verdict, budget)
-
-        def end(functions: slice) -> None:
-            problem, budget = task.problem(design, functions), budget_for(functions.start)
-            states = [found] * (functions.start in certificates) + [warm] * bool(warm)
-            with np.errstate(all="ignore"):
-                points = [state.point(problem, functions) for state in states if state]
-                goal = exact if tiny else Goal(tol)
-                if columns:
-                    verdict = lasso(problem, columns, best_start(problem, points), goal, budget)
-                else:
-                    verdict = finish(problem, points, goal, budget)
-                keep(problem, functions, verdict, budget)
-
-        def unfinished(functions: slice) -> bool:
-            status = getattr(certificates.get(functions.start), "status", Status.PRECISION_LIMIT)
-            return status is Status.PRECISION_LIMIT or (tiny and status is Status.OPTIMAL)
-
-        at_once = 1 if design.rows.values.size < _THREAD_VALUES else None
+        fit = _Fit(self, self._imported(start) if start else None, progress)
+        at_once = 1 if self.design.rows.values.size < _THREAD_VALUES else None
         with threads.serial_blas():
             # A feature's weights for a group fill a cache line: sparse groups use float32.
-            threads.side_by_side(begin, self._groups(8 if design.dense else 16), at_once)
-            threads.side_by_side(end, list(filter(unfinished, parts)), at_once)
-        return self._exported(found), [certificates[n] for n in range(len(parts))], int(max(spent))
+            threads.side_by_side(fit.begin, self._groups(8 if self.design.dense else 16), at_once)
+            threads.side_by_side(fit.end, list(filter(fit.unfinished, self._groups(1))), at_once)
+        certificates = [certificate for _, certificate in sorted(fit.certificates.items())]
+        return self._exported(fit.found), certificates, max(fit.iterations)
 
     def check(self, model: LinearModel) -> Iterator[tuple[slice, LinearProblem, Verdict, bool]]:
         """Each separate problem's functions and verdict, and whether its multipliers are feasible.
@@ -256,3 +158,64 @@ class LinearTrainer:
         coefficients = sp.csr_array((values, places[rows], starts), shape=shape)
         intercepts = found.weights[-1] * self.design.constant + 0.0
         return LinearModel(weights.T, intercepts, support, coefficients)
+
+
+class _Fit:
+    """Groups of functions `begin` together, and each that is `unfinished` has its own `end`."""
+
+    def __init__(
+        self, trainer: LinearTrainer, warm: _Functions | None, progress: Progress | None
+    ) -> None:
+        self.trainer, self.warm, self.progress = trainer, warm, progress
+        design, count = trainer.design, trainer.task.n_functions
+        self.found = _Functions(np.empty((design.n_columns, count)), [(np.empty(0),) * 2] * count)
+        self.certificates: dict[int, Certificate] = {}
+        self.iterations = [0] * count
+        self.tiny = design.n_rows <= _TINY_ROWS and design.rows.values.size <= _TINY_VALUES
+        self.columns = None
+        if trainer.task.lasso:
+            self.columns = transposed(design.rows, design.n_columns - 1, design.constant)
+
+    def _pose(self, functions: slice) -> tuple[LinearProblem, Budget]:
+        trainer, first = self.trainer, functions.start
+        report = self.progress.reporter(first) if self.progress else None
+        budget = Budget(
+            replace(trainer.limits, report=report), trainer.seed, self.iterations[first]
+        )
+        return trainer.task.problem(trainer.design, functions), budget
+
+    @np.errstate(all="ignore")
+    def begin(self, functions: slice) -> None:
+        problem, budget = self._pose(functions)
+        start = self.warm.point(problem, functions) if self.warm else None
+        if verdict := attempt(problem, start, Goal(budget.limits.tol), budget):
+            self._keep(problem, functions, verdict, budget)
+
+    def unfinished(self, functions: slice) -> bool:
+        certificate = self.certificates.get(functions.start)
+        if certificate is None or certificate.status is Status.PRECISION_LIMIT:
+            return True
+        return self.tiny and certificate.converged
+
+    @np.errstate(all="ignore")
+    def end(self, functions: slice) -> None:
+        problem, budget = self._pose(functions)
+        states = self.found if functions.start in self.certificates else None, self.warm
+        starts = [state.point(problem, functions) for state in states if state]
+        goal = Goal(min(budget.limits.tol, _EXACT) if self.tiny else budget.limits.tol)
+        if self.columns:
+            verdict = lasso(problem, self.columns, best_start(problem, starts), goal, budget)
+        else:
+            verdict = finish(problem, starts, goal, budget)
+        self._keep(problem, functions, verdict, budget)
+
+    def _keep(
+        self, problem: LinearProblem, functions: slice, verdict: Verdict, budget: Budget
+    ) -> None:
+        otherwise = budget.reached() or Status.PRECISION_LIMIT
+        point, certificates = problem.conclude(verdict, budget.limits.tol, otherwise)
+        self.found.keep(problem, functions, point)
+        for number, certificate in enumerate(certificates, functions.start):
+            self.certificates[number], self.iterations[number] = certificate, budget.iterations
+            if self.progress:
+                self.progress.reporter(number)(certificate.gap)

@@ -20,7 +20,7 @@ from karush.solvers.linear.problem import Goal, LinearProblem, Point
 from karush.solvers.linear.solve import solve
 from karush.solvers.search import Start
 from karush.training.formulations import EpsilonTube, Formulation, SoftMargin, Task
-from karush.training.linear import LinearTask
+from karush.training.linear_task import LinearTask
 
 #: Iterations after which the kernel solver takes over regardless.
 _MOST_ITERATIONS = 1000

@@ -10,7 +10,7 @@ from functools import cached_property
 import numpy as np
 import scipy.sparse as sp
 
-from karush.gram.rows import DenseRows, Layout, Rows, SparseRows, as_matrix, gathered
+from karush.gram.rows import DenseRows, Rows, SparseRows, as_matrix, gathered
 from karush.runtime import threads
 from karush.runtime.arrays import Floats, Indices, Matrix
 from karush.runtime.jit import jit
@@ -101,10 +101,6 @@ class Design:
         #: The mean number of stored values in a row, and of its squared norm.
         self.row_length = 1 + rows.values.size / self.n_rows
         self.mean_norm = float(rows.norms.sum()) / self.n_rows + self.constant**2
-
-    @classmethod
-    def of(cls, X: Matrix, constant: float) -> "Design":
-        return cls(Layout(sp.issparse(X), X.shape[1]).rows(X), X.shape[1], constant)
 
     def row_cost(self, n_functions: int = 1) -> float:
         """About how many cycles a row's product with the weights takes."""

@@ -7,9 +7,8 @@ correlated, Newton steps on the others take over.
 from dataclasses import replace
 
 import numpy as np
-import scipy.sparse as sp
 
-from karush.gram.rows import Rows, as_matrix, gathered
+from karush.gram.rows import Rows, gathered
 from karush.runtime.arrays import Floats, Indices
 from karush.runtime.jit import inner, jit
 from karush.solvers.linear.budget import Budget
@@ -19,6 +18,7 @@ from karush.solvers.linear.hessian import Hessian
 from karush.solvers.linear.losses import respond
 from karush.solvers.linear.problem import Goal, LinearProblem, Point, Verdict
 from karush.solvers.linear.row_algebra import entry, span
+from karush.solvers.linear.transpose import transposed
 
 _PASSES, _NEWTON_STEPS, _PATIENCE = 3, 5, 15
 #: The first costs, over those at which all weights are zero, and their growth at each stage.
@@ -71,16 +71,6 @@ def _sweep(
             step *= 0.5
 
 
-def transposed(design: Design) -> Design:
-    """A copy of the design with a row for each of its columns."""
-    if design.dense:
-        columns = np.full((design.n_columns, design.n_rows), design.constant)
-        for part in slices(0, design.n_rows, 256):
-            columns[:-1, part] = design.rows.values[part].T
-        return Design.of(columns, 0.0)
-    return Design.of(design.matrix(design.rows).T.tocsr(), 0.0)
-
-
 class _Lasso:
     def __init__(self, problem: LinearProblem, columns: Design, start: Verdict, budget: Budget):
         self.problem, self.columns, self.budget = problem, columns, budget
@@ -118,8 +108,7 @@ class _Lasso:
         support = np.flatnonzero((self.weights != 0) | (self.prices == 0))
         if not len(support):
             return
-        block = as_matrix(gathered(self.columns.rows, support), len(self.slacks)).T
-        design = Design.of(block.tocsr() if sp.issparse(block) else block, 0.0)
+        design = transposed(gathered(self.columns.rows, support), len(self.slacks))
         hessian, prices = Hessian(design, self.budget), np.append(self.prices[support], 1.0)
         weights = np.append(self.weights[support], 0.0)
         least = 1e-12 * design.squares(self.costs[:, None], design.everything) + 1e-300

@@ -159,7 +159,7 @@ class LinearProblem:
         return longer if (longer.gap <= tol).all() else verdict
 
     def _doubt(self, verdict: Verdict, tol: float) -> Floats:
-        """What rounding in A·w could add to the gap. A squared loss is too flat for it to matter."""
+        """What rounding in A·w could add to the gap. A squared loss is too flat to mind."""
         loss, totals = self.loss, np.zeros((2, 3, self.n_parts))
         size = loss.costs.sum() * np.abs(loss.targets).max()
         if loss.squared or 1e-10 * size <= tol * verdict.primal.min():
