@@ -9,7 +9,7 @@ from sklearn.linear_model._base import SparseCoefMixin
 from sklearn.utils._param_validation import Interval, StrOptions, validate_params
 
 from karush.certificate import worst_of
-from karush.estimators.base import POSITIVE
+from karush.estimators.base import POSITIVE, keep_arguments
 from karush.estimators.docs import documented
 from karush.estimators.linear_base import LinearEstimator
 from karush.estimators.validation import (
@@ -87,7 +87,7 @@ class LinearSVC(ClassifierMixin, SparseCoefMixin, LinearEstimator):
         max_time: float | None = None,
         warm_start: bool = False,
     ) -> None:
-        self._keep(locals())
+        keep_arguments(self, locals())
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit and certify the model. A weight counts as that many copies of its row."""
@@ -180,7 +180,7 @@ class LinearSVR(RegressorMixin, LinearEstimator):
         max_time: float | None = None,
         warm_start: bool = False,
     ) -> None:
-        self._keep(locals())
+        keep_arguments(self, locals())
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit and certify the model. A weight counts as that many copies of its row."""

@@ -15,11 +15,12 @@ from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted
 
 from karush.certificate import Certificate, Status
-from karush.estimators.base import POSITIVE, KernelEstimator, _sparse, thread_count
+from karush.estimators.base import POSITIVE, KernelEstimator, _sparse
 from karush.estimators.validation import check_features, match_columns
 from karush.gram.moments import require_finite_values
 from karush.runtime import threads
 from karush.runtime.arrays import Floats, Matrix
+from karush.runtime.cores import thread_count
 from karush.runtime.progress import Progress
 from karush.solvers.limits import Limits
 from karush.training.linear import LinearModel, LinearTrainer
@@ -42,7 +43,7 @@ class LinearEstimator(BaseEstimator):
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
         **{
             name: KernelEstimator._parameter_constraints[name]
-            for name in ("tol", "verbose", "n_jobs", "max_time")
+            for name in ("tol", "verbose", "n_jobs", "max_time", "warm_start")
         },
         "C": [POSITIVE],
         "dual": ["boolean", StrOptions({"auto"})],
@@ -51,7 +52,6 @@ class LinearEstimator(BaseEstimator):
         "penalize_intercept": ["boolean"],
         "random_state": ["random_state"],
         "max_iter": [Interval(Integral, 0, None, closed="left")],
-        "warm_start": ["boolean"],
     }
 
     C: float
@@ -67,8 +67,6 @@ class LinearEstimator(BaseEstimator):
     n_jobs: int | None
     max_time: float | None
     warm_start: bool
-
-    _keep: Any = KernelEstimator._keep
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

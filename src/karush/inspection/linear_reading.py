@@ -9,11 +9,11 @@ import scipy.sparse as sp
 from sklearn.utils.validation import check_is_fitted
 
 from karush.certificate import Certificate, Status
-from karush.estimators.base import thread_count
 from karush.estimators.linear import LinearSVC
 from karush.inspection.reading import Function, other_data, require_same_vectors
 from karush.runtime import threads
 from karush.runtime.arrays import Floats
+from karush.runtime.cores import thread_count
 from karush.solvers.limits import Limits
 from karush.solvers.linear.problem import LinearProblem, Verdict
 from karush.training.formulations import Task

@@ -48,6 +48,8 @@ def transposed(rows: Rows, n_columns: int, constant: float | None = None) -> Des
     starts[n_columns + 1 :] = n
     places = np.cumsum(starts, out=starts).copy()
     values, numbers = np.empty(starts[-1]), np.empty(starts[-1], np.uint32)
+    for part in slices(0, total, _PIECE):  # or the first call would wait for every new page
+        values[part], numbers[part] = 0.0, 0
     for part in pieces:
         threads.checkpoint()
         _deal(rows, part.start, part.stop, places, values, numbers)
