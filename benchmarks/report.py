@@ -101,7 +101,7 @@ def _summary(workloads: dict[str, Results]) -> str:
     for timing in TIMINGS:
         ratios = [ratio for each in workloads.values() if (ratio := speed_up(each, timing))]
         header += [f"{timing.capitalize()}, s", "Best peer, s", "Speed-up"]
-        means += ["", "", f"**{_ratio(geometric_mean(ratios))}**"]
+        means += ["", "", f"**{_ratio(geometric_mean(ratios))}**" if ratios else NOTHING]
     rows = [[name, *_summary_cells(results)] for name, results in workloads.items()]
     text = table([*header, "Gap", "Memory / limit, MB"], [*rows, [*means, "", ""]])
     if "†" in text:

@@ -250,6 +250,15 @@ def test_linear_kernel_gives_the_same_model_by_either_solver(estimator, wide, mo
     assert_allclose(routed.intercept_, model.intercept_, atol=1e-3)
 
 
+@pytest.mark.parametrize("estimator", [SVC, SVR])
+def test_linear_kernel_warm_start_reaches_the_linear_solver(estimator):
+    X, y = data_for(estimator, n=2500)
+    model = estimator(kernel="linear", warm_start=True).fit(X, y)
+    cold = model.n_iter_
+    assert model.fit(X, y).n_iter_ < cold / 2
+    assert certify(model.set_params(C=4.0).fit(X, y), X, y).converged
+
+
 def test_free_intercept_is_the_problem_that_svc_solves():
     X, y = data("hinge", classes=2)
     model = LinearSVC(loss="hinge", penalize_intercept=False).fit(X, y)

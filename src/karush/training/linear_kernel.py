@@ -38,7 +38,7 @@ def _resumed(problem: LinearProblem, given: Start | None) -> Point | None:
         return None
     loss, design = problem.loss, problem.design
     beta = given.beta.reshape(-1, design.n_rows).sum(axis=0)[:, None]
-    shares = feasible(loss, beta / loss.costs)
+    shares = feasible(loss, beta / np.where(loss.costs > 0, loss.costs, np.inf))
     verdict = problem.judge(Point(design.zeros(1), shares), tied=True)
     asked = loss.targets - verdict.values - loss.epsilon * np.sign(shares)
     free = (shares != 0) & (np.abs(shares) < 1)

@@ -43,14 +43,14 @@ def finish(problem: LinearProblem, starts: list[Point], goal: Goal, budget: Budg
     With none, and a squared loss, a sample of the rows takes the first and dearest steps.
     """
     design, loss = problem.design, problem.loss
-    tall = design.n_rows >= max(300 * design.n_columns, 30_000)
+    tall = design.n_rows >= max(100 * design.n_columns, 30_000)
     if loss.squared and tall and not starts:
         rows = np.arange(0, design.n_rows, _STRIDE)
-        # Its costs fall short of the whole's, which keeps it from overfitting.
+        # Low costs keep the sample from overfitting, and make it quick to solve.
         sample = replace(
             problem,
             design=Design(gathered(design.rows, rows), design.n_columns - 1, design.constant),
-            loss=loss._replace(targets=loss.targets[rows], costs=2 * loss.costs[rows]),
+            loss=loss._replace(targets=loss.targets[rows], costs=0.3 * loss.costs[rows]),
         )
         if sample.loss.costs.any():
             aside = Budget(replace(budget.limits, report=None))
