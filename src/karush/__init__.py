@@ -14,6 +14,9 @@ if TYPE_CHECKING:
     from karush.estimators.classifiers import SVC as SVC
     from karush.estimators.classifiers import NuSVC as NuSVC
     from karush.estimators.feature_map import PolynomialMap as PolynomialMap
+    from karush.estimators.linear import LinearSVC as LinearSVC
+    from karush.estimators.linear import LinearSVR as LinearSVR
+    from karush.estimators.linear import l1_min_c as l1_min_c
     from karush.estimators.one_class import OneClassSVM as OneClassSVM
     from karush.estimators.path import SVMPath as SVMPath
     from karush.estimators.path import svm_path as svm_path
@@ -27,6 +30,9 @@ if TYPE_CHECKING:
 
 _HOMES = {
     "Certificate": "certificate",
+    "LinearSVC": "estimators.linear",
+    "LinearSVR": "estimators.linear",
+    "l1_min_c": "estimators.linear",
     "NuSVC": "estimators.classifiers",
     "NuSVR": "estimators.regressors",
     "OneClassSVM": "estimators.one_class",
