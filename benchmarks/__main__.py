@@ -6,7 +6,7 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from typing import Any
 
-from benchmarks import report
+from benchmarks import cluster, report, tuning
 from benchmarks.contenders import CONTENDERS, SUBJECT
 from benchmarks.data import DEBIAN_FASHION, WORKLOADS, locate
 from benchmarks.measure import start_up
@@ -14,7 +14,9 @@ from benchmarks.race import race
 
 START_UP = "startup"
 START_UP_DATA = "heart_scale"
-SUITES = [*dict.fromkeys(workload.suite for workload in WORKLOADS.values()), START_UP]
+#: Suites that measure and report in a way of their own.
+STUDIES = {"tuning": tuning, "cluster": cluster}
+SUITES = [*dict.fromkeys(workload.suite for workload in WORKLOADS.values()), START_UP, *STUDIES]
 
 
 def build_parser() -> ArgumentParser:
@@ -117,6 +119,10 @@ def main() -> None:
         names = [name for name in (SUBJECT, "sklearn") if name in options.contenders]
         run["startup"] = {name: start_up(name, path) for name in names}
         save(run, options.output)
+    for name in STUDIES.keys() & options.names:
+        run[name] = STUDIES[name].run(options)
+        save(run, options.output)
+        print(STUDIES[name].markdown(run[name]), end="\n\n")
     print(report.markdown(run))
     races = run["workloads"].values()
     if options.chart:

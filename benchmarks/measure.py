@@ -97,12 +97,10 @@ def _child(job: Job, parent: Connection) -> None:
     warm_up.predict(X_test[:WARM_UP_ROWS])
 
     model = contender.build(workload)
-    Path("/proc/self/clear_refs").write_text("5")  # Lowers the recorded peak to the present size.
-    resident = _peak_megabytes()
     parent.send("started")
-    first_fit, _ = _timed(lambda: model.fit(X, y))
+    (first_fit, _), memory = memory_grown(lambda: _timed(lambda: model.fit(X, y)))
     parent.send("fitted")
-    measures = {"memory": _peak_megabytes() - resident}
+    measures = {"memory": memory}
     if job.contender == SUBJECT:
         extra = 0 if workload.linear else _megabytes(X) + model.cache_size
         measures["memory_limit"] = _megabytes(X) + extra + 100

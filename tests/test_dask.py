@@ -14,7 +14,7 @@ from reference import assert_optimal
 from sklearn.base import clone
 
 import karush
-from karush import SVC, SVCCV, SVR
+from karush import SVC, SVCCV, SVR, LinearSVC
 from karush.gram import cluster
 from karush.runtime import threads
 
@@ -116,12 +116,20 @@ def test_predictions_are_lazy_and_use_one_thread_each(client, monkeypatch):
         assert set(used) == {1}
 
 
+def test_linear_model_predicts_lazily():
+    X, y = blobs(0, n=400, d=4, classes=3)
+    model = LinearSVC().fit(X, y)
+    assert_array_equal(model.predict(chunked(X)).compute(scheduler="sync"), model.predict(X))
+
+
 def test_bad_input(client):
     X, y = blobs(0, n=300, d=4)
     with pytest.raises(ValueError, match="features"):
         SVC().fit(X, y).predict(chunked(X[:, :3]))
     with pytest.raises(ValueError, match="built-in"):
         SVC(kernel="precomputed").fit(chunked(X @ X.T), y)
+    with pytest.raises(ValueError, match="collect"):
+        LinearSVC().fit(chunked(X), y)
     X[200, 1] = np.nan
     with pytest.raises(ValueError, match="NaN"):
         SVC().fit(chunked(X), y)

@@ -18,7 +18,7 @@ from sklearn.model_selection import GridSearchCV, GroupKFold, ShuffleSplit, cros
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import karush
-from karush import SVC, SVCCV, SVR, SVRCV, svm_path
+from karush import SVC, SVCCV, SVR, SVRCV, LinearSVC, svm_path
 
 Cs, GAMMAS = [0.3, 3.0, 30.0], [0.05, 0.5]
 
@@ -72,6 +72,15 @@ def test_path_holds_the_optimum_at_each_price(estimator):
         assert path.objectives[number] == model.certificate_.primal
         assert path.n_support[number] == len(model.support_)
     assert not hasattr(estimator, "certificate_")
+
+
+def test_path_of_a_linear_estimator_under_the_average_loss():
+    X, y = blobs(0, n=200, classes=3)
+    path = svm_path(X, y, [20, 200], estimator=LinearSVC(average_loss=True, tol=1e-10))
+    plain = svm.LinearSVC(C=1, tol=1e-10).fit(X, y).coef_
+    assert_allclose(path.models[1].coef_, plain, atol=1e-4)
+    assert path.margins[1] == pytest.approx(2 / np.linalg.norm(plain, axis=1).max(), rel=1e-3)
+    assert karush.certify(path.models[0], X, y).converged
 
 
 def assert_same_search(ours, plain, X, y, grid=None, **arguments):

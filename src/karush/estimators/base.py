@@ -234,8 +234,8 @@ class KernelEstimator(BaseEstimator, ABC):
         self._describe(data, machines)
         if sp.issparse(model.vectors) and kernel.built_in:
             self.support_vectors_, self.dual_coef_ = (
-                _sparse(model.vectors),
-                _sparse(self.dual_coef_),
+                as_sparse(model.vectors),
+                as_sparse(self.dual_coef_),
             )
 
     def _describe(self, data: TrainingSet, machines: list[Machine]) -> None:
@@ -285,7 +285,7 @@ class KernelEstimator(BaseEstimator, ABC):
         self._require_fitted()
         model = self._model
         weights = model.coefficients @ model.vectors if model.weights is None else model.weights
-        weights = _sparse(weights) if sp.issparse(model.vectors) else weights.view()
+        weights = as_sparse(weights) if sp.issparse(model.vectors) else weights.view()
         entries: Any = weights.data if sp.issparse(weights) else weights
         entries.flags.writeable = False
         return weights
@@ -305,7 +305,7 @@ def warn_if_degenerate(certificate: Certificate) -> None:
         )
 
 
-def _sparse(matrix: Any) -> Any:
+def as_sparse(matrix: Any) -> Any:
     """CSR, of the flavour that scikit-learn is set to return."""
     arrays = get_config().get("sparse_interface") == "sparray"
     return (sp.csr_array if arrays else sp.csr_matrix)(matrix)

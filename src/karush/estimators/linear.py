@@ -9,8 +9,9 @@ from sklearn.linear_model._base import SparseCoefMixin
 from sklearn.utils._param_validation import Interval, StrOptions, validate_params
 
 from karush.certificate import worst_of
-from karush.estimators.base import POSITIVE, keep_arguments
+from karush.estimators.base import POSITIVE, keep_arguments, price_of_slack
 from karush.estimators.docs import documented
+from karush.estimators.lazy import lazily
 from karush.estimators.linear_base import LinearEstimator
 from karush.estimators.validation import (
     check_class_weights,
@@ -40,6 +41,7 @@ class LinearSVC(ClassifierMixin, SparseCoefMixin, LinearEstimator):
         Multiplies the weight of each class's rows. As in scikit-learn, with more than two classes
         and 'ovr' it does so only in that class's own problem.
     {linear_parameters}
+    {average_loss}
 
     Attributes
     ----------
@@ -86,6 +88,7 @@ class LinearSVC(ClassifierMixin, SparseCoefMixin, LinearEstimator):
         n_jobs: int | None = None,
         max_time: float | None = None,
         warm_start: bool = False,
+        average_loss: bool = False,
     ) -> None:
         keep_arguments(self, locals())
 
@@ -112,7 +115,7 @@ class LinearSVC(ClassifierMixin, SparseCoefMixin, LinearEstimator):
             raise ValueError("No row has any weight. Give some class a positive class_weight.")
         return labels, LinearTask(
             codes,
-            self.C * weights,
+            price_of_slack(self, weights) * weights,
             class_weights,
             squared=self.loss == "squared_hinge" and not joint,
             lasso=self.penalty == "l1" and not joint,
@@ -120,11 +123,13 @@ class LinearSVC(ClassifierMixin, SparseCoefMixin, LinearEstimator):
             intercept_scaling=self._constant(),
         )
 
+    @lazily
     def decision_function(self, X: Any) -> Floats:
         """A value for each class, or with two classes one that is positive for `classes_[1]`."""
         values = self._decisions(X)
         return values[:, 0] if values.shape[1] == 1 else values
 
+    @lazily
     def predict(self, X: Any) -> Any:
         """The class with the highest decision value, or the first of those tied."""
         values = self.decision_function(X)
@@ -142,6 +147,7 @@ class LinearSVR(RegressorMixin, LinearEstimator):
     loss : {{'epsilon_insensitive', 'squared_epsilon_insensitive'}}, default='epsilon_insensitive'
         Whether the error outside the tube is squared.
     {linear_parameters}
+    {average_loss}
 
     Attributes
     ----------
@@ -179,6 +185,7 @@ class LinearSVR(RegressorMixin, LinearEstimator):
         n_jobs: int | None = None,
         max_time: float | None = None,
         warm_start: bool = False,
+        average_loss: bool = False,
     ) -> None:
         keep_arguments(self, locals())
 
@@ -192,14 +199,16 @@ class LinearSVR(RegressorMixin, LinearEstimator):
 
     def _task(self, y: Any, sample_weight: Any, n: int) -> LinearTask:
         self._check_combination("l2")
+        targets, weights = check_targets(self, y, n), check_sample_weights(sample_weight, n)
         return LinearTask(
-            check_targets(self, y, n),
-            self.C * check_sample_weights(sample_weight, n),
+            targets,
+            price_of_slack(self, weights) * weights,
             epsilon=float(self.epsilon),
             squared=self.loss.startswith("squared"),
             intercept_scaling=self._constant(),
         )
 
+    @lazily
     def predict(self, X: Any) -> Floats:
         """The fitted function at each row."""
         return self._decisions(X)[:, 0]

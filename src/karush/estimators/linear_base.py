@@ -15,7 +15,7 @@ from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted
 
 from karush.certificate import Certificate, Status
-from karush.estimators.base import POSITIVE, KernelEstimator, _sparse
+from karush.estimators.base import POSITIVE, KernelEstimator, as_sparse
 from karush.estimators.validation import check_features, match_columns
 from karush.gram.moments import require_finite_values
 from karush.runtime import threads
@@ -46,6 +46,7 @@ class LinearEstimator(BaseEstimator):
             for name in ("tol", "verbose", "n_jobs", "max_time", "warm_start")
         },
         "C": [POSITIVE],
+        "average_loss": ["boolean"],
         "dual": ["boolean", StrOptions({"auto"})],
         "fit_intercept": ["boolean"],
         "intercept_scaling": [POSITIVE],
@@ -122,7 +123,7 @@ class LinearEstimator(BaseEstimator):
         self.support_, self.support_vectors_ = model.support, vectors
         self.dual_coef_ = model.coefficients
         if sp.issparse(X):
-            self.support_vectors_, self.dual_coef_ = _sparse(vectors), _sparse(self.dual_coef_)
+            self.support_vectors_, self.dual_coef_ = as_sparse(vectors), as_sparse(self.dual_coef_)
         else:
             self.dual_coef_ = self.dual_coef_.toarray()
         self.certificate_, self.n_iter_ = certificates[0], iterations

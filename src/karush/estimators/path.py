@@ -88,7 +88,7 @@ def _squared_norms(estimator: Any, X: Any) -> Floats:
     """|w|² of each decision function: Σ c·(f − b) over its support vectors."""
     if hasattr(estimator, "coef_"):
         w = estimator.coef_
-        return np.asarray((w.multiply(w) if sp.issparse(w) else w * w).sum(axis=1))
+        return np.atleast_1d((w.multiply(w) if sp.issparse(w) else w * w).sum(axis=-1))
     model = estimator._model
     if not len(model.support):
         return np.zeros(1)

@@ -54,16 +54,16 @@ class TrainingSet(NamedTuple):
 def check_features(estimator: Any, X: Any, distinct: bool = True) -> Any:
     """X as an array or a canonical CSR matrix, or as a list if a kernel function is to read it.
 
-    For a kernel estimator, a Dask array stays on its cluster. A product with X needs no `distinct`
+    A Dask array stays on its cluster. A product with X needs no `distinct`
     indices, and is quicker than checking for them.
     """
     kernel = getattr(estimator, "kernel", None)
     precomputed = isinstance(kernel, str) and kernel == "precomputed"
-    if is_lazy(X) and kernel is not None:
-        if precomputed or callable(kernel):
+    if is_lazy(X):
+        if kernel is None or precomputed or callable(kernel):
             raise ValueError(
-                "A precomputed or callable kernel cannot be fitted on a Dask array. Use a built-in "
-                "kernel, or pass X.compute()."
+                "This would collect the whole Dask array in one place. Use a kernel estimator with "
+                "a built-in kernel, such as SVC(kernel='linear'), or pass X.compute()."
             )
         return on_cluster(X, partial(check_features, clone(estimator)))
     if callable(kernel):
