@@ -87,10 +87,10 @@ def test_sparse_chunks(client):
 
 def test_driver_fetches_no_more_than_it_needs(client, monkeypatch):
     X, y = blobs(0, n=6000, gap=6)
-    fetch, sizes = cluster.ClusterGram._fetch, []
+    fetch, sizes = cluster.ClusterGram.rows_of, []
     monkeypatch.setattr(
         cluster.ClusterGram,
-        "_fetch",
+        "rows_of",
         lambda self, rows: sizes.append(len(rows)) or fetch(self, rows),
     )
     assert SVC().fit(chunked(X), y).certificate_.converged
@@ -170,3 +170,13 @@ def test_fit_outlives_a_killed_worker(monkeypatch):
     assert killed.is_set()
     assert any(event["action"] == "remove-worker" for event in events)
     assert_optimal(model, X, y)
+
+
+def test_hard_margin_on_overlapping_classes_gives_a_witness(client):
+    X, y = blobs(0, n=500, d=4)
+    with pytest.raises(karush.NotSeparableError) as caught:
+        SVC(C=np.inf, kernel="linear").fit(chunked(X), y)
+    first, second = (
+        w @ X[rows] for w, rows in zip(caught.value.weights, caught.value.rows, strict=True)
+    )
+    assert_allclose(first, second, atol=1e-12)

@@ -34,7 +34,8 @@ class Status(StrEnum):
     PRECISION_LIMIT = "precision_limit"
     #: Progress became too slow to be worth waiting for.
     STALLED = "stalled"
-    #: A ν-classifier cannot tell a pair of classes apart, so that pair's votes mean nothing.
+    #: A ν-classifier cannot tell a pair of classes apart, so that pair's votes mean nothing; or a
+    #: one-class model has w = 0.
     ZERO_MARGIN = "zero_margin"
     #: From `certify`: the gap or the KKT violation is above the tolerance.
     SUBOPTIMAL = "suboptimal"
@@ -146,6 +147,21 @@ def multipliers_of(problem: DualProblem, beta: Floats, values: Floats) -> Floats
 def residuals_of(problem: DualProblem, values: Floats, multipliers: Floats) -> Floats:
     """r, which must be at least 0 where β can rise, and at most 0 where it can fall."""
     return gradient_of(problem, values) + multipliers[problem.group]
+
+
+def clearance_of(problem: DualProblem, beta: Floats, values: Floats) -> Floats:
+    """How far each variable's residual is on the side that optimality asks for."""
+    r = residuals_of(problem, values, multipliers_of(problem, beta, values))
+    rising = np.where(beta < problem.upper, r, np.inf)
+    return np.minimum(rising, np.where(beta > problem.lower, -r, np.inf))
+
+
+def in_doubt(problem: DualProblem, beta: Floats, values: Floats, noise: float, tol: float) -> bool:
+    """Whether so much rounding in `values` could hide a violation above `tol`.
+
+    A solver can fit the rounding too. Any below a millionth is taken to be harmless.
+    """
+    return noise > max(tol, 1e-6) and bool(clearance_of(problem, beta, values).min() < noise)
 
 
 def measure(

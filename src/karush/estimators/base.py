@@ -95,6 +95,8 @@ class KernelEstimator(BaseEstimator, ABC):
         "warm_start": ["boolean"],
     }
 
+    _advice: ClassVar[dict[Status, str]] = _ADVICE
+
     kernel: Any
     degree: int
     gamma: Any
@@ -148,7 +150,7 @@ class KernelEstimator(BaseEstimator, ABC):
         return Limits(
             tol=float(self.tol),
             max_iter=math.inf if self.max_iter < 0 else self.max_iter,
-            deadline=time.monotonic() + (self.max_time or math.inf),
+            deadline=time.monotonic() + float(self.max_time or math.inf),
             memory=self.cache_size * 2.0**20,
             shrinking=bool(self.shrinking),
         )
@@ -217,7 +219,7 @@ class KernelEstimator(BaseEstimator, ABC):
         """Refuse a fit that has no model to give."""
         parts = certificate.pairs.values() or [certificate]
         if all(part.status is Status.ZERO_MARGIN for part in parts):
-            raise ValueError(_ADVICE[Status.ZERO_MARGIN].format(**vars(self)))
+            raise ValueError(self._advice[Status.ZERO_MARGIN].format(**vars(self)))
 
     def _adopt(
         self, data: TrainingSet, kernel: Kernel, gram: Gram, machines: list[Machine]
@@ -250,9 +252,9 @@ class KernelEstimator(BaseEstimator, ABC):
             progress.close(certificate.kkt_violation, certificate.status)
         if not certificate.converged:
             message = (
-                f"{_ADVICE[certificate.status].format(**vars(self))} The model is not certified "
-                f"optimal: its relative duality gap is {certificate.gap:.3g} and its KKT violation "
-                f"{certificate.kkt_violation:.3g}."
+                f"{self._advice[certificate.status].format(**vars(self))} The model is not "
+                f"certified optimal: its relative duality gap is {certificate.gap:.3g} and its KKT "
+                f"violation {certificate.kkt_violation:.3g}."
             )
             if np.isinf(certificate.primal) and getattr(self, "C", None) == np.inf:
                 message += " No separator was found, and there may be none: use a finite C."

@@ -4,6 +4,7 @@ import copy
 import inspect
 import itertools
 import math
+import warnings
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -40,6 +41,18 @@ class Study:
     weighted: bool
 
 
+def _takes_weights(scorer: Any) -> bool:
+    """As GridSearchCV decides it, with the same kind of warning."""
+    if hasattr(scorer, "_accept_sample_weight"):
+        takes = scorer._accept_sample_weight()
+    else:
+        takes = "sample_weight" in inspect.signature(scorer).parameters
+    if not takes:
+        message = f"The scoring {scorer} takes no sample_weight, so the scores are unweighted."
+        warnings.warn(message, stacklevel=4)
+    return takes
+
+
 def _score_elsewhere(study: Study, fold: int, gamma: Any, Cs: Sequence[float]) -> tuple[Any, int]:
     """One fold's scores along C and how many fits fell short, as a task for a cluster."""
     grid = Grid(replace(study, splits=study.splits[fold : fold + 1]))
@@ -56,15 +69,22 @@ class Grid:
         n = len(data.weights)
         self._tests = [np.arange(n)[test] for _, test in splits]
         copies = (np.bincount(np.arange(n)[train], minlength=n) for train, _ in splits)
-        self._trains = [estimator._weighed(data, data.weights * count) for count in copies]
+        try:
+            self._trains = [estimator._weighed(data, data.weights * count) for count in copies]
+        except ValueError as error:
+            raise ValueError(
+                "The training rows of a fold have only one class. Shuffle or stratify the folds, "
+                "or give every class at least two rows."
+            ) from error
         plain = scoring in (None, "accuracy" if is_classifier(estimator) else "r2")
         self._scorer = None if plain else check_scoring(estimator, scoring)
+        self._scorer_weighs = study.weighted and not plain and _takes_weights(self._scorer)
         limits = estimator._limits()
         self.gram, self.kernel = estimator._gram(
             data.X, data.weights, estimator._formulation(data.weights), limits.memory
         )
         folds = [Fold(estimator._tasks(fold), partial(self._at, fold)) for fold in self._trains]
-        self._solver = GridSolver(folds, limits, estimator.max_time or math.inf)
+        self._solver = GridSolver(folds, limits, float(estimator.max_time or math.inf))
         #: Each cell's score on each fold.
         self.scores: dict[Cell, Floats] = {}
         #: How many fits did not reach the tolerance.
@@ -135,7 +155,9 @@ class Grid:
         if data.labels is None:
             errors = (np.square(decisions[:, 0] - targets) * weights).sum(axis=1)
             spread = (np.square(targets - (targets * weights).sum()) * weights).sum()
-            return 1 - errors / spread if np.ptp(targets) else 1.0 * (errors == 0)
+            if np.ptp(targets):
+                return 1 - errors / spread
+            return 1.0 * (errors == 0) if len(rows) > 1 else np.nan * errors  # as r2_score has it
         k, break_ties = len(data.labels), vars(self._estimator)["break_ties"]
         pairs = np.array(class_pairs(k))
         counts = (tally(values, pairs, k, np.ones(len(pairs))) for values in decisions)
@@ -148,11 +170,9 @@ class Grid:
         kernel = getattr(gram, "kernel", self.kernel)
         model = self._with(C=C, gamma=kernel.gamma, probability=False, verbose=False)
         model._adopt(train, kernel, gram, self._solver.machines(column.gamma, C, fold))
-        X = train.given.iloc[rows] if hasattr(train.given, "iloc") else take(train.X, rows)
+        X = take(train.given if hasattr(train.given, "iloc") else train.X, rows)
         y = train.targets[rows] if train.labels is None else train.labels[train.targets[rows]]
-        names = inspect.signature(self._scorer).parameters
-        takes_weights = self._study.weighted and ("sample_weight" in names or "kwargs" in names)
-        extra = {"sample_weight": self._data.weights[rows]} if takes_weights else {}
+        extra = {"sample_weight": self._data.weights[rows]} if self._scorer_weighs else {}
         try:
             return self._scorer(model, X, y, **extra)
         except AttributeError:

@@ -99,7 +99,7 @@ class LinearEstimator(BaseEstimator):
 
     def _fit(self, given: Any, X: Matrix, task: LinearTask) -> list[Certificate]:
         """Fit the checked form X of the `given` rows. A failed fit leaves the last one whole."""
-        deadline = time.monotonic() + (self.max_time or math.inf)
+        deadline = time.monotonic() + float(self.max_time or math.inf)
         limits = Limits(float(self.tol), self.max_iter, deadline)
         seed: Any = self.random_state or 0
         if not isinstance(seed, Integral):

@@ -5,6 +5,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from sklearn.base import OutlierMixin
 
+from karush.certificate import Certificate, Status
 from karush.estimators.base import FRACTION, KernelEstimator, keep_arguments
 from karush.estimators.docs import documented
 from karush.estimators.lazy import lazily
@@ -41,6 +42,12 @@ class OneClassSVM(OutlierMixin, KernelEstimator):
         "nu": [FRACTION],
     }
 
+    _advice: ClassVar[dict[Status, str]] = {
+        **KernelEstimator._advice,
+        Status.ZERO_MARGIN: "The model predicts a constant: w = 0 is optimal at nu={nu}, because "
+        "the rows surround the origin of this kernel's feature space. Use the RBF kernel.",
+    }
+
     def __init__(
         self,
         *,
@@ -69,6 +76,9 @@ class OneClassSVM(OutlierMixin, KernelEstimator):
 
     def _targets(self, y: Any, n: int) -> tuple[Floats, Any]:
         return np.zeros(n), None
+
+    def _check_outcome(self, certificate: Certificate) -> None:
+        """Even w = 0 is a model here, which the warning describes."""
 
     @property
     def offset_(self) -> Floats:

@@ -92,6 +92,5 @@ def _squared_norms(estimator: Any, X: Any) -> Floats:
     model = estimator._model
     if not len(model.support):
         return np.zeros(1)
-    rows = check_features(estimator, X)
-    rows = rows.iloc[model.support] if hasattr(rows, "iloc") else take(rows, model.support)
+    rows = take(check_features(estimator, X), model.support)
     return model.coefficients.multiply((model.decisions(rows) - model.intercepts).T).sum(axis=1)

@@ -109,11 +109,8 @@ class SVR(KernelRegressor):
     def _check_outcome(self, certificate: Certificate) -> None:
         gave_up = certificate.status in (Status.STALLED, Status.PRECISION_LIMIT)
         # The solver's figures mean nothing once its multipliers have run off towards infinity.
-        if (
-            float("inf") == self.C
-            and gave_up
-            and not certificate.kkt_violation <= max(self.tol, 1e-3)
-        ):
+        sound = certificate.kkt_violation <= max(self.tol, 1e-3) and 0 <= certificate.primal < 1e25
+        if np.isinf(self.C) and gave_up and not sound:
             raise ValueError(
                 f"C=inf requires every target to be within epsilon={self.epsilon:g} of the "
                 "function, and with this kernel no such function was found in float64. Use a "

@@ -75,12 +75,10 @@ class _Tuned(BaseEstimator):
         self._validate_params()
         estimator = self._estimator()
         data = estimator._training_set(X, y, sample_weight)
-        splitter = check_cv(self.cv, data.targets, classifier=is_classifier(self))
-        splits = list(
-            splitter.split(
-                np.empty((len(data.weights), 0)) if is_lazy(X) else data.X, data.targets, groups
-            )
-        )
+        targets = data.targets if data.labels is None else data.labels[data.targets]
+        splitter = check_cv(self.cv, targets, classifier=is_classifier(self))
+        rows = np.empty((len(targets), 0)) if is_lazy(X) else X if hasattr(X, "iloc") else data.X
+        splits = list(splitter.split(rows, targets, groups))
         if not splits or not all(data.weights[test].any() for _, test in splits):
             raise ValueError("cv must give at least one split, each with test rows of some weight.")
         with threads.using(thread_count(self.n_jobs)):
@@ -182,7 +180,10 @@ def _results(cells: list[Cell], scores: Floats) -> dict[str, Any]:
     results.update({f"split{k}_test_score": column for k, column in enumerate(scores.T)})
     means = scores.mean(axis=1)
     if np.isnan(means).all():
-        raise ValueError("Every score is NaN. Choose a scoring or cv that suits these targets.")
+        raise ValueError(
+            "Every score is NaN. Choose a scoring that suits the folds: R² needs two rows, "
+            "but 'neg_mean_squared_error' does not."
+        )
     # Means that differ only by rounding are ties.
     ranked = [-np.inf if np.isnan(mean) else float(f"{mean:.12g}") for mean in means]
     results.update(mean_test_score=means, std_test_score=scores.std(axis=1))

@@ -106,7 +106,8 @@ class ClusterGram(CpuGram):
             return np.zeros(len(targets))
         return super().rounding(targets, sources)
 
-    def _fetch(self, rows: Indices) -> Matrix:
+    def rows_of(self, rows: Indices) -> Matrix:
+        """Fetch some rows, measured from the layout's centre."""
         return self._matrix.collect(partial(_pick, self.layout.n_columns), self._shards, rows)
 
     def _local(self, rows: Indices) -> tuple[Any, Indices]:
@@ -114,7 +115,7 @@ class ClusterGram(CpuGram):
         resident = self._here.resident
         if (places := resident.places(rows)) is None:
             distinct, places = np.unique(rows, return_inverse=True)
-            resident = self._here.resident = _Resident(distinct, self._fetch(distinct), {})
+            resident = self._here.resident = _Resident(distinct, self.rows_of(distinct), {})
         key = self.kernel, self._is_rough
         if key not in resident.grams:
             resident.grams[key] = _gram_of(self.kernel, self._centred, resident.matrix, key[1])
@@ -146,7 +147,7 @@ class ClusterGram(CpuGram):
         for first in range(0, len(sources), self._most_local):
             span, resident = slice(first, first + self._most_local), self._here.resident
             known = resident.places(sources[span])
-            rows = self._fetch(sources[span]) if known is None else resident.matrix[known]
+            rows = self.rows_of(sources[span]) if known is None else resident.matrix[known]
             sums += self._send(targets, rows, coefficients[..., span])
         return sums
 

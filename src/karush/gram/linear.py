@@ -59,6 +59,10 @@ class LinearGram(CpuGram):
     def rough(self) -> Any:
         return self
 
+    def rows_of(self, rows: Indices) -> Matrix:
+        """A copy of some rows, measured from the layout's centre."""
+        return self.features[rows]
+
     def weights(self, sources: Indices, coefficients: Floats) -> Floats:
         """w, summed in twice the working precision.
 
@@ -82,7 +86,7 @@ class LinearGram(CpuGram):
 
 
 def is_linear(gram: Any) -> TypeGuard["LinearGram"]:
-    """Whether the matrix has `weights` and a `layout`, wherever its rows are."""
+    """Whether the matrix has `weights`, `rows_of` and a `layout`, wherever its rows are."""
     return isinstance(gram, CpuGram) and gram.kernel.name == "linear"
 
 

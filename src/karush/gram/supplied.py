@@ -18,7 +18,7 @@ _PIECE = 2**20
 
 def take(X: Any, rows: Indices) -> Any:
     """Some rows of a matrix, or some items of a list: a kernel function may compare anything."""
-    return [X[row] for row in rows] if isinstance(X, list) else X[rows]
+    return [X[row] for row in rows] if isinstance(X, list) else getattr(X, "iloc", X)[rows]
 
 
 def length(X: Any) -> int:

@@ -5,11 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from karush.certificate import Certificate, Status, worst_of
+from karush.certificate import Certificate, Status, in_doubt, worst_of
 from karush.estimators.linear_base import LinearEstimator
 from karush.inspection.linear_reading import audit_linear
 from karush.inspection.reading import Function, Reading, final_step, read
-from karush.solvers.solve import HARMLESS_NOISE
 from karush.training.formulations import Point
 
 #: A relative breach of the dual's constraints that is only rounding.
@@ -40,7 +39,9 @@ def _status(reading: Reading, function: Function, point: Point, tol: float) -> S
         return Status.INFEASIBLE
     if not point.measurement.distance <= tol:
         return Status.SUBOPTIMAL
-    doubtful = reading.noise(function) / point.scale > max(tol, HARMLESS_NOISE)
+    doubtful = in_doubt(
+        problem, point.beta, point.values, reading.noise(function) / point.scale, tol
+    )
     return Status.PRECISION_LIMIT if doubtful else Status.OPTIMAL
 
 

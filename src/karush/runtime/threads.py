@@ -9,7 +9,7 @@ import functools
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import CancelledError, ThreadPoolExecutor
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from typing import Any, Generic, TypeVar
 
 from numba.core import types
@@ -80,8 +80,10 @@ def together(task: Callable[[], None], count: int) -> None:
         finally:
             _context.count, _context.failures = before
 
+    helpers: list[Future[None]] = []
     try:
-        helpers = [_process.pool.submit(guarded) for _ in range(count - 1)]
+        with contextlib.suppress(RuntimeError):  # no more threads, as when Python is exiting
+            helpers.extend(_process.pool.submit(guarded) for _ in range(count - 1))
         guarded()
         for helper in helpers:
             if not helper.cancel():

@@ -5,8 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from karush.certificate import multipliers_of, residuals_of
+from karush.certificate import clearance_of
 from karush.gram import Gram, screening
+from karush.gram.linear import is_linear
 from karush.problem import DualProblem
 from karush.runtime.arrays import Floats, Indices
 from karush.solvers.working_set import Variables
@@ -98,8 +99,8 @@ class Search:
         coefficients = problem.coefficients(self.beta)
         support = np.flatnonzero(coefficients)
         sources, coefficients = problem.rows[support], coefficients[support]
-        # A few short float64 updates are as accurate as a fresh sum.
-        if self._travel > 0.1 * np.abs(coefficients).sum():
+        # A few short float64 updates are as accurate as a fresh sum, unless that goes through w.
+        if self._travel > (0.0 if is_linear(self.exact) else 0.1 * np.abs(coefficients).sum()):
             self._settled[:], self._travel = False, 0.0
         corrections = [0.0]
 
@@ -124,8 +125,4 @@ class Search:
         return max(corrections)
 
     def clearance(self) -> Floats:
-        """How far each variable's residual is on the side that optimality asks for."""
-        problem, beta = self.problem, self.beta
-        r = residuals_of(problem, self.values, multipliers_of(problem, beta, self.values))
-        rising = np.where(beta < problem.upper, r, np.inf)
-        return np.minimum(rising, np.where(beta > problem.lower, -r, np.inf))
+        return clearance_of(self.problem, self.beta, self.values)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from karush.certificate import Measurement, Status, measure, multipliers_of
+from karush.certificate import Measurement, Status, in_doubt, measure, multipliers_of
 from karush.gram import Gram
 from karush.problem import DualProblem
 from karush.runtime.arrays import Floats
@@ -27,8 +27,6 @@ Judge = Callable[[Floats, Floats], Measurement]
 _TINY = 100
 #: Descents without progress before giving up.
 _PATIENCE = 3
-#: Rounding below this never casts doubt on a certificate.
-HARMLESS_NOISE = 1e-6
 
 
 @dataclass(frozen=True)
@@ -166,13 +164,10 @@ class _Record:
         return self.best
 
 
-def _doubtful(search: Search, solution: Solution, tol: float) -> bool:
-    """Whether rounding could hide a violation above `tol`. The solver can fit rounding, too."""
-    harmless = max(tol, HARMLESS_NOISE)
-    if solution.noise <= harmless:
-        return False
-    noise = search.sum_noise(search.exact)
-    return noise > harmless and search.clearance().min() < noise
+def _doubtful(search: Search, now: Solution, tol: float) -> bool:
+    return now.noise > tol and in_doubt(
+        search.problem, now.beta, now.values, search.sum_noise(search.exact), tol
+    )
 
 
 def _solution(search: Search, judge: Judge, tol: float) -> Solution:

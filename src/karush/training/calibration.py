@@ -145,7 +145,7 @@ def fit_sigmoid(scores: Floats, targets: Floats, weights: Floats) -> tuple[float
     The slope is never negative: scores that look reversed in a few folds are only noise.
     """
     weights = weights / weights.sum()
-    mean, prior = (weights * scores).sum(), (weights * targets).sum()
+    mean, prior = (weights * scores).sum(), (weights * targets).sum().clip(1e-15, 1 - 1e-15)
     centred, offset = scores - mean, math.log(prior / (1 - prior))
     spread = math.sqrt((weights * centred * centred).sum())
     if not (spread > 1e-9 * abs(mean) and (weights * centred * targets).sum() > 0):

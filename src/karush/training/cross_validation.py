@@ -53,6 +53,7 @@ class _Chain(NamedTuple):
     function: int
     task: Task
     shared: threads.Once[Gram] | None
+    shared_bytes: int
 
 
 class _Link(NamedTuple):
@@ -89,11 +90,7 @@ class GridSolver:
             advance(share)
             return links
 
-        # Threads begin on different class pairs, so that none waits for another's block.
-        places, wave = {c.gamma: k for k, c in enumerate(columns)}, threads.available()
-        keys = sorted(chains, key=lambda key: (places[key[0]], key[2] // wave, key[1]))
-        work = max(len(c.task.rows) ** 2 * c.column.grams[0].cost for c in chains.values())
-        count = None if work > THREAD_WORK else 1
+        keys, count = self._schedule(list(chains.values()), columns)
         walked = dict(zip(keys, threads.side_by_side(run, keys, count), strict=True))
         for column in columns:
             for place, C in enumerate(column.Cs):
@@ -107,24 +104,45 @@ class GridSolver:
                     for f, fold in enumerate(self._folds)
                 ]
 
+    def _schedule(self, chains: list[_Chain], columns: Sequence[Column]) -> tuple[list[Any], int]:
+        """The order of the chains' keys, and how many may run at once.
+
+        Threads begin on different class pairs, so that none waits for another's block, as far as
+        memory allows: the blocks of two such waves may be alive together.
+        """
+        wave = count = threads.available()
+        if largest := max(chain.shared_bytes for chain in chains):
+            wave = max(1, min(wave, int(self._limits.memory / (2 * largest))))
+            count = min(count, wave * len(self._folds))
+        work = max(len(chain.task.rows) ** 2 * chain.column.grams[0].cost for chain in chains)
+        places = {column.gamma: place for place, column in enumerate(columns)}
+        keys = sorted(map(_key, chains), key=lambda key: (places[key[0]], key[2] // wave, key[1]))
+        return keys, count if work > THREAD_WORK else 1
+
     def _chains(self, column: Column) -> Iterator[_Chain]:
         gram = column.grams[0]
         sharing = all(other is gram for other in column.grams) and gram.cost >= 1.5
         for function, alike in enumerate(zip(*(fold.tasks for fold in self._folds), strict=True)):
             tasks = {fold: task for fold, task in enumerate(alike) if isinstance(task, Task)}
-            shared = None
+            shared, size = None, 0
             if sharing and any(len(task.rows) > 300 for task in tasks.values()):
-                rows = np.bincount(np.concatenate([task.rows for task in tasks.values()]))
-                shared = threads.Once(partial(stored, gram, rows.nonzero()[0], self._limits.memory))
-            yield from (
-                _Chain(column, fold, function, task, shared) for fold, task in tasks.items()
-            )
+                (rows,) = np.bincount(np.concatenate([t.rows for t in tasks.values()])).nonzero()
+                if 4 * len(rows) ** 2 <= (memory := self._limits.memory / 2):
+                    shared, size = (
+                        threads.Once(partial(stored, gram, rows, memory)),
+                        4 * len(rows) ** 2,
+                    )
+            for fold, task in tasks.items():
+                yield _Chain(column, fold, function, task, shared, size)
 
     def _walk(self, chain: _Chain) -> list[_Link]:
         gram, task = chain.column.grams[chain.fold], chain.task
         rough = chain.shared.get() if chain.shared else gram
-        if len(task.rows) <= SMALL or not chain.shared:
-            rough = stored(rough, task.rows, self._limits.memory)
+        rough = (
+            stored(rough, task.rows, self._limits.memory)
+            if len(task.rows) <= SMALL
+            else rough.rough
+        )
         links: list[_Link] = []
         last: tuple[Estimate, float] | None = None
         for C in chain.column.Cs:

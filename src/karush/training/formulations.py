@@ -292,3 +292,9 @@ class OneClass(Formulation):
         lowest = gradient_of(problem, values)[beta < problem.upper].min(initial=np.inf)
         multipliers = np.maximum(multipliers, -lowest) + 1e-14 * np.abs(values[beta > 0]).max()
         return measure(problem, beta, values, multipliers)
+
+    def final(self, task: Task, solution: Solution) -> Measurement:
+        return solution.measurement._replace(degenerate=solution.vanishes)
+
+    def status(self, solution: Solution) -> Status:
+        return Status.ZERO_MARGIN if solution.vanishes and not solution.ran_out else solution.status

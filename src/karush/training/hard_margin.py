@@ -14,7 +14,8 @@ import scipy.sparse as sp
 
 from karush.certificate import Measurement, measure
 from karush.gram import Gram, screening
-from karush.gram.linear import LinearGram
+from karush.gram.linear import LinearGram, is_linear
+from karush.gram.supplied import take
 from karush.problem import DualProblem
 from karush.runtime.arrays import Floats, Indices
 from karush.solvers.solve import Solution
@@ -63,13 +64,18 @@ class NotSeparableError(ValueError):
         )
 
 
+def _numbers(X: Any, rows: Indices) -> Any:
+    some = take(X, rows)
+    return some if sp.issparse(some) else np.asarray(some)
+
+
 def refuse_contradictions(X: Any, rows: Indices, codes: Indices) -> None:
     """Raise if two of the rows are equal but for their class, which a solver is slow to see."""
     keys = fold_order(X, 0)
     rows = rows[np.argsort(keys[rows], kind="stable")]
     for place in np.flatnonzero((np.diff(keys[rows]) == 0) & (np.diff(codes[rows]) != 0)):
         first, second = rows[place : place + 1], rows[place + 1 : place + 2]
-        if not (X[first] != X[second]).sum():
+        if not (_numbers(X, first) != _numbers(X, second)).sum():
             raise NotSeparableError((first, second), (np.ones(1), np.ones(1)))
 
 
@@ -114,7 +120,7 @@ class HardMargin(Formulation):
 
     def final(self, task: Task, solution: Solution) -> Measurement:
         found = self._model(task, solution.beta, solution.values)
-        if np.isinf(found.primal) and isinstance(self.gram, LinearGram) and not solution.ran_out:
+        if np.isinf(found.primal) and is_linear(self.gram) and not solution.ran_out:
             _refuse_in_equal_units(self.gram, task)
         return found
 
@@ -151,7 +157,7 @@ class HardMargin(Formulation):
         assert self.gram is not None
         low, high = values[task.targets > 0].min(), values[task.targets < 0].max()
         support, squared_length = task.rows[beta != 0], float((beta * values).sum())
-        if isinstance(self.gram, LinearGram):
+        if is_linear(self.gram):
             noise = self._linear_noise(self.gram, support, beta[beta != 0])
         else:
             noise = float(self.gram.rounding(support, support).max()) * screening.size(beta)
@@ -160,15 +166,14 @@ class HardMargin(Formulation):
 
     @staticmethod
     def _linear_noise(gram: LinearGram, support: Indices, beta: Floats) -> float:
-        """The rounding of w·x, and of the coefficients when they are scaled."""
-        rows, w = gram.features[support], gram.weights(support, beta)
+        """The rounding of w·x."""
+        rows, w = gram.rows_of(support), gram.weights(support, beta)
         centre = 0.0 if gram.layout.centre is None else np.abs(gram.layout.centre * w).sum()
-        products = (abs(rows) @ np.abs(w)).max() + centre
-        return _EPSILON * float(products + (abs(rows) @ (np.abs(beta) @ abs(rows))).max())
+        return _EPSILON * float((abs(rows) @ np.abs(w)).max() + centre)
 
     def _refuse_overlap(self, task: Task, beta: Floats, slab: _Slab) -> None:
         """Raise if the hulls' two points are one, as far as float64 can tell."""
-        if isinstance(self.gram, LinearGram):
+        if is_linear(self.gram):
             _refuse_same_point(self.gram, _witness(task, beta))
         elif slab.squared_length < -1e3 * slab.noise:
             raise ValueError(
@@ -189,7 +194,7 @@ def _refuse_same_point(gram: LinearGram, witness: NotSeparableError) -> None:
     """Coordinates have twice the digits of a squared distance, and each has its own units."""
     support, (first, second) = np.concatenate(witness.rows), witness.weights
     apart = gram.weights(support, np.concatenate([first, -second]))
-    sizes = abs(gram.features[support]).max(axis=0)
+    sizes = abs(gram.rows_of(support)).max(axis=0)
     sizes = sizes.toarray().ravel() if sp.issparse(sizes) else sizes
     if (np.abs(apart) <= 64 * _EPSILON * sizes).all():
         raise witness
@@ -202,9 +207,9 @@ def _refuse_in_equal_units(gram: LinearGram, task: Task) -> None:
     """
     from scipy.optimize import nnls  # slow to import
 
-    if len(task.rows) * gram.features.shape[1] > _MOST_DENSE_VALUES:
+    if len(task.rows) * gram.layout.n_columns > _MOST_DENSE_VALUES:
         return
-    rows = gram.features[task.rows]
+    rows = gram.rows_of(task.rows)
     rows = rows.toarray() if sp.issparse(rows) else rows
     rows *= task.targets[:, None] / np.maximum(np.abs(rows).max(axis=0), 1e-300)
     system = np.vstack([rows.T, task.targets > 0, task.targets < 0])

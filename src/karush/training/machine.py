@@ -36,6 +36,8 @@ class Machine:
     sigmoid: tuple[float, float] | None = None
     #: See `Solution.history`.
     history: Floats | None = None
+    #: (β, scale), if the coefficients are their product.
+    unscaled: tuple[Floats, float] | None = None
 
 
 @dataclass(frozen=True)
@@ -74,6 +76,7 @@ class Trainer:
             certificate,
             solution.iterations,
             history=solution.history,
+            unscaled=None if scale == 1 else (coefficients[support], scale),
         )
 
 

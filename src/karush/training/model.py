@@ -55,6 +55,11 @@ class Model:
     def _gram(self) -> Gram:
         return make_gram(self.kernel, self.vectors)[0]
 
+    @property
+    def _keeps_sparse(self) -> bool:
+        gram: Any = None if self.weights is not None else self._gram
+        return gram is None or gram.layout.sparse
+
     @cached_property
     def _sources(self) -> Indices:
         return np.arange(len(self.support)) if self.kernel.built_in else np.array(self.support)
@@ -102,7 +107,7 @@ class Model:
         if self.kernel.function is not None:
             width = length(self.vectors)
         else:
-            width = 1 + X.nnz // n if sp.issparse(X) else X.shape[1]
+            width = 1 + X.nnz // n if sp.issparse(X) and self._keeps_sparse else X.shape[1]
         step = 128 * max(1, _BATCH_VALUES // (128 * max(width, 4 * len(self.intercepts))))
         if n <= step:
             return function(X)
@@ -115,7 +120,8 @@ class Model:
     def _decide(self, X: Any) -> Floats:
         """Decision values with a row for each function."""
         if self.weights is not None:
-            return require_finite_values(X, (X @ self.weights.T).T + self.intercepts[:, None])
+            products = (X @ self.weights.T).T.astype(np.float64, copy=False)
+            return require_finite_values(X, products + self.intercepts[:, None])
         return self._evaluate(self._gram.facing(X), np.arange(length(X)))
 
     def _evaluate(self, gram: Gram, rows: Indices) -> Floats:
@@ -196,7 +202,11 @@ def _linear_weights(gram: Any, machines: list[Machine], intercepts: Floats) -> F
     bulky = len(machines) * layout.n_columns > max(2**24, gram.sources.values.size)
     if layout.kept is not None or (bulky and layout.centre is None):
         return None
-    weights = np.stack([gram.weights(m.support, m.coefficients) for m in machines])
+    # Scaled coefficients are rounded, and columns in large units would magnify that.
+    terms = (m.unscaled or (m.coefficients, 1.0) for m in machines)
+    weights = np.stack(
+        [s * gram.weights(m.support, c) for m, (c, s) in zip(machines, terms, strict=True)]
+    )
     if layout.centre is not None:
         intercepts -= np.einsum("ij,j->i", weights, layout.centre)
     return weights
