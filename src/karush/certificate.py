@@ -8,7 +8,7 @@ and each term is one variable's breach of complementary slackness. Nothing here 
 the solvers' own bookkeeping.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import Any, NamedTuple
@@ -149,19 +149,16 @@ def residuals_of(problem: DualProblem, values: Floats, multipliers: Floats) -> F
     return gradient_of(problem, values) + multipliers[problem.group]
 
 
-def clearance_of(problem: DualProblem, beta: Floats, values: Floats) -> Floats:
-    """How far each variable's residual is on the side that optimality asks for."""
-    r = residuals_of(problem, values, multipliers_of(problem, beta, values))
-    rising = np.where(beta < problem.upper, r, np.inf)
-    return np.minimum(rising, np.where(beta > problem.lower, -r, np.inf))
+def in_doubt(
+    remeasure: Callable[[Floats], Measurement], values: Floats, noise: float, tol: float
+) -> bool:
+    """Whether a measurement of `values` owes its success to rounding, which a solver can fit too.
 
-
-def in_doubt(problem: DualProblem, beta: Floats, values: Floats, noise: float, tol: float) -> bool:
-    """Whether so much rounding in `values` could hide a violation above `tol`.
-
-    A solver can fit the rounding too. Any below a millionth is taken to be harmless.
+    It is repeated with errors of the usual size, given that `noise` is about the largest. Figures
+    below a millionth are never doubted.
     """
-    return noise > max(tol, 1e-6) and bool(clearance_of(problem, beta, values).min() < noise)
+    errors = (0.3 * noise + 2e-16 * np.abs(values)) * np.sin(np.arange(len(values)) ** 2 + 1.0)
+    return not all(remeasure(values + e).distance <= max(2 * tol, 1e-6) for e in (errors, -errors))
 
 
 def measure(

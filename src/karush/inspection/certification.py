@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from karush.certificate import Certificate, Status, in_doubt, worst_of
+from karush.certificate import Certificate, Measurement, Status, in_doubt, worst_of
 from karush.estimators.linear_base import LinearEstimator
 from karush.inspection.linear_reading import audit_linear
 from karush.inspection.reading import Function, Reading, final_step, read
+from karush.runtime.arrays import Floats
 from karush.training.formulations import Point
 
 #: A relative breach of the dual's constraints that is only rounding.
@@ -39,9 +40,12 @@ def _status(reading: Reading, function: Function, point: Point, tol: float) -> S
         return Status.INFEASIBLE
     if not point.measurement.distance <= tol:
         return Status.SUBOPTIMAL
-    doubtful = in_doubt(
-        problem, point.beta, point.values, reading.noise(function) / point.scale, tol
-    )
+
+    def remeasure(sums: Floats) -> Measurement:
+        terms = function.task, function.coefficients, sums, function.intercept + function.shift
+        return reading.formulation.restore(*terms).measurement
+
+    doubtful = in_doubt(remeasure, function.sums, reading.noise(function), tol)
     return Status.PRECISION_LIMIT if doubtful else Status.OPTIMAL
 
 

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from karush.certificate import clearance_of
+from karush.certificate import multipliers_of, residuals_of
 from karush.gram import Gram, screening
 from karush.gram.linear import is_linear
 from karush.problem import DualProblem
@@ -125,4 +125,8 @@ class Search:
         return max(corrections)
 
     def clearance(self) -> Floats:
-        return clearance_of(self.problem, self.beta, self.values)
+        """How far each variable's residual is on the side that optimality asks for."""
+        problem, beta = self.problem, self.beta
+        r = residuals_of(problem, self.values, multipliers_of(problem, beta, self.values))
+        rising = np.where(beta < problem.upper, r, np.inf)
+        return np.minimum(rising, np.where(beta > problem.lower, -r, np.inf))

@@ -116,13 +116,12 @@ def _pursue(search: Search, limits: Limits, judge: Judge, reached: float) -> Sol
     record, exhausted = _Record(), False
     while True:
         finished, rough_error = reached <= target, search.settle()
-        now = _solution(search, judge, limits.tol)
-        if (not finished or record.idle) and not _ends(now, limits):
+        now = _solution(search, judge, limits)
+        if (not finished or record.idle) and now.status is Status.STALLED:
             exhausted = _second_order(search, now, record.idle, limits)
-            now = _solution(search, judge, limits.tol)
-        if status := _ends(now, limits):
-            doubtful = status is Status.OPTIMAL and _doubtful(search, now, limits.tol)
-            return replace(now, status=Status.PRECISION_LIMIT if doubtful else status)
+            now = _solution(search, judge, limits)
+        if now.status is not Status.STALLED:
+            return now
         violation = measure(problem, now.beta, now.values).violation
         at_floor = violation <= now.noise or now.vanishes
         best = record.enter(now, at_floor)
@@ -164,40 +163,35 @@ class _Record:
         return self.best
 
 
-def _doubtful(search: Search, now: Solution, tol: float) -> bool:
-    return now.noise > tol and in_doubt(
-        search.problem, now.beta, now.values, search.sum_noise(search.exact), tol
-    )
+def _solution(search: Search, judge: Judge, limits: Limits) -> Solution:
+    """The point reached, stretched a little if that is all it lacks. It is `STALLED` if unfinished.
 
-
-def _solution(search: Search, judge: Judge, tol: float) -> Solution:
-    """The point reached, stretched a little if that is all it lacks.
-
-    With a large C and no variable at C, the gap is C times the slack left by the tolerance.
-    Scaling β up removes that slack, at a cost in the objective that does not depend on C.
+    With a large C and no variable at C, the gap is C times the slack left by the tolerance or by
+    rounding. Scaling β up removes that slack, at a cost that does not depend on C.
     """
-    problem, beta, values = search.problem, search.beta.copy(), search.values.copy()
-    measurement = judge(beta, values)
-    if measurement.violation < tol < measurement.gap and not problem.totals.any():
-        stretch = 1 + min(tol / 4, 1e-12 + 100 * measurement.violation)
+    problem, tol, noise = search.problem, limits.tol, search.sum_noise(search.exact)
+
+    def verdict(beta: Floats, values: Floats) -> tuple[Measurement, Status]:
+        found = judge(beta, values)
+        if not found.distance <= tol:
+            return found, limits.reached(search.iterations) or Status.STALLED
+        leverage = 1 + (problem.upper - problem.lower).sum() / (abs(found.primal) or np.inf)
+        sensitive = (noise + 1e-15 * abs(found.multipliers[0]) + 1e-15) * leverage > 1e-7
+        doubtful = sensitive and in_doubt(partial(judge, beta), values, noise, tol)
+        return found, Status.PRECISION_LIMIT if doubtful else Status.OPTIMAL
+
+    beta, values = search.beta.copy(), search.values.copy()
+    found, status = verdict(beta, values)
+    if status is not Status.OPTIMAL and found.violation < tol and not problem.totals.any():
+        stretch = 1 + min(tol / 4, 1e-12 + 100 * (found.violation + noise))
         longer = stretch * beta
         if ((problem.lower <= longer) & (longer <= problem.upper)).all():
-            stretched = judge(longer, stretch * values)
-            if stretched.distance <= tol:
-                beta, values, measurement = longer, stretch * values, stretched
-    search.history.append(np.array([[search.iterations, measurement.dual, measurement.violation]]))
-    effort = (
-        search.iterations,
-        max(search.sum_noise(search.exact), search.grain()),
-        np.concatenate(search.history),
-    )
-    return Solution(beta, values, measurement, Status.STALLED, *effort)
-
-
-def _ends(solution: Solution, limits: Limits) -> Status | None:
-    if solution.measurement.distance <= limits.tol:
-        return Status.OPTIMAL
-    return limits.reached(solution.iterations)
+            stretched, outcome = verdict(longer, stretch * values)
+            if outcome is Status.OPTIMAL:
+                beta, values, found, status = longer, stretch * values, stretched, outcome
+    search.history.append(np.array([[search.iterations, found.dual, found.violation]]))
+    effort = search.iterations, max(noise, search.grain()), np.concatenate(search.history)
+    return Solution(beta, values, found, status, *effort)
 
 
 def _second_order(search: Search, now: Solution, idle: int, limits: Limits) -> bool:
