@@ -1,0 +1,36 @@
+"""How every command tells of trouble."""
+
+import os
+import sys
+import warnings
+from collections.abc import Callable
+
+
+def guarded(action: Callable[[], int | None], failure: int) -> int:
+    """The exit status of an action. Warnings, and faults in its input, are one line each."""
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: warn(str(message))
+            status = action() or 0
+        sys.stdout.flush()
+    except BrokenPipeError:  # the reader has seen enough; Python would flush again on leaving
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+    except (ValueError, OSError, ImportError, MemoryError) as error:
+        cause = str(error)
+        if isinstance(error, OSError) and error.filename:
+            cause = f"{error.filename}: {error.strerror}."
+        print(f"ERROR: {printable(cause)}", file=sys.stderr)
+        return failure
+    except KeyboardInterrupt:
+        return 130
+    return status
+
+
+def warn(message: str) -> None:
+    print(f"WARNING: {printable(message)}", file=sys.stderr)
+
+
+def printable(text: str) -> str:
+    """Text from a file must not steer the terminal."""
+    return "".join(letter if letter.isprintable() else " " for letter in text)

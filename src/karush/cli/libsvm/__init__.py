@@ -1,0 +1,1 @@
+"""Drop-ins for LIBSVM's tools. To start quickly they load neither scikit-learn nor Typer."""

@@ -1,0 +1,70 @@
+"""karush-svm-predict."""
+
+import numpy as np
+
+from karush.cli.libsvm.options import Option, Tool, up_to
+from karush.io.files import replacing
+from karush.io.libsvm_model import REGRESSORS, LibsvmModel, read_model
+from karush.io.libsvm_text import read_examples
+from karush.runtime import threads
+from karush.runtime.arrays import Floats
+from karush.runtime.cores import thread_count
+
+
+def regression_scores(predicted: Floats, y: Floats) -> list[str]:
+    with np.errstate(all="ignore"):  # a constant has no correlation
+        a, b = predicted - predicted.mean(), y - y.mean()
+        correlation = (a @ b) ** 2 / ((a @ a) * (b @ b))
+    return [
+        f"Mean squared error = {np.mean((predicted - y) ** 2):g}",
+        f"Squared correlation coefficient = {correlation:g}",
+    ]
+
+
+def noise_model(model: LibsvmModel) -> str:
+    return (
+        "Prob. model for test data: target value = predicted value + z,\n"
+        f"z: Laplace distribution e^(-|z|/sigma)/(2sigma),sigma={model.lists['probA'][0]:g}"
+    )
+
+
+def _summary(model: LibsvmModel, predicted: Floats, y: Floats, probability: bool) -> list[str]:
+    lines = []
+    if model.calibrated and not probability:
+        lines.append("Model supports probability estimates, but disabled in prediction.")
+    if model.svm_type in REGRESSORS:
+        lines += [noise_model(model)] if probability else []
+        return lines + [f"{score} (regression)" for score in regression_scores(predicted, y)]
+    right = np.count_nonzero(predicted == y)
+    return [*lines, f"Accuracy = {right / len(y) * 100:g}% ({right}/{len(y)}) (classification)"]
+
+
+def _predict(data: str, model_file: str, output: str, probability: bool, quiet: bool) -> None:
+    model, (X, y) = read_model(model_file), read_examples(data)
+    if probability and not model.calibrated:
+        raise ValueError(f"{model_file} does not support probability estimates. Train with -b 1.")
+    if not model.kernel.built_in and X.shape[1] <= model.vectors.data.max(initial=0):
+        raise ValueError(f"{data} needs a precomputed kernel value for each training row.")
+    with threads.using(thread_count(None)):
+        predicted, probabilities = model.predict(X, probability)
+    lines = [f"{value:.17g}" for value in predicted.tolist()]
+    if probabilities is not None:
+        form, labels = "%s" + " %g" * probabilities.shape[1], model.lists.get("label")
+        rows = zip(lines, probabilities.tolist(), strict=True)
+        first = "label normal outlier" if labels is None else f"labels {' '.join(map(str, labels))}"
+        lines = [first, *(form % (label, *row) for label, row in rows)]
+    with replacing(output) as file:
+        file.write("\n".join([*lines, ""]).encode())
+    if not quiet:
+        print(*_summary(model, predicted, y, probability), sep="\n")
+
+
+main = Tool(
+    "karush-svm-predict [options] test_file model_file output_file",
+    {
+        "-b": Option("probability", "1 to predict probabilities", 0, (up_to(1),)),
+        "-q": Option("quiet", "print nothing"),
+    },
+    (3,),
+    _predict,
+)

@@ -1,0 +1,60 @@
+"""karush-svm-scale."""
+
+import sys
+
+import numpy as np
+
+from karush.cli.errors import warn
+from karush.cli.libsvm.options import NUMBER, PATH, Option, Tool
+from karush.io.libsvm_range import Ranges, Stretch, extremes, read_ranges, write_ranges
+from karush.io.libsvm_text import format_lines, read_examples
+
+#: The most values written at a time.
+_BATCH_VALUES = 2**22
+
+
+def _scale(
+    data: str,
+    lower: float,
+    upper: float,
+    y_limits: list[float] | None,
+    save: str | None,
+    restore: str | None,
+) -> None:
+    if lower >= upper or (y_limits and y_limits[0] >= y_limits[1]):
+        raise ValueError("inconsistent lower/upper specification: the lower limit must be less.")
+    if save and restore:
+        raise ValueError("cannot use -r and -s simultaneously.")
+    X, y = read_examples(data)
+    varying, least, most = extremes(X)
+    for_y = y_limits and Stretch(y_limits[0], y_limits[1], y.min()[None], y.max()[None])
+    ranges = Ranges(varying, Stretch(lower, upper, least, most), for_y or None)
+    if restore:
+        saved = read_ranges(restore)
+        ranges = Ranges(saved.indices, saved.x, saved.y or ranges.y)
+        if len(unseen := np.setdiff1d(varying, saved.indices)):
+            warn(f"{len(unseen)} features of {data}, from index {unseen[0]}, are not in {restore}.")
+    if save:
+        write_ranges(ranges, save)
+    y = ranges.y(y, 0) if ranges.y else y
+    step, written = 1 + _BATCH_VALUES // (1 + len(ranges.indices)), 0
+    for start in range(0, len(y), step):
+        scaled = ranges.scale(X[start : start + step])
+        sys.stdout.buffer.write(format_lines(y[start : start + step, None], scaled, "{:g}".format))
+        written += scaled.nnz
+    if written > 2 * X.nnz:
+        warn(f"scaling turned {X.nnz} non-zeros into {written}. -l 0 keeps such data sparse.")
+
+
+main = Tool(
+    "karush-svm-scale [options] data_filename",
+    {
+        "-l": Option("lower", "lower limit of the features", -1, (NUMBER,)),
+        "-u": Option("upper", "upper limit of the features", 1, (NUMBER,)),
+        "-y": Option("y_limits", "lower and upper limits of the target", None, (NUMBER, NUMBER)),
+        "-s": Option("save", "save the ranges to this file", None, (PATH,)),
+        "-r": Option("restore", "restore the ranges from this file", None, (PATH,)),
+    },
+    (1,),
+    _scale,
+)

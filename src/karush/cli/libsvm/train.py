@@ -1,0 +1,147 @@
+"""karush-svm-train."""
+
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from karush.certificate import Status
+from karush.cli.errors import warn
+from karush.cli.libsvm.fitting import Fit, Job, Labels, WeightedMargin
+from karush.cli.libsvm.options import (
+    NOT_NEGATIVE,
+    NUMBER,
+    POSITIVE,
+    Kind,
+    Option,
+    Tool,
+    up_to,
+)
+from karush.cli.libsvm.predict import noise_model, regression_scores
+from karush.gram import make_gram
+from karush.io.libsvm_model import (
+    CLASSIFIERS,
+    KERNELS,
+    REGRESSORS,
+    TYPES,
+    kernel_columns,
+    serials_of,
+    write_model,
+)
+from karush.io.libsvm_text import format_error, read_examples, select_columns
+from karush.kernels import Kernel
+from karush.runtime import threads
+from karush.runtime.arrays import Floats
+from karush.runtime.cores import thread_count
+from karush.solvers.limits import Limits
+from karush.training import formulations
+from karush.training.machine import Trainer, definiteness
+
+
+def _labels(data: str, y: Floats, given: SimpleNamespace) -> Labels:
+    """In order of first appearance, except that +1 comes before a lone -1."""
+    for row in np.flatnonzero((y % 1 != 0) | (np.abs(y) >= 2**31)):
+        cause = f"the class label {y[row]} is not a 32-bit whole number. For regression, use -s 3"
+        raise format_error(data, row + 1, cause)
+    values, firsts, codes, counts = np.unique_all(y.astype(np.int64))
+    order = np.array([1, 0]) if values.tolist() == [-1, 1] else np.argsort(firsts)
+    weights = given.weights or {}
+    if len(values) == 1:
+        warn(f"training data in only one class: {values[0]} will always be predicted.")
+    for label in sorted(weights.keys() - set(values.tolist())):
+        warn(f"class label {label:g} specified in weight is not found.")
+    largest = formulations.largest_nu(counts.min(), counts.max())
+    if TYPES[given.svm_type] == "nu_svc" and given.nu * (1 - 1e-12) > largest:
+        raise ValueError(f"specified nu is infeasible: these classes allow -n up to {largest:g}.")
+    class_weights = np.array([weights.get(label, 1.0) for label in values[order].tolist()])
+    return Labels(values[order], np.argsort(order)[codes], class_weights)
+
+
+def _job(data: str, given: SimpleNamespace) -> Job:
+    X, y = read_examples(data)
+    svm_type, name = TYPES[given.svm_type], list(KERNELS.values())[given.kernel_type][0]
+    if given.weights and svm_type != "c_svc":
+        warn("-w applies only to -s 0, and is ignored.")
+        given.weights = None
+    if len(y) < 2 and (given.folds or given.probability):
+        raise ValueError(f"-v and -b 1 hold rows out, and {data} has only one.")
+    labels = _labels(data, y, given) if svm_type in CLASSIFIERS else None
+    formulation = [
+        WeightedMargin(given.C, labels.weights[labels.codes] if labels else np.empty(0)),
+        formulations.NuMargin(given.nu),
+        formulations.OneClass(given.nu),
+        formulations.EpsilonTube(given.C, given.epsilon),
+        formulations.NuTube(given.C, given.nu),
+    ][given.svm_type]
+    kernel = Kernel(name, given.gamma or 1 / max(X.shape[1] - 1, 1), given.degree, given.coef0)
+    features = vectors = X
+    if not kernel.built_in:
+        features = kernel_columns(X, serials_of(X, X.shape[1] - 1, data, 1))
+        vectors = select_columns(X, np.array([0]))
+    limits = Limits(given.tol, memory=given.cache * 2.0**20, shrinking=bool(given.shrinking))
+    gram, kernel = make_gram(kernel, features, free_origin=formulation.balanced)
+    trainer = Trainer(formulation, gram, limits, definiteness(kernel, gram, np.arange(len(y))))
+    return Job(svm_type, kernel, trainer, X, y, vectors, labels)
+
+
+def _announce(fits: list[Fit], quiet: bool) -> None:
+    certificates = [certificate for fit in fits for certificate in fit.certificates]
+    if certificates and all(each.status is Status.ZERO_MARGIN for each in certificates):
+        raise ValueError("The margin is zero: the classes overlap too much. Raise -n, or use -s 0.")
+    if not quiet:
+        print(*(line for fit in fits for line in fit.log), sep="\n")
+    if failed := [certificate for certificate in certificates if not certificate.converged]:
+        warn(f"not optimal ({failed[0]}). Scale the features, lower -c or raise -e.")
+
+
+def _cross_validate(job: Job, given: SimpleNamespace) -> None:
+    predicted, fits = job.cross_validate(given.folds, bool(given.probability and job.labels))
+    _announce(fits, given.quiet)
+    scores = [f"Accuracy = {100 * np.mean(predicted == job.y):g}%"]
+    for score in regression_scores(predicted, job.y) if job.svm_type in REGRESSORS else scores:
+        print(f"Cross Validation {score}")
+
+
+def _train(data: str, model_file: str | None = None, **settings: Any) -> None:
+    given = SimpleNamespace(**settings)
+    with threads.using(thread_count(None)):
+        job = _job(data, given)
+        if given.folds:
+            return _cross_validate(job, given)
+        fit = job.fit(np.ones(len(job.y)), given.probability)
+    if given.probability and job.svm_type in REGRESSORS:
+        fit.log.append(noise_model(fit.model))
+    _announce([fit], given.quiet)
+    write_model(fit.model, model_file or f"{Path(data).name}.model")
+
+
+def _numbered(names: Any) -> str:
+    return ", ".join(f"{number} {name}" for number, name in enumerate(names))
+
+
+_SHARE = Kind("a number above 0 and at most 1", float, lambda nu: 0 < nu <= 1)
+_FOLDS = Kind("a whole number of at least 2", int, lambda n: n >= 2)
+
+main = Tool(
+    "karush-svm-train [options] training_set_file [model_file]",
+    {
+        "-s": Option("svm_type", f"type: {_numbered(TYPES)}", 0, (up_to(4),)),
+        "-t": Option("kernel_type", f"kernel: {_numbered(KERNELS)}", 2, (up_to(4),)),
+        "-d": Option("degree", "degree of the polynomial", 3, (up_to(2**31 - 1),)),
+        "-g": Option("gamma", "gamma (default 1 / the largest index)", None, (NOT_NEGATIVE,)),
+        "-r": Option("coef0", "coef0 of the polynomial or sigmoid", 0.0, (NUMBER,)),
+        "-c": Option("C", "C, for -s 0, 3 and 4", 1.0, (POSITIVE,)),
+        "-n": Option("nu", "nu, for -s 1, 2 and 4", 0.5, (_SHARE,)),
+        "-p": Option("epsilon", "epsilon, for -s 3", 0.1, (NOT_NEGATIVE,)),
+        "-m": Option("cache", "megabytes of kernel values to keep", 100, (POSITIVE,)),
+        "-e": Option("tol", "tolerance of the KKT violation and relative gap", 0.001, (POSITIVE,)),
+        "-h": Option("shrinking", "1 to shrink the problem while solving", 1, (up_to(1),)),
+        "-b": Option("probability", "1 to train for probability estimates", 0, (up_to(1),)),
+        "-wLABEL": Option("weights", "multiply that class's C, for -s 0", None, (NOT_NEGATIVE,)),
+        "-v": Option("folds", "cross-validate in this many folds; write no model", None, (_FOLDS,)),
+        "-q": Option("quiet", "print no training log"),
+    },
+    (1, 2),
+    _train,
+)

@@ -1,0 +1,1 @@
+"""Files: LIBSVM text, tables and models. Nothing here knows scikit-learn."""

@@ -1,0 +1,104 @@
+"""LIBSVM's data format, against Python's own reading of numbers."""
+
+import re
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from sklearn.datasets import dump_svmlight_file, load_svmlight_file
+
+from karush.io import libsvm_text
+from karush.io.libsvm_text import read_examples
+
+NUMBER = r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
+
+
+@pytest.fixture(scope="module")
+def read(tmp_path_factory):
+    path = tmp_path_factory.mktemp("text") / "data"
+
+    def read(text):
+        path.write_bytes(text.encode())
+        return read_examples(path)
+
+    return read
+
+
+def naive(text):
+    """The rows as (label, {index: value}), or else the number of a bad line."""
+    rows = []
+    for number, line in enumerate(text.rstrip().split("\n"), 1):
+        line = line.partition("#")[0]
+        if not re.fullmatch(rf"[ \t\r]*{NUMBER}([ \t\r]+[0-9]{{1,18}}:{NUMBER})*[ \t\r]*", line):
+            return number
+        label, *words = line.split()
+        entries = [(int(word.split(":")[0]), float(word.split(":")[1])) for word in words]
+        indices = [index for index, _ in entries]
+        if indices != sorted(set(indices)):
+            return number
+        rows.append((float(label), dict(entries)))
+    return rows
+
+
+def as_rows(examples):
+    X, y = examples
+    parts = zip(np.split(X.indices, X.indptr[1:-1]), np.split(X.data, X.indptr[1:-1]), strict=True)
+    return [(label, dict(zip(*part, strict=True))) for label, part in zip(y, parts, strict=True)]
+
+
+def test_accepted_forms(read):
+    text = "\ufeff+1 0:.5 3:-2E+1 # a comment\r\n-1.\n 2\t7:1e-320 \n0 1:0\n \n\n"
+    assert as_rows(read(text)) == [(1, {0: 0.5, 3: -20}), (-1, {}), (2, {7: 1e-320}), (0, {1: 0})]
+
+
+@pytest.mark.parametrize(
+    "line",
+    ["", "# note", "yes 1:2", "1 qid:3 1:2", "1 2:1 1:1", "1 1:1 1:2", "1 1:nan", "nan 1:1"]
+    + ["1 1:inf", "1 1:1e999", "1 1:1,5", "1 1:", "1 1", "1 -1:2", "1 1.5:2", "1 1:0x10", "1 1:1e"],
+)
+def test_refused_lines_are_named(read, line):
+    with pytest.raises(ValueError, match=r"Wrong input format at line 2 of .*data: "):
+        read(f"1 1:1\n{line}\n1 1:1\n")
+
+
+def test_numbers_are_rounded_as_python_does(read):
+    rng = np.random.default_rng(0)
+    values = (rng.normal(size=4000) * 10.0 ** rng.integers(-70, 70, 4000)).tolist()
+    words = [f"{value:.{digits}g}" for value in values for digits in (6, 15, 16, 17, 18, 25)]
+    # Halfway between two floats, and a hair to either side.
+    words += [f"{2**53 + 2 * k + 1}.{tail}" for k in range(50) for tail in ("0", "01", "00")]
+    words += ["1e23", "8.5e22", "0e999999999999999999999", "0." + "0" * 400 + "1", "4.9e-324"]
+    X, y = read("".join(f"{word} 1:{word}\n" for word in words))
+    assert y.tolist() == X.data.tolist() == [float(word) for word in words]
+
+
+@settings(max_examples=300)
+@given(
+    st.lists(
+        st.tuples(st.integers(0, 60), st.text("0123456789 :.-+e#\n\r\tx\0", max_size=3)), max_size=3
+    )
+)
+def test_any_edit_is_read_as_the_grammar_says(read, edits):
+    text = "+1 1:0.25 3:-4 17:1e-2\n-1 2:7 10:.5 # note\n3\n0 0:1 5:12.5\n"
+    for at, new in edits:
+        text = text[:at] + new + text[at + 1 :]
+    expected = naive(text)
+    if isinstance(expected, int):
+        with pytest.raises(ValueError, match=f"at line {expected} of"):
+            read(text)
+    else:
+        assert as_rows(read(text)) == expected
+
+
+def test_pieces_join_up_and_lines_are_counted_across_them(tmp_path, monkeypatch):
+    monkeypatch.setattr(libsvm_text, "_PIECE", 100)
+    X, path = sp.random(50, 30, 0.2, "csr", random_state=0), tmp_path / "data"
+    dump_svmlight_file(X, np.arange(50), str(path))
+    ours, (theirs, y) = read_examples(path), load_svmlight_file(path, zero_based=True)
+    assert (ours.X != sp.csr_array(theirs)).nnz == 0
+    assert ours.y.tolist() == y.tolist()
+    path.write_bytes(path.read_bytes() + b"1 1:x\n")
+    with pytest.raises(ValueError, match="line 51 "):
+        read_examples(path)
