@@ -1,0 +1,13 @@
+"""Libraries that only some users need."""
+
+import importlib
+from typing import Any
+
+
+def require(module: str, extra: str) -> Any:
+    """Import a module, or else say how to install it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        package = module.partition(".")[0]
+        raise ImportError(f"This needs {package}. Run: pip install 'karush[{extra}]'") from error

@@ -1,0 +1,188 @@
+"""Tables as people save them, and what their columns are taken to mean."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from karush.io import tables
+from karush.io.cells import Findings, Spelling
+from karush.io.features import Categorical, Labels, Numeric, Preparation
+from karush.io.meaning import make_plan
+from karush.io.table_model import encode_table
+from karush.io.tables import Source, from_frame
+
+CLEAN = """net weight,region,kind
+1250.5,EU,a
+-2.25,NA,b
+,"Asia, east",a
+4,EU,b
+"""
+#: One-hot regions (Asia, EU, NA) follow the weight, whose empty cell is the median.
+ENCODED = [[1250.5, 0, 1, 0], [-2.25, 0, 0, 1], [4, 1, 0, 0], [4, 0, 1, 0]]
+SEMICOLONS = CLEAN.replace(",", ";").replace("Asia;", "Asia,")
+
+
+def plan_of(path, target="kind", told=None, **options):
+    (table,) = Source(path, **options).stream([target], None, whole=True)
+    return make_plan(table, target, None, told or {})
+
+
+def encoded(plan):
+    how = Preparation(scale=False)
+    features = [kind.learn(plan.table[name], how) for name, kind in plan.kinds.items()]
+    return encode_table(features, plan.table, Findings()).tolist()
+
+
+@pytest.fixture
+def saved(tmp_path):
+    def save(text, encoding="utf-8"):
+        (path := tmp_path / "data.csv").write_bytes(text.encode(encoding))
+        return path
+
+    return save
+
+
+FORMS = {
+    "clean": CLEAN,
+    "semicolons": SEMICOLONS,
+    "tabs": SEMICOLONS.replace(";", "\t"),
+    "bom and crlf": "\ufeff" + CLEAN.replace("\n", "\r\n"),
+    "cr": CLEAN.replace("\n", "\r"),
+    "title": 'Weights, by kind\n\nkind\n"Export of\ntoday",\n' + CLEAN,
+    "excel's hint": "sep=;\n" + SEMICOLONS,
+    "blank rows": CLEAN.replace("b\n", "b\n\n  \n,,\n"),
+    "spaces": SEMICOLONS.replace(";", " ; ").replace("\n", " \n"),
+    "names": CLEAN.replace("net weight,region,kind", '"Net\nWeight", REGION ,Kind'),
+    "decimal comma": SEMICOLONS.replace("1250.5", "1.250,5").replace("2.25", "2,25"),
+    "thousands": CLEAN.replace("1250.5", '"1,250.5"').replace("-2", "−2"),
+    "n/a": CLEAN.replace("\n,", "\nn/a,"),
+    "trailing separator": CLEAN.replace("\n", ",\n"),
+    "total": CLEAN + "1252.25,Total,x\n",
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_every_form_gives_the_same_rows(saved, form):
+    plan = plan_of(saved(FORMS[form]))
+    assert encoded(plan) == ENCODED
+    assert Labels.learn(plan.table["kind"]).spellings == ("a", "b")
+
+
+def test_other_formats_and_encodings(saved, tmp_path):
+    frame = pd.read_csv(saved(CLEAN), keep_default_na=False, na_values=[""])
+    frame.astype({"kind": "category"}).to_parquet(tmp_path / "data.parquet")
+    assert encoded(plan_of(tmp_path / "data.parquet")) == ENCODED
+    with pd.ExcelWriter(book := tmp_path / "data.xlsx") as writer:
+        pd.DataFrame({"About": ["nothing"]}).to_excel(writer, sheet_name="notes")
+        frame.to_excel(writer, sheet_name="one", startrow=2, index=False)
+        frame.rename(columns={"kind": "sort"}).to_excel(writer, sheet_name="two", index=False)
+    assert encoded(plan_of(book)) == encoded(plan_of(book, "sort", sheet="two")) == ENCODED
+    with pytest.raises(ValueError, match=r"Sheets 'one', 'two' .* --sheet"):
+        plan_of(book, "region")
+    with pytest.raises(ValueError, match="--encoding utf-16"):
+        plan_of(saved(CLEAN, "utf-16"))
+    assert encoded(plan_of(saved(CLEAN, "utf-16"), encoding="utf-16")) == ENCODED
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "is empty"),
+        ("x,kind\n", "no rows of data"),
+        ("1,2\n3,4\n", "has no header"),
+        ("x,kinds\n1,a\n", "no column 'kind'. Did you mean 'kinds'"),
+        ("x,x,kind\n1,2,a\n", "2 columns called 'x'"),
+        ("x,kind\n1,a\n2,5,b\n", "Data row 2 .* more cells"),
+        ("x,kind\n1,a,,,,,,,,2\n2,b\n", "Data row 1 .* more cells"),
+        ('x,kind\n1,a\n2,"b\n3,a\n', "quote"),
+        ("x;kind\n1,250;a\n3;b\n", "'1,250' in data row 1.* --decimal"),
+        ("x;kind\n1,5;a\n3.5;b\n", "'1,5' in data row 1.* --decimal"),
+        ("x,kind\n1,a\n2,b\nabout 3,a\n4,b\n", "'about 3' in data row 3.* --categorical 'x'"),
+        ("x,kind\n" + "".join(f"{i} kg,{i % 2}\n" for i in range(12)), "'0 kg' in data row 1"),
+        ("x,kind\n" + "".join(f"{i}.5,0\nunknown,1\nunknown,0\n" for i in range(30)), "'unknown'"),
+        ("x,kind\n1,a\n2,a\n", "only one value"),
+        ("x,kind\n1,a\n2,b\n3,c\n", "3 classes in 3 rows"),
+        ("x,kind\n1,a\n1,b\n", "'x' is constant"),
+    ],
+)
+def test_what_is_in_doubt_is_refused(saved, text, message):
+    with pytest.raises(ValueError, match=message):
+        plan_of(saved(text))
+
+
+def test_flags_settle_the_doubt(saved):
+    path = saved("x;kind\n1,250;a\n3;b\n-999;a\nsome;b\n")
+    for decimal, x in (",", 1.25), (".", 1250):
+        plan = plan_of(path, spelling=Spelling(decimal, ("-999",), lenient=True))
+        assert encoded(plan) == [[x], [3], [(x + 3) / 2], [(x + 3) / 2]]
+    assert np.shape(encoded(plan_of(path, told={"x": Categorical}))) == (4, 4)
+
+
+def test_kinds_of_column(tmp_path):
+    n, rng = 200, np.random.default_rng(0)
+    columns = {
+        "row": np.arange(n),
+        "CustomerId": rng.permutation(n) * 37,
+        "cents": rng.permutation(n) * 37,
+        "remark": [f"remark number {i}" for i in range(n)],
+        "ticket": [f"{i}" if i % 4 else f"PC {i}" for i in range(n)],
+        "band": ["18_24", "25_34"] * (n // 2),
+        "flag": ["1", ""] * (n // 2),
+        "stray": ["oops", *rng.normal(size=n - 1)],
+        "same": 1,
+        "kind": rng.normal(size=n),
+    }
+    pd.DataFrame(columns).to_csv(path := tmp_path / "data.csv")
+    plan = plan_of(path)
+    assert plan.kinds == {
+        "band": Categorical,
+        "cents": Numeric,
+        "flag": Categorical,
+        "stray": Numeric,
+    }
+    assert not plan.classifies
+    assert plan.table["stray"].numbers(findings := Findings()).shape == (n,)
+    assert findings.lines() == [
+        "stray: not a number (taken as empty) in 1 row, such as 'oops' in data row 1."
+    ]
+    assert plan_of(path, "band").classifies
+    assert not plan_of(path, "cents").classifies
+
+
+def test_categories_match_exactly_and_else_loosely():
+    feature, findings = Categorical("c", ("007", "AA", "Aa", "NA", "true")), Findings()
+    frame = pd.DataFrame({"C": ["Aa", " AA ", True, 7.0, None, "aa", "new"]})
+    X = feature.encode(from_frame(frame, ["c"], Spelling())["c"], findings)
+    assert [row.nonzero()[0].tolist() for row in X] == [[2], [1], [4], [0], [3], [], []]
+    assert findings.lines() == ["c: an unknown category in 2 rows, such as 'aa' in data row 6."]
+
+
+def test_a_name_is_not_mistaken_for_another_that_is_wanted():
+    with pytest.raises(ValueError, match="no column 'X'"):
+        from_frame({"x": [1]}, ["x", "X"], Spelling())
+
+
+def test_pieces_keep_row_numbers_the_decimal_mark_and_empty_cells(saved, monkeypatch):
+    monkeypatch.setattr(tables, "_PIECE", 1)
+    pieces = [table["x"] for table in Source(saved("x;y\n1,5;a\n1,250;b\n")).stream(["x"])]
+    assert [(*cells.rows, *cells.numbers(Findings())) for cells in pieces] == [(1, 1.5), (2, 1.25)]
+    assert [table["x"].words for table in Source(saved("x\n1\n\n2\n")).stream(["x"])] == [
+        ["1"],
+        [""],
+        ["2"],
+    ]
+
+
+@settings(max_examples=80)
+@given(st.lists(st.tuples(st.integers(0, 70), st.text(',;"\n\r\t .1ex\0', max_size=4)), max_size=4))
+def test_any_edit_gives_finite_rows_or_a_message(tmp_path_factory, edits):
+    text, path = CLEAN, tmp_path_factory.getbasetemp() / "edited.csv"
+    for at, new in edits:
+        text = text[:at] + new + text[at + 1 :]
+    path.write_bytes(text.encode())
+    try:
+        assert np.isfinite(encoded(plan_of(path))).all()
+    except ValueError as error:
+        assert "edited.csv" in str(error) or "olumn" in str(error)  # noqa: PT017
