@@ -11,13 +11,13 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from libsvm import svmutil
+from problems import blobs, trend
 
 from karush.cli.libsvm.predict import main as predict
 from karush.cli.libsvm.scale import main as scale
 from karush.cli.libsvm.train import main as train
 from karush.io.libsvm_model import read_model
 from karush.io.libsvm_text import read_examples
-from problems import blobs, trend
 
 pytestmark = pytest.mark.usefixtures("folder")
 

@@ -30,7 +30,7 @@ class Examples(NamedTuple):
     y: Floats
 
 
-def format_error(path: PathLike, line: int, cause: str) -> ValueError:
+def format_error(path: PathLike, line: int | np.integer, cause: str) -> ValueError:
     return ValueError(f"Wrong input format at line {line} of {path}: {cause}.")
 
 
@@ -72,7 +72,7 @@ def _scan_piece(text: bytes, path: PathLike, line: int, n_labels: int) -> Exampl
     starts = found.starts[: n + 1].copy()
     y = found.labels[: n * n_labels].reshape(n, n_labels).copy()
     values, indices = found.values[: starts[-1]].copy(), found.indices[: starts[-1]].copy()
-    unread = np.isnan(y).any(axis=1)
+    unread = np.isnan(y).sum(axis=1) > 0
     unread[np.searchsorted(starts, np.flatnonzero(np.isnan(values)), side="right") - 1] = True
     lines = text.split(b"\n") if unread.any() else []
     for row in np.flatnonzero(unread):

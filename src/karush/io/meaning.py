@@ -124,7 +124,8 @@ def make_plan(table: Table, target: str, classifies: bool | None, told: Mapping[
     for name in sorted(table.keys() - {target}, key=lambda name: (name_key(name), name)):
         column = table[name]
         kind = told.get(name) or (_kind(column) if isinstance(column, Cells) else Indexed)
-        (plan.set_aside if isinstance(kind, str) else plan.kinds)[name] = kind
+        chosen: Any = plan.set_aside if isinstance(kind, str) else plan.kinds
+        chosen[name] = kind
         if kind is Numeric:
             column.numbers(Findings(), f", or --categorical {name!r}, or --drop {name!r}")
             # That was the verdict on the whole column, which holds for any part of it.

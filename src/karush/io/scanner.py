@@ -58,7 +58,7 @@ def _scaled(digits: int, exponent: int) -> float:
 
 
 @inner
-def _digits(text: Indices, at: int, number: int) -> tuple[int, int]:
+def _digits(text: Indices, at: int, number: Any) -> tuple[int, int]:
     """Where a run of digits ends, and `number` with them appended: -1 if they are too many."""
     while _ZERO <= text[np.uintp(at)] <= _ZERO + 9:
         number = 10 * number + (text[np.uintp(at)] - _ZERO) if 0 <= number < _ROOM else -1

@@ -10,7 +10,7 @@ from karush.io.libsvm_model import N_MARKS, LibsvmModel, libsvm_sign
 from karush.kernels import Kernel
 from karush.problem import DualProblem
 from karush.runtime.arrays import Floats, Indices, Matrix
-from karush.training.calibration import fold_order
+from karush.training.calibration import Folds
 from karush.training.formulations import NuMargin, NuTube, SoftMargin, Task
 from karush.training.libsvm_layout import dual_table, flip_sigmoids
 from karush.training.machine import Machine, Trainer
@@ -105,8 +105,8 @@ class Job:
             lists |= {"probA": np.empty(0), "probB": np.empty(0)} if probability else {}
             only = LibsvmModel(self.svm_type, self.kernel, self.X[:0], np.empty((0, 0)), lists)
             return Fit(only, [], ["Total nSV = 0"])
-        keys = fold_order(self.X, 0) if probability else None
-        machines = fit_pairs(self.trainer, classes, keys, None)
+        folds = Folds.deal(self.X, labels.codes, used, 0) if probability else None
+        machines = fit_pairs(self.trainer, classes, folds, None)
         model = assemble(self.kernel, self.trainer.gram, self.X, machines, labels.codes)
         codes, sign = labels.codes[model.support], libsvm_sign(k)
         lists |= {"rho": -sign * model.intercepts, "nr_sv": np.bincount(codes, minlength=k)}

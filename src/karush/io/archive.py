@@ -1,0 +1,165 @@
+"""The model file: a ZIP archive of one JSON document and the arrays that it refers to.
+
+Only plain data and the classes in `_RECORDS` can be written, and reading runs no stored code.
+"""
+
+import contextlib
+import dataclasses
+import hashlib
+import io
+import json
+import math
+import zipfile
+from collections.abc import Iterator
+from functools import partial
+from importlib import import_module, metadata
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from karush.io.files import PathLike, replacing
+from karush.io.soundness import check, need
+
+VERSION = 1
+
+_DOCUMENT = "model.json"
+#: Each class's module, which is imported only for a file that needs it.
+_RECORDS = {
+    "Certificate": "certificate",
+    "Status": "certificate",
+    "Kernel": "kernels",
+    "Model": "training.model",
+    "Saved": "io.soundness",
+    "TableModel": "io.table_model",
+    "Categorical": "io.features",
+    "Indexed": "io.features",
+    "Labels": "io.features",
+    "Numeric": "io.features",
+}
+
+
+def _sparse(kind: Any, data: Any, indices: Any, indptr: Any, shape: Any) -> Any:
+    need(indices.dtype.kind == indptr.dtype.kind == "i", "sparse indices are not whole numbers")
+    return kind((data, indices, indptr), shape)
+
+
+#: What makes each other kind of object from its contents.
+_PLAIN: dict[str, Any] = {
+    "float": float,
+    "tuple": tuple,
+    "dict": dict,
+    "items": dict,
+    "objects": partial(np.fromiter, dtype=object),
+    "masked": np.ma.array,
+    "csr_array": partial(_sparse, sp.csr_array),
+    "csr_matrix": partial(_sparse, sp.csr_matrix),
+}
+
+
+def _record_class(name: str) -> Any:
+    return getattr(import_module(f"karush.{_RECORDS[name]}"), name)
+
+
+def encode(value: Any, arrays: dict[str, bytes]) -> Any:
+    """A value as JSON, in which every object is {kind: contents}. Arrays go into `arrays`."""
+
+    def each(fields: dict[str, Any]) -> dict[str, Any]:
+        return {name: encode(part, arrays) for name, part in fields.items()}
+
+    value = value.item() if isinstance(value, np.generic) else value
+    kind = type(value).__name__
+    if type(value) is float and not math.isfinite(value):
+        return {"float": repr(value)}
+    if value is None or type(value) in (bool, int, float, str):
+        return value
+    if isinstance(value, list | range):
+        return [encode(item, arrays) for item in value]
+    if type(value) is tuple:
+        return {"tuple": encode(list(value), arrays)}
+    if isinstance(value, dict):
+        if all(type(key) is str for key in value):
+            return {"dict": each(value)}
+        return {"items": encode([list(item) for item in value.items()], arrays)}
+    if isinstance(value, np.ma.MaskedArray):
+        return {"masked": each({"data": value.data, "mask": np.ma.getmaskarray(value)})}
+    if isinstance(value, np.ndarray):
+        return _encode_array(value, arrays)
+    if kind in ("csr_array", "csr_matrix"):
+        return {kind: each({n: getattr(value, n) for n in ("data", "indices", "indptr", "shape")})}
+    if kind in _RECORDS and type(value) is _record_class(kind):
+        if not dataclasses.is_dataclass(value):
+            return {kind: value.value}
+        return {kind: each({f.name: getattr(value, f.name) for f in dataclasses.fields(value)})}
+    raise TypeError(f"A model file holds only plain data, and cannot hold a {kind}.")
+
+
+def _encode_array(array: Any, arrays: dict[str, bytes]) -> Any:
+    if array.dtype == object:
+        return {"objects": encode(array.tolist(), arrays)}
+    np.save(buffer := io.BytesIO(), array, allow_pickle=False)
+    # Naming an array by its contents stores it once, however many attributes hold it.
+    name = f"{hashlib.sha256(buffer.getbuffer()).hexdigest()[:24]}.npy"
+    arrays[name] = buffer.getvalue()
+    return {"array": name}
+
+
+def _decode(node: Any, archive: zipfile.ZipFile) -> Any:
+    if isinstance(node, list):
+        return [_decode(item, archive) for item in node]
+    if not isinstance(node, dict):
+        return node
+    ((kind, body),) = node.items()
+    if kind == "array":
+        return np.lib.format.read_array(io.BytesIO(archive.read(body)), allow_pickle=False)
+    make = _PLAIN.get(kind) or _record_class(kind)
+    if isinstance(body, dict):
+        return check(make(**{name: _decode(part, archive) for name, part in body.items()}))
+    return check(make(_decode(body, archive)))
+
+
+def write(value: Any, path: PathLike) -> None:
+    """The same value always gives the same bytes."""
+    arrays: dict[str, bytes] = {}
+    document = {"format": "karush", "version": VERSION, "writer": metadata.version("karush")}
+    text = json.dumps({**document, "model": encode(value, arrays)}, indent=1, allow_nan=False)
+    with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
+        for name, contents in {_DOCUMENT: text.encode(), **arrays}.items():
+            archive.writestr(zipfile.ZipInfo(name), contents)
+
+
+@contextlib.contextmanager
+def blaming(path: PathLike) -> Iterator[None]:
+    """Whatever goes wrong while a file's contents are put together is a fault of the file."""
+    try:
+        yield
+    except ImportError:
+        raise
+    except Exception as error:
+        cause = f"{error} is missing or unknown" if isinstance(error, KeyError) else error
+        raise ValueError(
+            f"{path} is not a sound karush model: {str(cause).rstrip('.')}. It may be damaged or "
+            "cut short: copy it or save it again."
+        ) from error
+
+
+def read(path: PathLike) -> Any:
+    """A `Saved` estimator or a `TableModel`, each part of which has passed `check`."""
+    with open(path, "rb") as file:
+        if file.peek().startswith(b"svm_type"):
+            raise ValueError(f"{path} is a LIBSVM model. Use it with karush-svm-predict.")
+        with blaming(path):
+            archive = zipfile.ZipFile(file)
+            document = json.loads(archive.read(_DOCUMENT))
+            if document["format"] != "karush" or not document["version"] >= 1:
+                raise ValueError("its format is unknown")
+        if document["version"] > VERSION:
+            raise ValueError(
+                f"{path} is in version {document['version']} of the model format, and this karush "
+                f"reads up to version {VERSION}. Run: pip install --upgrade karush"
+            )
+        with blaming(path):
+            model = _decode(document["model"], archive)
+            if type(model).__name__ not in ("Saved", "TableModel"):
+                raise ValueError("it holds no model")
+    return model
