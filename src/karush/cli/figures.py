@@ -1,0 +1,67 @@
+"""The report's plots. Each draws on the axes that it is given, and none holds users' text."""
+
+import io
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from karush.runtime.arrays import Floats, Mask
+from karush.runtime.extras import require
+
+_BLUE, _GREY = "#2b6cb0", "#718096"
+_MOST_POINTS = 5000
+
+
+def png(draw: Callable[..., None], *data: Any) -> bytes:
+    figure = require("matplotlib.figure", "plot").Figure((4.6, 3.6), layout="constrained")
+    axes = figure.subplots()
+    axes.spines[["top", "right"]].set_visible(False)
+    draw(axes, *data)
+    figure.savefig(buffer := io.BytesIO(), format="png", dpi=180, metadata={"Software": None})
+    return buffer.getvalue()
+
+
+def reliability(axes: Any, confidence: Floats, right: Mask) -> None:
+    """Rows go into bins of equal count, by the probability of their predicted class."""
+    bins = np.array_split(np.argsort(confidence), int(np.clip(len(right) // 30, 1, 10)))
+    claimed, found = (
+        np.array([each[rows].mean() for rows in bins]) for each in (confidence, right)
+    )
+    errors = np.sqrt(claimed * (1 - claimed) / [len(rows) for rows in bins])
+    low, high = (claimed - 2 * errors).clip(0), (claimed + 2 * errors).clip(max=1)
+    axes.fill_between(claimed, low, high, color=_GREY, alpha=0.2, linewidth=0)
+    axes.axline((1, 1), slope=1, color=_GREY, linestyle=":")
+    axes.plot(claimed, found, marker="o", color=_BLUE)
+    axes.set(xlabel="probability of the predicted class", ylabel="share that is right")
+
+
+def agreement(axes: Any, actual: Floats, predicted: Floats) -> None:
+    step = 1 + len(actual) // _MOST_POINTS
+    axes.scatter(actual[::step], predicted[::step], s=8, alpha=0.4, color=_BLUE, linewidths=0)
+    axes.axline((actual[0], actual[0]), slope=1, color=_GREY, linestyle=":")
+    axes.set(xlabel="actual", ylabel="predicted")
+    axes.locator_params(nbins=5)
+
+
+def histogram(axes: Any, values: Floats, label: str, marks: tuple[float, ...]) -> None:
+    axes.hist(values, bins=int(np.clip(len(values) ** 0.5, 5, 60)), color=_BLUE)
+    for mark in marks:
+        axes.axvline(mark, color=_GREY, linestyle=":")
+    axes.set(xlabel=label, ylabel="rows")
+    axes.locator_params(nbins=5)
+
+
+def search(axes: Any, tuning: dict[str, Any], chosen: dict[str, Any]) -> None:
+    """Colours span the better half of the scores, since hopeless corners would use them all."""
+    tried = [each for each in tuning["tried"] if np.isfinite(each["score"])]
+    C, gamma, score = np.array([[s["C"], s.get("gamma", 1.0), s["score"]] for s in tried]).T
+    if "gamma" not in chosen:
+        axes.plot(np.sort(C), score[np.argsort(C)], marker="o", color=_BLUE)
+        axes.set(xscale="log", xlabel="C", ylabel=tuning["metric"])
+        return
+    points = axes.scatter(C, gamma, c=score, s=130, marker="s", vmin=np.median(score))
+    axes.scatter(chosen["C"], chosen["gamma"], s=330, facecolor="none", edgecolor="crimson")
+    axes.figure.colorbar(points, label=tuning["metric"], extend="min")
+    axes.set(xscale="log", yscale="log", xlabel="C", ylabel="gamma")
+    axes.margins(0.1)

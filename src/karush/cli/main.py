@@ -1,0 +1,203 @@
+"""The `karush` command's arguments. The work is imported late, so that --help is quick."""
+
+import importlib
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Annotated, Any, Literal
+
+import typer
+
+import karush
+from karush.cli.errors import guarded
+
+main = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+
+
+def _reading(help: str, **options: Any) -> Any:
+    return typer.Option(help=help, rich_help_panel="Reading the data", **options)
+
+
+def _columns(help: str) -> Any:
+    return typer.Option(help=f"{help} Repeatable.", metavar="COL", rich_help_panel="Columns")
+
+
+def _svm(help: str, *names: str, metavar: str = "N", **options: Any) -> Any:
+    return typer.Option(*names, help=help, metavar=metavar, rich_help_panel="The model", **options)
+
+
+def _output(help: str) -> Any:
+    return typer.Option("--output", "-o", help=help, dir_okay=False)
+
+
+Data = Annotated[Path, typer.Argument(help="CSV, TSV, Parquet, xlsx or LIBSVM text.")]
+Model = Annotated[Path, typer.Argument(help="A file from 'karush fit' or karush.save.")]
+Target = Annotated[str | None, typer.Option(help="The target's column, if the model lacks it.")]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Separator = Annotated[str | None, _reading("One character, or 'tab'. By default , ; | or tab.")]
+Decimal = Annotated[Literal[".", ","] | None, _reading("The decimal mark, if it is in doubt.")]
+Encoding = Annotated[str, _reading("Such as cp1252 or utf-16.")]
+Sheet = Annotated[str | None, _reading("A workbook's sheet.")]
+Missing = Annotated[
+    list[str] | None, _reading("A cell that means empty. Repeatable.", metavar="TEXT")
+]
+Lenient = Annotated[
+    bool,
+    typer.Option(
+        "--lenient",
+        help="Take unreadable numbers as empty, and count them.",
+        rich_help_panel="Reading the data",
+    ),
+]
+
+
+def _run(module: str, command: str, arguments: dict[str, Any]) -> None:
+    def action() -> int | None:
+        inputs = [arguments[name].resolve() for name in ("model", "data") if name in arguments]
+        if (output := arguments.get("output")) and output.resolve() in inputs:
+            raise ValueError(f"{output} is an input, and would be lost. Choose another --output.")
+        if output and not output.parent.is_dir():
+            raise ValueError(f"There is no folder {output.parent} to write {output.name} in.")
+        function = getattr(importlib.import_module(f"karush.cli.{module}"), command)
+        return function(SimpleNamespace(**arguments))
+
+    raise typer.Exit(guarded(action, failure=2))
+
+
+def _version(asked: bool) -> None:
+    if asked:
+        print(f"karush {karush.__version__}")
+        raise typer.Exit
+
+
+@main.callback()
+def _(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Fast, certified support vector machines: from a table to a deployed model."""
+
+
+@main.command()
+def fit(
+    data: Data,
+    target: Annotated[str | None, typer.Option(help="The column to predict, in a table.")] = None,
+    output: Annotated[Path, _output("The model file to write.")] = Path("model.karush"),
+    json: Json = False,
+    task: Annotated[
+        Literal["classification", "regression"] | None,
+        _svm("By default, as the target suggests.", metavar="TASK"),
+    ] = None,
+    kernel: Annotated[
+        Literal["rbf", "linear", "poly", "sigmoid"],
+        _svm("rbf, linear, poly or sigmoid.", metavar="NAME"),
+    ] = "rbf",
+    C: Annotated[
+        list[float] | None, _svm("Fix C, or repeat it to give a grid.", "--C", "-C")
+    ] = None,
+    gamma: Annotated[list[float] | None, _svm("Fix gamma, or repeat it to give a grid.")] = None,
+    epsilon: Annotated[
+        float, _svm("For regression, in standard deviations of the target.", min=0)
+    ] = 0.1,
+    balanced: Annotated[
+        bool, _svm("Give each class the same total weight.", "--balanced", metavar="")
+    ] = False,
+    calibrate: Annotated[bool, _svm("Fit class probabilities.", metavar="")] = True,
+    holdout: Annotated[float, _svm("The share of rows held out to score.", min=0, max=0.5)] = 0.2,
+    folds: Annotated[int, _svm("Folds for tuning.", min=2)] = 5,
+    tune_rows: Annotated[int, _svm("Tune on at most this many rows.", min=20)] = 4000,
+    seed: Annotated[int, _svm("For the split and the folds.", min=0)] = 0,
+    numeric: Annotated[list[str] | None, _columns("Use as numbers.")] = None,
+    categorical: Annotated[list[str] | None, _columns("Use as categories.")] = None,
+    drop: Annotated[list[str] | None, _columns("Do not use.")] = None,
+    impute: Annotated[
+        Literal["median", "mean", "zero"],
+        typer.Option(help="For empty numbers.", rich_help_panel="Columns"),
+    ] = "median",
+    scale: Annotated[
+        bool, typer.Option(help="Standardise numbers.", rich_help_panel="Columns")
+    ] = True,
+    separator: Separator = None,
+    decimal: Decimal = None,
+    encoding: Encoding = "utf-8",
+    sheet: Sheet = None,
+    missing: Missing = None,
+    lenient: Lenient = False,
+) -> None:
+    """Prepare the columns, tune, score on held-out rows, and save a certified model."""
+    _run("fit", "fit", locals())
+
+
+@main.command()
+def predict(
+    model: Model,
+    data: Data,
+    output: Annotated[Path | None, _output("A CSV file. By default, standard output.")] = None,
+    proba: Annotated[bool, typer.Option("--proba", help="Add each class's probability.")] = False,
+    keep: Annotated[list[str] | None, _columns("Copy to the output, such as an id.")] = None,
+    target: Target = None,
+    json: Annotated[bool, typer.Option("--json", help="Write a JSON object a line.")] = False,
+    separator: Separator = None,
+    decimal: Decimal = None,
+    encoding: Encoding = "utf-8",
+    sheet: Sheet = None,
+    missing: Missing = None,
+    lenient: Lenient = False,
+) -> None:
+    """Write one prediction for each row, in order."""
+    _run("predict", "predict", locals())
+
+
+@main.command()
+def certify(
+    model: Model,
+    data: Data,
+    target: Target = None,
+    tol: Annotated[float | None, typer.Option(help="By default, the model's own.", min=0)] = None,
+    json: Json = False,
+    separator: Separator = None,
+    decimal: Decimal = None,
+    encoding: Encoding = "utf-8",
+    sheet: Sheet = None,
+    missing: Missing = None,
+    lenient: Lenient = False,
+) -> None:
+    """Recompute the certificate from the training data. Exit status 1 if it is not optimal."""
+    _run("examine", "certify", locals())
+
+
+@main.command()
+def inspect(model: Model, json: Json = False) -> None:
+    """Show a model's columns, parameters, scores and certificate."""
+    _run("examine", "inspect", locals())
+
+
+@main.command()
+def report(
+    model: Model,
+    data: Data,
+    output: Annotated[Path, _output("The page to write.")] = Path("report.html"),
+    target: Target = None,
+    json: Json = False,
+    separator: Separator = None,
+    decimal: Decimal = None,
+    encoding: Encoding = "utf-8",
+    sheet: Sheet = None,
+    missing: Missing = None,
+    lenient: Lenient = False,
+) -> None:
+    """Write one self-contained page with the certificate, scores and plots."""
+    _run("report", "report", locals())
+
+
+@main.command()
+def export(
+    model: Model,
+    output: Annotated[Path, _output("The ONNX file to write.")] = Path("model.onnx"),
+    dtype: Annotated[
+        Literal["float64", "float32"], typer.Option(help="Of the inputs.")
+    ] = "float64",
+    json: Json = False,
+) -> None:
+    """Write the model as ONNX, with its preprocessing."""
+    _run("examine", "export", locals())

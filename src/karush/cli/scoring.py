@@ -1,0 +1,53 @@
+"""Scores of predictions, and the baselines that they should beat."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+from sklearn import metrics
+from sklearn.linear_model import LinearRegression
+from sklearn.naive_bayes import GaussianNB
+
+from karush.io.features import Labels, Numeric
+from karush.runtime.arrays import Floats, Matrix
+
+#: Values in the dense copy of sparse rows that the baselines need.
+_DENSE_VALUES = 2 * 10**7
+
+
+def scores(target: Labels | Numeric, y: Floats, predicted: Floats) -> dict[str, float]:
+    """y is as the target encodes it, and `predicted` as `TableModel.outputs` gives it."""
+    measures = {
+        "accuracy": metrics.accuracy_score,
+        "balanced accuracy": metrics.balanced_accuracy_score,
+    }
+    if isinstance(target, Numeric):
+        y = y * target.scale + target.centre
+        measures = {
+            "R²": metrics.r2_score,
+            "RMSE": metrics.root_mean_squared_error,
+            "MAE": metrics.mean_absolute_error,
+        }
+    with warnings.catch_warnings(action="ignore"):  # about few rows, or classes that they lack
+        return {name: float(measure(y, predicted)) for name, measure in measures.items()}
+
+
+def baselines(target: Labels | Numeric, X: Matrix, y: Floats, X_new: Matrix) -> dict[str, Any]:
+    """The predictions for new rows of two simple models of X and y."""
+    n_new, caveat = X_new.shape[0], ""
+    if sp.issparse(X):
+        most = min(2000, 1 + _DENSE_VALUES // len(y))
+        columns = np.argsort(-np.bincount(X.indices, minlength=X.shape[1]), kind="stable")[:most]
+        caveat = f" ({most} commonest features)" if most < X.shape[1] else ""
+        X, X_new = X[:, columns].toarray(), X_new[:, columns].toarray()
+    if isinstance(target, Labels):
+        return {
+            f"Gaussian naive Bayes{caveat}": GaussianNB().fit(X, y).predict(X_new),
+            "always the commonest class": np.full(n_new, np.bincount(y).argmax()),
+        }
+    guesses: dict[str, Any] = {
+        f"least squares{caveat}": LinearRegression().fit(X, y).predict(X_new),
+        "always the mean": np.full(n_new, y.mean()),
+    }
+    return {name: guess * target.scale + target.centre for name, guess in guesses.items()}

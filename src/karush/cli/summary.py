@@ -1,0 +1,147 @@
+"""What there is to say about a model: once as plain data, and from that as tables for people."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any, NamedTuple
+
+from karush.certificate import Certificate
+from karush.io.features import Categorical, Labels, Numeric
+from karush.io.soundness import Saved
+from karush.io.table_model import TableModel
+
+_PARAMETERS = "kernel", "C", "nu", "gamma", "epsilon", "loss", "penalty", "class_weight", "tol"
+_MOST_NAMES = 30
+
+
+class Section(NamedTuple):
+    title: str
+    rows: list[list[str]]
+    #: If there is one, the columns after the first hold figures.
+    header: Sequence[str] = ()
+
+
+def certificate_summary(certificate: Certificate) -> dict[str, Any]:
+    names = "status", "converged", "gap", "kkt_violation", "primal", "dual"
+    return {name: getattr(certificate, name) for name in names} | {"pairs": len(certificate.pairs)}
+
+
+def _estimator_summary(saved: Saved) -> dict[str, Any]:
+    saved = saved.attributes.get("best_estimator_", saved)
+    found, given = saved.attributes, saved.parameters
+    parameters = {name: given[name] for name in _PARAMETERS if given.get(name) is not None}
+    if "class_weight" in parameters:
+        parameters["class_weight"] = str(parameters["class_weight"])
+    if given.get("kernel") in ("linear", "precomputed"):
+        del parameters["gamma"]
+    return {
+        "estimator": saved.name,
+        "parameters": parameters,
+        "calibrated": bool(given.get("probability")),
+        "features": found["n_features_in_"],
+        "support_vectors": len(found["support_"]) if "support_" in found else None,
+        "classes": [str(label) for label in found.get("classes_", ())],
+        "certificate": certificate_summary(found["certificate_"]),
+    }
+
+
+def _column_summary(feature: Any) -> dict[str, Any]:
+    if isinstance(feature, Numeric | Categorical):
+        return {"kind": type(feature).__name__.lower(), **asdict(feature)}
+    return {"kind": "indexed", "name": f"{feature.width} features"}
+
+
+def summarise(model: TableModel | Saved) -> dict[str, Any]:
+    if isinstance(model, Saved):
+        return _estimator_summary(model)
+    if not model.history:
+        return _estimator_summary(model.estimator)
+    target = model.target
+    return {
+        "task": "classification" if isinstance(target, Labels) else "regression",
+        "target": target.name,
+        **_estimator_summary(model.estimator),
+        "classes": list(getattr(target, "spellings", ())),
+        "columns": [_column_summary(feature) for feature in model.features],
+        **model.history,
+    }
+
+
+def figure(value: Any) -> str:
+    if not isinstance(value, float):
+        return f"{value:,}" if type(value) is int else str(value)
+    return f"{value:,.0f}" if 1e4 <= abs(value) < 1e12 else f"{value:.4g}"
+
+
+def _some(names: list[str]) -> str:
+    more = f" and {len(names) - _MOST_NAMES} more" if len(names) > _MOST_NAMES else ""
+    return ", ".join(names[:_MOST_NAMES]) + more
+
+
+def _data_rows(summary: dict[str, Any]) -> list[list[str]]:
+    task = f"{summary['task']} of {summary['target']}: {summary['why']}"
+    rows = [["task", task], ["rows", figure(summary["rows"])]]
+    for kind in "numeric", "categorical", "indexed":
+        names = [
+            f"{column['name']} ({len(column['levels'])})" if "levels" in column else column["name"]
+            for column in summary["columns"]
+            if column["kind"] == kind
+        ]
+        rows += [[kind, _some(names)]] if names else []
+    aside = [f"{name}: {why}" for name, why in summary["set_aside"].items()]
+    rows += [["" if place else "set aside", line] for place, line in enumerate(aside)]
+    return rows
+
+
+def _model_rows(summary: dict[str, Any]) -> list[list[str]]:
+    parameters = (f"{name}={figure(value)}" for name, value in summary["parameters"].items())
+    rows = [[summary["estimator"], ", ".join(parameters)]]
+    if tuning := summary.get("tuning"):
+        rows.append(["tuning", tuning["description"]])
+    if summary["classes"]:
+        calibrated = "; probabilities are calibrated" if summary["calibrated"] else ""
+        rows.append(["classes", _some(summary["classes"]) + calibrated])
+    vectors = summary["support_vectors"]
+    size = "" if vectors is None else f", {vectors:,} support vectors"
+    return [*rows, ["size", f"{summary['features']:,} features{size}"]]
+
+
+def _score_section(scores: dict[str, Any]) -> Section:
+    results = scores["results"]
+    rows = [
+        [name, *(f"{v:.4f}" if abs(v) < 10 else figure(v) for v in each.values())]
+        for name, each in results.items()
+    ]
+    return Section(scores["title"], rows, ["", *next(iter(results.values()))])
+
+
+def _certificate_section(certificate: dict[str, Any]) -> Section:
+    title = (
+        "Certificate, recomputed from the data" if certificate.get("recomputed") else "Certificate"
+    )
+    rows = [["status", str(certificate["status"])]]
+    if "reason" in certificate:
+        return Section(title, [*rows, ["reason", certificate["reason"]]])
+    if certificate["pairs"]:
+        rows[0][1] += f" (the figures are for the worst of {certificate['pairs']} class pairs)"
+    rows += [
+        ["relative gap", f"{certificate['gap']:.2e}"],
+        ["KKT violation", f"{certificate['kkt_violation']:.2e}"],
+        ["primal, dual", f"{certificate['primal']:.9g}, {certificate['dual']:.9g}"],
+    ]
+    return Section(title, rows)
+
+
+def sections(summary: dict[str, Any]) -> list[Section]:
+    """A section for each part that the summary has."""
+    found = [Section("Data", _data_rows(summary))] if "columns" in summary else []
+    found += [Section("Model", _model_rows(summary))] if "estimator" in summary else []
+    found += [_score_section(summary[key]) for key in ("held_out", "scores") if summary.get(key)]
+    found += [_certificate_section(summary["certificate"])] if "certificate" in summary else []
+    found += (
+        [Section("Notes", [[note] for note in summary["notes"]])] if summary.get("notes") else []
+    )
+    for key in "inputs", "outputs":
+        found += (
+            [Section(key.title(), [*map(list, summary[key].items())])] if key in summary else []
+        )
+    return found + ([Section("Written", [[summary["output"]]])] if "output" in summary else [])
