@@ -159,6 +159,12 @@ def test_categories_match_exactly_and_else_loosely():
     assert findings.lines() == ["c: an unknown category in 2 rows, such as 'aa' in data row 6."]
 
 
+def test_a_column_without_a_name_is_found_again(saved):
+    path = saved(CLEAN.replace("net weight", ""))
+    assert list(plan_of(path).kinds) == ["region", "unnamed 1"]
+    assert next(Source(path).stream(["unnamed 1", "region"]))["unnamed 1"].words[0] == "1250.5"
+
+
 def test_a_name_is_not_mistaken_for_another_that_is_wanted():
     with pytest.raises(ValueError, match="no column 'X'"):
         from_frame({"x": [1]}, ["x", "X"], Spelling())

@@ -92,13 +92,13 @@ def locate(
     names: list[str], wanted: Sequence[str], optional: Sequence[str] | None, where: PathLike
 ) -> dict[str, int]:
     """The place of each column. A name spelled exactly comes before one that is only alike."""
-    names = [" ".join(name.split()) for name in names]
+    names = [" ".join(name.split()) or f"unnamed {n}" for n, name in enumerate(names, 1)]
     exact: dict[str, list[int]] = {}
     alike: dict[str, list[int]] = {}
     asked = dict.fromkeys([*wanted, *(optional or ())])
     for place, name in enumerate(names):
         exact.setdefault(name, []).append(place)
-        if name and name not in asked:
+        if name not in asked:
             alike.setdefault(name_key(name), []).append(place)
     found = {name: exact.get(name) or alike.get(name_key(name)) for name in asked}
     if absent := [name for name in wanted if not found[name]]:
@@ -109,9 +109,7 @@ def locate(
         )
     if optional is None:
         taken = {places[0] for places in found.values() if places}
-        for place, name in enumerate(names):
-            if place not in taken:
-                found[name or f"unnamed {place + 1}"] = exact[name] if name else [place]
+        found |= {name: places for name, places in exact.items() if places[0] not in taken}
     for name, places in found.items():
         if places and len(places) > 1:
             raise ValueError(f"{where} has {len(places)} columns called {name!r}. Rename them.")
@@ -235,6 +233,6 @@ def _parquet(source: Source, wanted: Sequence[str], whole: bool) -> Iterator[Any
     with require("pyarrow.parquet", "parquet").ParquetFile(source.path) as file:
         names = file.schema_arrow.names
         for piece in [file.read()] if whole else file.iter_batches(1 + _PIECE // len(names)):
-            # A cell that holds a list or a record can only be text to us.
-            frame = piece.to_pandas(ignore_metadata=True)
+            # Lists, records, decimals and integers with gaps all go by their text.
+            frame = piece.to_pandas(ignore_metadata=True, integer_object_nulls=True)
             yield names, frame.apply(lambda x: x.map(str, "ignore") if x.dtype == object else x)
