@@ -4,7 +4,7 @@ BIN = $(VENV)/bin
 
 .PHONY: demo test test-karush test-sklearn lint
 
-demo: $(VENV)/.installed
+demo: $(VENV)/.installed-all
 	$(BIN)/python examples/demo.py
 
 test: test-karush test-sklearn
@@ -25,10 +25,6 @@ lint: $(VENV)/.installed-lint
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
-
-$(VENV)/.installed: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet -e .
-	touch $@
 
 $(VENV)/.installed-%: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet -e '.[$*]'

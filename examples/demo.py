@@ -1,22 +1,36 @@
-"""Train and certify a classifier of the handwritten digits that scikit-learn bundles."""
+"""From a CSV file to a deployed model, with the wines that scikit-learn bundles.
 
-from sklearn.datasets import load_digits
-from sklearn.model_selection import train_test_split
+It runs the `karush` command as a user would, in the folder `demo`.
+"""
 
-from karush import SVC
+import shlex
+import subprocess
+import sysconfig
+from pathlib import Path
 
-X, y = load_digits(return_X_y=True)
-X_train, X_test, y_train, y_test = train_test_split(X, y, stratify=y, random_state=0)
+from sklearn.datasets import load_wine
 
-print(f"Training on {len(X_train)} digits. The first run also compiles the solver.")
-model = SVC(C=10).fit(X_train, y_train)
-print(f"Test accuracy: {model.score(X_test, y_test):.2%} of {len(X_test)} digits")
-print(f"Support vectors: {len(model.support_)}")
+COMMANDS = [
+    "fit wines.csv --target cultivar -o wines.karush",
+    "predict wines.karush new.csv --proba --keep bottle_id",
+    "certify wines.karush wines.csv",
+    "report wines.karush wines.csv -o report.html",
+    "export wines.karush -o wines.onnx",
+]
 
-certificate = model.certificate_
-print(f"Certificate, for the worst of {len(certificate.pairs)} class pairs:")
-print(f"  status         {certificate.status}")
-print(f"  primal         {certificate.primal:.6f}")
-print(f"  dual           {certificate.dual:.6f}")
-print(f"  relative gap   {certificate.gap:.1e}")
-print(f"  KKT violation  {certificate.kkt_violation:.1e}")
+folder = Path("demo")
+folder.mkdir(exist_ok=True)
+
+wines = load_wine(as_frame=True)
+table = wines.data.assign(cultivar=wines.target_names[wines.target])
+table.loc[::25, "magnesium"] = None
+new = table.iloc[25::60]
+table.drop(new.index).to_csv(folder / "wines.csv", index_label="bottle_id")
+new.drop(columns="cultivar").to_csv(folder / "new.csv", index_label="bottle_id")
+
+print("The first run also compiles the solver.")
+karush = Path(sysconfig.get_path("scripts"), "karush")
+for command in COMMANDS:
+    print(f"\n$ karush {command}", flush=True)
+    subprocess.run([karush, *shlex.split(command)], cwd=folder, check=True)
+print(f"\nOpen {folder / 'report.html'} in a browser.")
