@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+import karush
 from karush.runtime.arrays import Floats, Mask
 from karush.runtime.extras import require
 
@@ -52,16 +53,9 @@ def histogram(axes: Any, values: Floats, label: str, marks: tuple[float, ...]) -
     axes.locator_params(nbins=5)
 
 
-def search(axes: Any, tuning: dict[str, Any], chosen: dict[str, Any]) -> None:
-    """Colours span the better half of the scores, since hopeless corners would use them all."""
-    tried = [each for each in tuning["tried"] if np.isfinite(each["score"])]
-    C, gamma, score = np.array([[s["C"], s.get("gamma", 1.0), s["score"]] for s in tried]).T
-    if "gamma" not in chosen:
-        axes.plot(np.sort(C), score[np.argsort(C)], marker="o", color=_BLUE)
-        axes.set(xscale="log", xlabel="C", ylabel=tuning["metric"])
-        return
-    points = axes.scatter(C, gamma, c=score, s=130, marker="s", vmin=np.median(score))
-    axes.scatter(chosen["C"], chosen["gamma"], s=330, facecolor="none", edgecolor="crimson")
-    axes.figure.colorbar(points, label=tuning["metric"], extend="min")
-    axes.set(xscale="log", yscale="log", xlabel="C", ylabel="gamma")
-    axes.margins(0.1)
+def search(axes: Any, tuning: dict[str, Any]) -> None:
+    """The heat map of a search, of which a model file keeps only the scores."""
+    tried, best, remembered = tuning["tried"], tuning["best"], karush.SVCCV()
+    remembered.cv_results_ = {"params": tried, "mean_test_score": [s["score"] for s in tried]}
+    remembered.best_index_, remembered.best_score_ = best, tried[best]["score"]
+    karush.plot.heat_map(remembered, ax=axes)

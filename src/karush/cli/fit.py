@@ -69,12 +69,19 @@ class _Training:
         X, y = encode_table(features, table, findings), target.encode(cells, findings).ravel()
         return cls(features, target, X, y, findings)
 
+    def settings(self, given: SimpleNamespace) -> dict[str, Any]:
+        """The parameters that are not tuned."""
+        settings = {"kernel": given.kernel, "verbose": sys.stderr.isatty()}
+        if isinstance(self.target, Labels):
+            return settings | {"class_weight": "balanced" if given.balanced else None}
+        return settings | {"epsilon": given.epsilon}
+
     def model(self, parameters: dict[str, Any], given: SimpleNamespace, history: Any) -> TableModel:
         if isinstance(self.target, Labels):
             estimator = karush.SVC(probability=given.calibrate, random_state=given.seed)
         else:
             estimator = karush.SVR()
-        estimator.set_params(verbose=sys.stderr.isatty(), **parameters).fit(self.X, self.y)
+        estimator.set_params(**self.settings(given), **parameters).fit(self.X, self.y)
         saved = snapshot(estimator.set_params(verbose=False))
         return TableModel(self.features, self.target, tuple(given.missing or ()), saved, history)
 
@@ -96,45 +103,38 @@ def _stage(message: str) -> None:
         print(message, file=sys.stderr)
 
 
-def _tune(training: _Training, given: SimpleNamespace) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The estimator's parameters, and an account of the search."""
-    classifies, n = isinstance(training.target, Labels), min(len(training.y), given.tune_rows)
-    X, y, fixed = training.X[:n], training.y[:n], {"kernel": given.kernel}
-    fixed |= (
-        {"class_weight": "balanced" if given.balanced else None}
-        if classifies
-        else {"epsilon": given.epsilon}
-    )
-    gammas = [1.0] if given.kernel == "linear" else given.gamma
-    n_folds = min(given.folds, int(np.sort(np.bincount(y))[-2]) if classifies else n // 2)
-    if n_folds < 2 or len(given.C or ()) == len(gammas or ()) == 1:
-        chosen = {"C": (given.C or [1.0])[0], "gamma": (gammas or ["scale"])[0]}
-        return fixed | chosen, {
-            "description": "none: " + ("too few rows" if n_folds < 2 else "given by flags")
-        }
+def _search(training: _Training, n: int, n_folds: int, given: SimpleNamespace) -> Any:
+    """A search on the first n rows."""
+    kind: Any
+    kind, splitter, metric = karush.SVRCV, KFold, "r2"
+    if isinstance(training.target, Labels):
+        kind, splitter = karush.SVCCV, StratifiedKFold
+        metric = "balanced_accuracy" if given.balanced else "accuracy"
+    folds = splitter(n_folds, shuffle=True, random_state=given.seed)
+    search = kind(Cs=given.C, gammas=given.gamma, cv=folds, scoring=metric)
     _stage(f"Tuning on {n:,} rows")
-    splitter = (StratifiedKFold if classifies else KFold)(
-        n_folds, shuffle=True, random_state=given.seed
-    )
     with warnings.catch_warnings(action="ignore"):  # about rare classes, and settings not chosen
-        metric = ("balanced_accuracy" if given.balanced else "accuracy") if classifies else "r2"
-        search = (karush.SVCCV if classifies else karush.SVRCV)(
-            Cs=given.C,
-            gammas=gammas,
-            cv=splitter,
-            scoring=metric,
-            verbose=sys.stderr.isatty(),
-            **fixed,
-        ).fit(X, y)
-    results, rows = search.cv_results_, f"{n:,} rows"
-    rows = f"a sample of {n:,} of the {len(training.y):,} rows" if n < len(training.y) else rows
-    tried = [
-        {**{name: float(value) for name, value in each.items()}, "score": float(score)}
-        for each, score in zip(results["params"], results["mean_test_score"], strict=True)
-    ]
-    description = f"best {metric} of {len(tried)} settings, in {n_folds} folds of {rows}"
-    best = {name: float(value) for name, value in search.best_params_.items()}
-    return fixed | best, {"description": description, "rows": n, "metric": metric, "tried": tried}
+        return search.set_params(**training.settings(given)).fit(training.X[:n], training.y[:n])
+
+
+def _tune(training: _Training, given: SimpleNamespace) -> tuple[dict[str, Any], dict[str, Any]]:
+    """C and gamma, and an account of how they were found."""
+    total = len(training.y)
+    n = min(total, given.tune_rows)
+    n_folds = min(given.folds, n // 2)
+    if isinstance(training.target, Labels):  # every fold must train on two classes
+        n_folds = min(n_folds, int(np.sort(np.bincount(training.y[:n], minlength=2))[-2]))
+    fixed = len(given.C or ()) == 1 and (given.kernel == "linear" or len(given.gamma or ()) == 1)
+    if fixed or n_folds < 2:
+        chosen = {"C": (given.C or [1.0])[0], "gamma": (given.gamma or ["scale"])[0]}
+        return chosen, {"description": f"none: {'given by flags' if fixed else 'too few rows'}"}
+    search = _search(training, n, n_folds, given)
+    settings = zip(search.cv_results_["params"], search.cv_results_["mean_test_score"], strict=True)
+    tried = [setting | {"score": float(score)} for setting, score in settings]
+    rows = f"a sample of {n:,} of the {total:,} rows" if n < total else f"{n:,} rows"
+    description = f"best {search.scoring} of {len(tried)} settings, in {n_folds} folds of {rows}"
+    account = {"description": description, "rows": n, "tried": tried, "best": search.best_index_}
+    return search.best_params_, account
 
 
 def _held_out(plan: Plan, training: _Training, model: TableModel, rows: Indices) -> dict[str, Any]:

@@ -127,8 +127,8 @@ def _page(model: TableModel, given: SimpleNamespace) -> tuple[str, dict[str, Any
     if isinstance(model.target, Labels) and len(model.target.levels) <= _MOST_CLASSES:
         tables.append(_confusions(model.target, data.y, predicted))
     if "tried" in summary.get("tuning", ()):
-        caption = "The cross-validated score of each setting that was tried."
-        plots.append(_figure(caption, figures.search, summary["tuning"], summary["parameters"]))
+        caption = "Tuning. The score of each setting that was tried."
+        plots.append(_figure(caption, figures.search, summary["tuning"]))
     title = escape(f"{given.model.name} on {name}")
     return _PAGE.format(
         title=title, sections="".join(map(_table, tables)), plots="".join(plots)
