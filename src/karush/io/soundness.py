@@ -62,7 +62,8 @@ def _(kernel: Kernel) -> Kernel:
     names = "linear", "poly", "rbf", "sigmoid", "precomputed"
     need(kernel.name in names and kernel.function is None, "the kernel is unknown")
     in_range = finite(kernel.gamma, kernel.coef0) and kernel.gamma >= 0
-    need(in_range and kernel.degree in range(2**31), "the kernel's parameters are out of range")
+    whole = type(kernel.degree) is int and 0 <= kernel.degree < 2**31
+    need(in_range and whole, "the kernel's parameters are out of range")
     return kernel
 
 
@@ -86,6 +87,8 @@ def _(model: Model) -> Model:
     need_array("intercepts", model.intercepts, n_functions)
     if model.kernel.built_in:
         need_array("vectors", model.vectors, n_support, -1, sparse=True)
+    else:
+        need(model.vectors is None, "a precomputed kernel has no vectors")
     if model.weights is not None:
         need(model.kernel.name == "linear", "only a linear kernel has weights")
         need_array("weights", model.weights, n_functions, model.vectors.shape[1])
