@@ -228,9 +228,11 @@ def test_an_edited_model_is_refused_or_predicts_its_labels(edits):
         np.testing.assert_allclose(probabilities.sum(axis=1), 1)
 
 
-def test_the_tools_load_neither_scikit_learn_nor_typer():
+def test_the_executable_needs_neither_scikit_learn_nor_typer():
+    Path("data").write_text("1 1:1\n1 1:2\n2 1:-1\n2 1:-2\n")
     script = (
-        "import sys, karush.cli.libsvm.train, karush.cli.libsvm.scale;"
-        "print(*{'sklearn', 'typer', 'pandas'} & set(sys.modules))"
+        "import sys; sys.modules.update(sklearn=None, typer=None, pandas=None);"
+        "from karush.cli.libsvm.launch import train; sys.exit(train())"
     )
-    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "\n"
+    output = subprocess.check_output([sys.executable, "-c", script, "-q", "-v", "2", "data"])
+    assert output.splitlines() == [b"Cross Validation Accuracy = 100%"]
