@@ -4,7 +4,7 @@ BIN = $(VENV)/bin
 
 .PHONY: demo test test-karush test-sklearn lint
 
-demo: $(VENV)/.installed-all
+demo: $(VENV)/.installed-plot
 	$(BIN)/python examples/demo.py
 
 test: test-karush test-sklearn

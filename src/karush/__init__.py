@@ -22,8 +22,11 @@ if TYPE_CHECKING:
     from karush.estimators.path import svm_path as svm_path
     from karush.estimators.regressors import SVR as SVR
     from karush.estimators.regressors import NuSVR as NuSVR
+    from karush.estimators.storage import load as load
+    from karush.estimators.storage import save as save
     from karush.estimators.tuning import SVCCV as SVCCV
     from karush.estimators.tuning import SVRCV as SVRCV
+    from karush.export.to_onnx import to_onnx as to_onnx
     from karush.inspection.certification import certify as certify
     from karush.inspection.explanation import explain as explain
     from karush.training.hard_margin import NotSeparableError as NotSeparableError
@@ -48,6 +51,9 @@ _HOMES = {
     "PolynomialMap": "estimators.feature_map",
     "certify": "inspection.certification",
     "explain": "inspection.explanation",
+    "load": "estimators.storage",
+    "save": "estimators.storage",
+    "to_onnx": "export.to_onnx",
 }
 
 __all__ = list(_HOMES)

@@ -11,7 +11,7 @@ import scipy.sparse as sp
 
 from karush.export.graph import Graph
 from karush.runtime.arrays import Floats, Matrix
-from karush.training.calibration import _LEAST
+from karush.training.calibration import LEAST_PROBABILITY
 from karush.training.model import Model
 from karush.training.pairs import class_pairs
 
@@ -72,7 +72,11 @@ def probabilities(g: Graph, values: str, model: Model) -> str:
     real = np.flatnonzero(~np.isnan(model.sigmoids[:, 0]))
     slopes, offsets = model.sigmoids[real].T
     odds = g("Exp", g("Sub", g("Mul", g("Gather", values, real, axis=1), -slopes), offsets))
-    wins = g("Max", g("Min", g("Div", 1.0, g("Add", odds, 1.0)), 1 - _LEAST), _LEAST)
+    wins = g(
+        "Max",
+        g("Min", g("Div", 1.0, g("Add", odds, 1.0)), 1 - LEAST_PROBABILITY),
+        LEAST_PROBABILITY,
+    )
     pairs = np.array(class_pairs(model.n_classes))[real]
     present = np.unique(pairs)
     (first, second), k = np.searchsorted(present, pairs).T, len(present)
@@ -88,5 +92,5 @@ def probabilities(g: Graph, values: str, model: Model) -> str:
         row, column = (g("Gather", system, [pivot], axis=axis) for axis in (1, 2))
         row = g("Div", row, g("Gather", row, [pivot], axis=2))
         system = g("Sub", system, g("Mul", g("Sub", column, np.eye(k)[:, [pivot]]), row))
-    p = g("Max", g("Gather", system, k, axis=2), _LEAST**2)
+    p = g("Max", g("Gather", system, k, axis=2), LEAST_PROBABILITY**2)
     return g("MatMul", g("Div", p, g("ReduceSum", p, [1])), np.eye(model.n_classes)[present])

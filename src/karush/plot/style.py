@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from karush.runtime.extras import require
+
 #: Okabe and Ito's palette, which stays distinct under the common kinds of colour blindness.
 COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#F0E442", "#000000")
 #: A marker for each role, in the order of `ROLES`.
@@ -12,13 +14,7 @@ def axes(ax: Any) -> Any:
     """The given axes, or those of a new figure."""
     if ax is not None:
         return ax
-    try:
-        from matplotlib import pyplot
-    except ModuleNotFoundError as error:
-        raise ModuleNotFoundError(
-            'karush.plot needs matplotlib. In karush\'s folder, run: pip install ".[plot]"'
-        ) from error
-    return pyplot.subplots(layout="constrained")[1]
+    return require("matplotlib.pyplot", "plot").subplots(layout="constrained")[1]
 
 
 def legend(ax: Any, handles: Any = None) -> None:

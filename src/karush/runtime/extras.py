@@ -10,4 +10,5 @@ def require(module: str, extra: str) -> Any:
         return importlib.import_module(module)
     except ImportError as error:
         package = module.partition(".")[0]
-        raise ImportError(f"This needs {package}. Run: pip install 'karush[{extra}]'") from error
+        remedy = f'In karush\'s folder, run: pip install ".[{extra}]"'
+        raise ImportError(f"This needs {package}. {remedy}") from error

@@ -21,7 +21,7 @@ _FOLDS = 5
 #: The sigmoid averages over many decision values, so the folds need few digits.
 _FOLD_TOL = 5e-2
 #: No pair is ever quite certain, which keeps the coupling regular and the log loss finite.
-_LEAST = 1e-7
+LEAST_PROBABILITY = 1e-7
 
 
 class Folds(NamedTuple):
@@ -161,7 +161,7 @@ def couple(decisions: Floats, sigmoids: Floats, pairs: Indices, n_classes: int) 
     and sums to one (Wu, Lin and Weng, 2004). A class in no pair gets none.
     """
     odds = sigmoids[:, :1] * decisions + sigmoids[:, 1:]
-    wins = (0.5 + 0.5 * np.tanh(0.5 * odds)).clip(_LEAST, 1 - _LEAST).T
+    wins = (0.5 + 0.5 * np.tanh(0.5 * odds)).clip(LEAST_PROBABILITY, 1 - LEAST_PROBABILITY).T
     probabilities = np.zeros((len(wins), n_classes))
     present, places = np.unique(pairs, return_inverse=True)
     (first, second), k = places.reshape(-1, 2).T, len(present)
@@ -173,6 +173,6 @@ def couple(decisions: Floats, sigmoids: Floats, pairs: Indices, n_classes: int) 
     # Adding a matrix of ones leaves the minimiser as it is, and makes the system regular.
     system = 1 - r * r.transpose(0, 2, 1)
     system[:, np.arange(k), np.arange(k)] += np.square(r).sum(axis=1)
-    p = np.linalg.solve(system, np.ones((len(wins), k, 1)))[:, :, 0].clip(_LEAST**2)
+    p = np.linalg.solve(system, np.ones((len(wins), k, 1)))[:, :, 0].clip(LEAST_PROBABILITY**2)
     probabilities[:, present] = p / p.sum(axis=1, keepdims=True)
     return probabilities
