@@ -1,20 +1,21 @@
 PYTHON ?= python3
 VENV ?= .venv
+EXTRAS ?= test
 BIN = $(VENV)/bin
 
 .PHONY: demo test test-karush test-sklearn lint
 
-demo: $(VENV)/.installed-plot
+demo: $(VENV)/.installed-all
 	$(BIN)/python examples/demo.py
 
 test: test-karush test-sklearn
 
-test-karush: $(VENV)/.installed-test
+test-karush: $(VENV)/.installed-$(EXTRAS)
 	$(BIN)/python -m pytest -q
 
 # scikit-learn's own SVM tests on karush's classes. They do not treat warnings as errors.
-test-sklearn: $(VENV)/.installed-test
-	$(BIN)/python -m pytest -q -o pythonpath=tests -p sklearn_suite -o filterwarnings=ignore \
+test-sklearn: $(VENV)/.installed-$(EXTRAS)
+	$(BIN)/python -m pytest -q -o pythonpath=tests -p sklearn_suite -o filterwarnings=ignore -o addopts= \
 		--pyargs sklearn.svm.tests
 
 lint: $(VENV)/.installed-lint

@@ -1,16 +1,17 @@
 """The drop-in executables, against LIBSVM itself."""
 
+import os
 import re
 import subprocess
 import sys
 import tracemalloc
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
-from libsvm import svmutil
 from problems import blobs, trend
 
 from karush.cli.libsvm.predict import main as predict
@@ -20,6 +21,11 @@ from karush.io.libsvm_model import read_model
 from karush.io.libsvm_text import read_examples
 
 pytestmark = pytest.mark.usefixtures("folder")
+
+# LIBSVM has no wheel, so only CI requires it: `make test EXTRAS=test,libsvm` needs a C++ compiler.
+svmutil = (
+    import_module("libsvm.svmutil") if "CI" in os.environ else pytest.importorskip("libsvm.svmutil")
+)
 
 
 @pytest.fixture

@@ -156,7 +156,7 @@ def read(path: PathLike) -> Any:
         if document["version"] > VERSION:
             raise ValueError(
                 f"{path} is in version {document['version']} of the model format, and this karush "
-                f"reads up to version {VERSION}. Run: pip install --upgrade karush"
+                f"reads up to version {VERSION}. Upgrade karush to open it."
             )
         with blaming(path):
             model = _decode(document["model"], archive)
