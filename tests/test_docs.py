@@ -14,7 +14,7 @@ from problems import blobs
 from typer.testing import CliRunner
 
 import karush
-from karush.cli.main import app
+from karush.cli.main import main
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -39,7 +39,7 @@ def test_page_runs_and_draws_its_figures(page, tmp_path):
         X, y = blobs(0, n=80)
         table, model = tmp_path / "new.csv", tmp_path / "model.karush"
         pd.DataFrame({"a": X[:, 0], "b": X[:, 1], "kind": y}).to_csv(table, index=False)
-        CliRunner().invoke(app, ["fit", str(table), "--target", "kind", "-o", str(model)])
+        CliRunner().invoke(main, ["fit", str(table), "--target", "kind", "-o", str(model)])
     if page.name == "scaling.md":  # its workers are processes, which import the script
         (tmp_path / "page.py").write_text(script_of(page), "utf-8")
         subprocess.run([sys.executable, tmp_path / "page.py"], check=True)
