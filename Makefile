@@ -15,7 +15,7 @@ test-karush: $(VENV)/.installed-$(EXTRAS)
 
 # scikit-learn's own SVM tests on karush's classes. They do not treat warnings as errors.
 test-sklearn: $(VENV)/.installed-$(EXTRAS)
-	$(BIN)/python -m pytest -q -o pythonpath=tests -p sklearn_suite -o filterwarnings=ignore -o addopts= \
+	$(BIN)/python -m pytest -q -o pythonpath=tests -p sklearn_suite -o filterwarnings=ignore \
 		--pyargs sklearn.svm.tests
 
 lint: $(VENV)/.installed-lint

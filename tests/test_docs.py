@@ -1,6 +1,7 @@
 """The Python in the docs runs. Run this file itself to draw the theory page's figures again."""
 
 import contextlib
+import doctest
 import re
 import subprocess
 import sys
@@ -54,6 +55,14 @@ def test_page_runs_and_draws_its_figures(page, tmp_path):
 def test_links_lead_somewhere(page):
     links = re.findall(r"\]\(([^)#:]+)[^):]*\)", page.read_text("utf-8"))
     assert [link for link in links if not (page.parent / link).exists()] == []
+
+
+@pytest.mark.parametrize("name", karush.__all__)
+def test_docstring_examples(name):
+    runner = doctest.DocTestRunner()
+    for example in doctest.DocTestFinder().find(getattr(karush, name), name, globs={}):
+        runner.run(example)
+    assert not runner.failures
 
 
 def test_every_public_name_is_documented():
