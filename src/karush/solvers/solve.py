@@ -125,7 +125,7 @@ def _pursue(search: Search, limits: Limits, judge: Judge, reached: float) -> Sol
         violation = measure(problem, now.beta, now.values).violation
         at_floor = violation <= now.noise or now.vanishes
         best = record.enter(now, at_floor)
-        if record.idle >= _PATIENCE:
+        if record.idle >= _PATIENCE or _hopeless(search, record.least_gap):
             status = Status.PRECISION_LIMIT if exhausted or finished or at_floor else Status.STALLED
             return replace(best, status=status, iterations=now.iterations, history=now.history)
         if finished:
@@ -144,7 +144,7 @@ class _Record:
 
     def __init__(self) -> None:
         self.best: Solution | None = None
-        self.idle = 0
+        self.idle, self.least_gap = 0, np.inf
         self._gap, self._distance, self._dual = np.inf, np.inf, -np.inf
 
     def enter(self, now: Solution, at_floor: bool) -> Solution:
@@ -159,8 +159,17 @@ class _Record:
         if self.best is None or gap < self._gap:
             self.best = now
         self._gap, self._distance = min(self._gap, gap), min(self._distance, found.distance)
-        self._dual = max(self._dual, found.dual)
+        self._dual, self.least_gap = max(self._dual, found.dual), min(self.least_gap, found.gap)
         return self.best
+
+
+def _hopeless(search: Search, gap: float) -> bool:
+    """Whether far more effort than a sound problem needs has left this relative gap so wide.
+
+    Steady gains in the objective can go on for days without bringing the end in sight.
+    """
+    budgets = search.effort / max(4e5, _first_budget(search.problem))
+    return budgets > (12 if gap > 0.99 else 400 if gap > 0.1 else 10_000)
 
 
 def _solution(search: Search, judge: Judge, limits: Limits) -> Solution:
