@@ -238,3 +238,43 @@ def test_what_is_not_imported(command, unwanted):
     subprocess.run(
         [sys.executable, "-c", script, *command.split()], check=True, capture_output=True
     )
+
+
+def sizes(n=200):
+    """Numbers whose three decimals could also be groups of thousands."""
+    values = np.random.default_rng(0).uniform(1, 9, n)
+    return pd.DataFrame(
+        {"size": [f"{v:.3f}" for v in values], "kind": np.where(values > 5, "hi", "lo")}
+    )
+
+
+def test_a_comma_among_words_says_nothing_of_the_numbers():
+    frame = sizes().assign(note=["1,2", *(f"remark {i}" for i in range(199))], pair="3,4")
+    frame.to_csv("notes.csv", index=False)
+    run("fit notes.csv --target kind --drop pair -C 9 --gamma 1 -o notes")
+    assert karush.load("notes").features[0].centre == pytest.approx(5, abs=0.5)
+    predicted = read(run("predict notes notes.csv --keep pair").stdout)
+    assert (predicted.kind == frame.kind).mean() > 0.95
+
+
+def test_a_model_of_decimal_commas_does_not_guess_at_a_point():
+    sizes().replace(r"(\d)\.(\d\d)\d", r"\1,\2", regex=True).to_csv("eu.csv", sep=";", index=False)
+    run("fit eu.csv --target kind -C 9 --gamma 1 -o eu")
+    Path("one.csv").write_text("size\n1.500\n")
+    assert "--decimal" in run("predict eu one.csv", status=2).stderr
+    assert read(run("predict eu one.csv --decimal .").stdout).kind.tolist() == ["lo"]
+
+
+@pytest.mark.filterwarnings("default:A quoted cell")
+def test_a_stray_quote_is_reported():
+    Path("quote.csv").write_text('size,noise,colour,note\n1,2,red,"Hi\n3,4,red,5"\n5,6,red,ok\n')
+    assert "data row 1 holds what looks like 1 row more" in " ".join(
+        run("predict kind quote.csv").stderr.split()
+    )
+
+
+def test_formulas_are_written_as_text():
+    cells = ["=1+1", "@SUM(A1)", "-2+f(3)", "-1", "+ve", "a=b"]
+    make_frame(1, n=6).assign(id=cells).to_csv("formulas.csv", index=False)
+    written = read(run("predict kind formulas.csv --keep id").stdout).id.tolist()
+    assert written == ["'=1+1", "'@SUM(A1)", "'-2+f(3)", "-1", "+ve", "a=b"]

@@ -242,3 +242,14 @@ def test_the_executable_needs_neither_scikit_learn_nor_typer():
     )
     output = subprocess.check_output([sys.executable, "-c", script, "-q", "-v", "2", "data"])
     assert output.splitlines() == [b"Cross Validation Accuracy = 100%"]
+
+
+@pytest.mark.parametrize(
+    ("tool", "arguments"), [(train, "a a"), (predict, "a model a"), (scale, "-s a a")]
+)
+def test_an_input_is_never_overwritten(tool, arguments, capsys):
+    write("a", *blobs(0))
+    before = Path("a").read_bytes()
+    assert tool(arguments.split()) == 1
+    assert "would be lost" in capsys.readouterr().err
+    assert Path("a").read_bytes() == before

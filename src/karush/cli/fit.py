@@ -175,6 +175,7 @@ def fit(given: SimpleNamespace) -> None:
     training = _Training.of(plan, np.arange(len(order)), given)
     history = {"why": _why(plan, given), "rows": len(order), "set_aside": plan.set_aside}
     history |= {
+        "decimal": plan.table[plan.target].spelling.decimal,
         "tuning": tuning,
         "held_out": held_out,
         "notes": plan.notes + training.findings.lines(),

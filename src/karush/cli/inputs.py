@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from karush.cli.errors import warn
 from karush.estimators.storage import restore
 from karush.io import archive
 from karush.io.cells import Cells, Findings, Spelling
@@ -19,12 +20,13 @@ from karush.io.tables import FEATURES, LABEL, Source, Table
 from karush.runtime.arrays import Floats, Matrix
 
 
-def source_of(given: SimpleNamespace, missing: Sequence[str] = ()) -> Source:
+def source_of(given: SimpleNamespace, missing: Sequence[str] = (), mark: Any = None) -> Source:
     separator = "\t" if given.separator in ("tab", r"\t") else given.separator
     if separator is not None and len(separator) != 1:
         raise ValueError(f"--separator takes one character or 'tab', not {separator!r}.")
-    spelling = Spelling(given.decimal, (*missing, *(given.missing or ())), given.lenient)
-    return Source(given.data, separator, given.encoding, given.sheet, spelling)
+    spelling = Spelling(given.decimal, (*missing, *(given.missing or ())), given.lenient, mark)
+    worded = [name for flag in ("drop", "categorical") for name in getattr(given, flag, ()) or ()]
+    return Source(given.data, separator, given.encoding, given.sheet, spelling, worded)
 
 
 @dataclass(frozen=True)
@@ -65,14 +67,21 @@ class _BareModel(TableModel):
         return predicted, estimator.predict_proba(X) if self.calibrated else None
 
 
+def _first_index(source: Source, width: int) -> int:
+    """LIBSVM counts features from 1, and scikit-learn's `dump_svmlight_file` from 0."""
+    indices = next(source.stream_libsvm())[FEATURES].indices
+    if len(indices) and not np.isin([0, width], indices).any():
+        warn(f"The features of {source.path} are taken to count from 1, as in LIBSVM.")
+    return min(int(indices.min(initial=1)), 1)
+
+
 def _bare(saved: Saved, given: SimpleNamespace) -> TableModel:
     saved, source = saved.attributes.get("best_estimator_", saved), source_of(given)
     found, name = dict(saved.attributes), given.target
     names, width = found.pop("feature_names_in_", None), found["n_features_in_"]
     features: Any
     if not source.tabular and names is None and name is None:
-        lowest = next(source.stream_libsvm())[FEATURES].indices.min(initial=1)
-        features, name = [_AsGiven(width, min(int(lowest), 1))], LABEL
+        features, name = [_AsGiven(width, _first_index(source, width))], LABEL
     else:
         if names is None:
             names = list(next(source.stream([name] if name else [], None)))[bool(name) :]
@@ -102,9 +111,11 @@ def tables_for(
     model: TableModel, given: SimpleNamespace, also: Sequence[str], whole: bool = False
 ) -> Iterator[Table]:
     """The data's pieces, with the model's columns and some more."""
-    source = source_of(given, model.missing)
+    source = source_of(given, model.missing, model.history.get("decimal"))
     if not isinstance(model.features[0], Indexed | _AsGiven):
-        return source.stream([*model.feature_names_in_, *also], whole=whole)
+        numbers = {c.name for c in (*model.features, model.target) if isinstance(c, Numeric)}
+        wanted = [*model.feature_names_in_, *also]
+        return replace(source, worded=sorted({*wanted} - numbers)).stream(wanted, whole=whole)
     if source.tabular or set(also) - {LABEL}:
         raise ValueError(f"{given.model} is a model of LIBSVM text, which has no named columns.")
     return source.stream_libsvm(whole)

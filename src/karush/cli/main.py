@@ -9,6 +9,7 @@ import typer
 
 import karush
 from karush.cli.errors import guarded
+from karush.io.files import refuse_overwriting
 
 main = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
@@ -52,9 +53,8 @@ Lenient = Annotated[
 
 def _run(module: str, command: str, arguments: dict[str, Any]) -> None:
     def action() -> int | None:
-        inputs = [arguments[name].resolve() for name in ("model", "data") if name in arguments]
-        if (output := arguments.get("output")) and output.resolve() in inputs:
-            raise ValueError(f"{output} is an input, and would be lost. Choose another --output.")
+        output = arguments.get("output")
+        refuse_overwriting(output, *(arguments[k] for k in ("model", "data") if k in arguments))
         if output and not output.parent.is_dir():
             raise ValueError(f"There is no folder {output.parent} to write {output.name} in.")
         function = getattr(importlib.import_module(f"karush.cli.{module}"), command)

@@ -1,8 +1,11 @@
 """karush predict, which holds one piece of the data at a time."""
 
 import contextlib
+import re
 import sys
+from collections.abc import Sequence
 from types import SimpleNamespace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,22 +19,34 @@ from karush.io.files import replacing
 from karush.io.table_model import TableModel, encode_table
 from karush.io.tables import Table
 
+#: Text that a spreadsheet would run. `-1` and `+ve` can call nothing, and are left as they are.
+_FORMULA = re.compile(r"\s*([=@].|[+-].*[(|!])", re.DOTALL)
+
+
+def _written(texts: Sequence[Any], as_json: bool) -> Any:
+    """Cells for the output. In CSV, an apostrophe keeps what looks like a formula as text."""
+    cells = np.array(texts, object)
+    for place, text in enumerate(() if as_json else texts):
+        if isinstance(text, str) and _FORMULA.match(text):
+            cells[place] = "'" + text
+    return cells
+
 
 def _frame(
     model: TableModel, table: Table, given: SimpleNamespace, findings: Findings
 ) -> pd.DataFrame:
     predicted, probabilities = model.outputs(encode_table(model.features, table, findings))
     target, kept = model.target, [table[name] for name in given.keep or ()]
-    columns = {cells.name: np.array(cells.distinct, object)[cells.codes] for cells in kept}
+    columns = {cells.name: _written(cells.distinct, given.json)[cells.codes] for cells in kept}
     name = f"predicted {target.name}" if target.name in columns else target.name
     if isinstance(target, Labels):
-        columns[name] = np.array(target.spellings, object)[predicted]
+        columns[name] = _written(target.spellings, given.json)[predicted]
         if given.proba and probabilities is not None:
             names = (f"P({label})" for label in target.spellings)
             columns |= zip(names, probabilities.T, strict=True)
     else:
         columns[name] = predicted
-    return pd.DataFrame(columns)
+    return pd.DataFrame(columns).set_axis(_written(list(columns), given.json), axis=1)
 
 
 def predict(given: SimpleNamespace) -> None:

@@ -35,11 +35,15 @@ class Spelling:
     missing: tuple[str, ...] = ()
     #: Whether unreadable numbers count as empty however many they are.
     lenient: bool = False
+    #: The decimal mark of the file that the model was fitted to.
+    learned: str | None = None
 
     def settled(self, columns: Iterable["Cells"]) -> "Spelling":
         """The same, with the decimal mark of any cell that can be read in only one way."""
-        texts = [cell for cells in columns for cell in cells.distinct if isinstance(cell, str)]
-        if self.decimal is None and any("," in text for text in texts):
+        if self.decimal is None:
+            # A remark such as "1,2" among words says nothing about the numbers.
+            by_column = ([c for c in cells.distinct if isinstance(c, str)] for cells in columns)
+            texts = [text for texts in by_column if _mostly_numbers(texts) for text in texts]
             for mark, other in (".", ","), (",", "."):
                 marked = (_tidy(text) for text in texts if mark in text)
                 if any(
@@ -88,6 +92,11 @@ def loosely(word: str) -> Any:
 
 def is_number(word: str) -> bool:
     return any(form.fullmatch(word) for form in _NUMBER.values())
+
+
+def _mostly_numbers(texts: list[str]) -> bool:
+    filled = [word for word in map(_tidy, texts[:100]) if word.casefold() not in _NO_NUMBER]
+    return 2 * sum(map(is_number, filled)) > len(filled)
 
 
 def _text_or_number(cell: Any) -> Any:
@@ -158,6 +167,11 @@ class Cells:
             return math.inf
         return float(re.sub(rf"[^\deE+\-{mark}]", "", text).replace(",", "."))
 
+    @property
+    def dotted(self) -> Mask:
+        """The distinct cells that are numbers written with a point."""
+        return np.array([type(c) is str and "." in c and is_number(c) for c in self.distinct], bool)
+
     def cite(self, among: Mask) -> str:
         """The first of some distinct cells, and where it is."""
         place = among[self.codes].argmax()
@@ -165,6 +179,11 @@ class Cells:
 
     def numbers(self, findings: Findings, remedy: str = "") -> Floats:
         """Each row's number, or NaN."""
+        if self.spelling.decimal is None and self.spelling.learned == "," and self.dotted.any():
+            raise ValueError(
+                f"Column {self.name!r} has {self.cite(self.dotted)}, and the training file had "
+                "decimal commas. Give --decimal . or --decimal , to say which this file has."
+            )
         unreadable = np.abs(self.values) > 1e100
         if count := self.counts[unreadable].sum():
             example = self.cite(unreadable)

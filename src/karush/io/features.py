@@ -69,7 +69,7 @@ class Categorical:
 
     def encode(self, cells: Cells, findings: Findings) -> Floats:
         places = places_of(cells, self.levels)
-        empty = (places < 0) & np.array([not word for word in cells.words])
+        empty = (places < 0) & np.array([not word for word in cells.words], bool)
         findings.add(self.name, "empty (taken as no category)", cells.counts[empty].sum())
         if (unseen := (places < 0) & ~empty).any():
             findings.add(self.name, UNSEEN, cells.counts[unseen].sum(), cells.cite(unseen))
@@ -80,7 +80,7 @@ def places_of(cells: Cells, levels: tuple[str, ...]) -> Indices:
     """Each distinct cell's level, or -1. Failing an exact match, a single loose one will do."""
     exact, rivals = {word: i for i, word in enumerate(levels)}, Counter(map(loosely, levels))
     loose = {loosely(word): i for word, i in exact.items() if rivals[loosely(word)] == 1}
-    return np.array([exact.get(word, loose.get(loosely(word), -1)) for word in cells.words])
+    return np.array([exact.get(word, loose.get(loosely(word), -1)) for word in cells.words], int)
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,9 @@
-"""Writing a file whole or not at all."""
+"""Writing a file whole or not at all, and never over an input."""
 
 import contextlib
 import os
 import shutil
+import sys
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,9 +12,19 @@ from typing import BinaryIO, TypeAlias
 PathLike: TypeAlias = str | os.PathLike[str]
 
 
+def refuse_overwriting(output: PathLike | None, *inputs: PathLike) -> None:
+    if output and os.path.isfile(output):
+        for given in inputs:
+            if os.path.exists(given) and os.path.samefile(given, output):
+                raise ValueError(f"{output} is an input, and would be lost. Choose another output.")
+
+
 @contextlib.contextmanager
 def replacing(path: PathLike) -> Iterator[BinaryIO]:
     """A new file, which takes the place of `path` only if the block succeeds."""
+    if os.fspath(path) == "/dev/stdout":  # which may lead to a file that is being added to
+        yield sys.stdout.buffer
+        return
     if os.path.exists(path) and not os.path.isfile(path):  # a pipe or device must stay what it is
         with open(path, "wb") as file:
             yield file

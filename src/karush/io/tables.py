@@ -11,10 +11,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
+from xml.etree.ElementTree import ParseError
 
 import pandas as pd
 
-from karush.io.cells import Cells, Spelling, is_number
+from karush.io.cells import Cells, Spelling, is_number, rows_text
 from karush.io.files import PathLike
 from karush.io.libsvm_text import read_examples, stream_examples
 from karush.runtime.extras import require
@@ -41,6 +42,8 @@ class Source:
     encoding: str = "utf-8"
     sheet: str | None = None
     spelling: Spelling = field(default_factory=Spelling)
+    #: Columns that are not read as numbers, and so say nothing of the decimal mark.
+    worded: Sequence[str] = ()
 
     @property
     def tabular(self) -> bool:
@@ -53,13 +56,21 @@ class Source:
         """Pieces of the wanted columns, and of those optional ones that exist: all, if None."""
         formats = {".parquet": _parquet, ".pq": _parquet, ".xlsx": _workbook}
         pieces = formats.get(self.path.suffix.lower(), _text)(self, wanted, whole)
-        spelling, n_rows = self.spelling, 0
+        spelling, n_rows, dotted = self.spelling, 0, False
+        worded = set(map(name_key, self.worded))
         for names, frame in pieces:
             places = locate(names, wanted, optional, self.path)
             table = {
                 name: Cells.of(name, frame.iloc[:, at], n_rows + 1) for name, at in places.items()
             }
-            spelling, n_rows = spelling.settled(table.values()), n_rows + len(frame)
+            numeric = [cells for name, cells in table.items() if name_key(name) not in worded]
+            spelling, n_rows = spelling.settled(numeric), n_rows + len(frame)
+            if dotted and spelling.decimal == ",":
+                raise ValueError(
+                    f"{self.path} has decimal commas, but only after rows whose points were read "
+                    "as decimal. Give --decimal . or --decimal , to say which it has."
+                )
+            dotted |= spelling.decimal is None and any(cells.dotted.any() for cells in numeric)
             if len(frame):
                 yield {name: replace(cells, spelling=spelling) for name, cells in table.items()}
         if not n_rows:
@@ -161,6 +172,8 @@ def _body(header: _Header, frame: pd.DataFrame, source: Source) -> tuple[list[st
 def _text_header(source: Source, wanted: Sequence[str]) -> tuple[str, _Header]:
     """The separator that gives the best header, and that header."""
     headers, failure = {}, None
+    if source.path.suffix.lower() in (".gz", ".bz2", ".xz", ".zip") or source.path.is_fifo():
+        raise ValueError(f"{source.path} is compressed, or a pipe. Save it as a plain file first.")
     with open(source.path, encoding=source.encoding) as file:
         lines = list(itertools.islice(file, _HEAD))
         for separator in source.separator or ",;\t|":
@@ -192,7 +205,25 @@ def _text(source: Source, wanted: Sequence[str], whole: bool) -> Iterator[Any]:
             chunksize=2**62 if whole else 1 + _PIECE // width,
             **_AS_TEXT,
         )
-        yield from (_body(header, frame, source) for frame in pieces)
+        for frame in pieces:
+            _warn_of_swallowed_rows(frame, separator, len(header.names))
+            yield _body(header, frame, source)
+
+
+def _warn_of_swallowed_rows(frame: pd.DataFrame, separator: str, n_columns: int) -> None:
+    """A stray quote makes one cell of everything up to the next, with a whole row to each line."""
+    cells = frame.to_numpy().ravel().tolist()
+    if n_columns < 2 or "\n" not in "".join(cell for cell in cells if type(cell) is str):
+        return
+    for place, cell in enumerate(cells):
+        lines = cell.count("\n") if isinstance(cell, str) else 0
+        if lines and cell.count(separator) == lines * (n_columns - 1):
+            warnings.warn(
+                f"A quoted cell in data row {frame.index[place // frame.shape[1]] + 1} holds what "
+                f"looks like {rows_text(lines)} more. If so, remove or double its opening quote.",
+                stacklevel=1,
+            )
+            return
 
 
 @contextlib.contextmanager
@@ -209,7 +240,7 @@ def _explained(source: Source) -> Iterator[None]:
         raise ValueError(
             f"Cannot read {source.path}: {str(error).strip()}. Check its quotes, and --separator."
         ) from error
-    except (zipfile.BadZipFile, LookupError) as error:
+    except (zipfile.BadZipFile, LookupError, ParseError) as error:
         raise ValueError(f"Cannot read {source.path}: {error}.") from error
 
 

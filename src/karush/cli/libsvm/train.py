@@ -20,6 +20,7 @@ from karush.cli.libsvm.options import (
 )
 from karush.cli.libsvm.predict import noise_model, regression_scores
 from karush.gram import make_gram
+from karush.io.files import refuse_overwriting
 from karush.io.libsvm_model import (
     CLASSIFIERS,
     KERNELS,
@@ -105,6 +106,7 @@ def _cross_validate(job: Job, given: SimpleNamespace) -> None:
 
 def _train(data: str, model_file: str | None = None, **settings: Any) -> None:
     given = SimpleNamespace(**settings)
+    refuse_overwriting(model_file, data)
     with threads.using(thread_count(None)):
         job = _job(data, given)
         if given.folds:
