@@ -86,3 +86,9 @@ def job():
 threading.Thread(target=job).start()
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "optimal\n"
+
+
+def test_large_sparse_linear_prediction_is_the_plain_product():
+    X = sp.random_array((3000, 500), density=0.1, format="csr", rng=0)
+    model = karush.LinearSVC(n_jobs=3).fit(X[:300], np.arange(300) % 20)
+    assert np.array_equal(model.decision_function(X), X @ model.coef_.T + model.intercept_)

@@ -1,5 +1,6 @@
 """What the linear estimators share: parameters, the steps of a fit, and fitted attributes."""
 
+import itertools
 import math
 import time
 import warnings
@@ -35,6 +36,25 @@ _ADVICE = {
     Status.PRECISION_LIMIT: "The precision of float64 ran out before tol={tol} could be "
     "certified. Centre and scale the features, lower C or raise tol.",
 }
+
+
+@np.errstate(all="ignore")
+def _product(X: Matrix, weights: Any) -> Any:
+    """X @ weights. SciPy would use one thread, so a large sparse product is shared out by rows."""
+    large = sp.issparse(X) and not sp.issparse(weights) and X.nnz * weights[0].size > 2e6
+    if not large or threads.available() == 1:
+        return X @ weights
+    weights = np.ascontiguousarray(weights)
+
+    def part(edges: tuple[int, int]) -> Floats:
+        starts = X.indptr[edges[0] : edges[1] + 1]
+        rows = sp.csr_array((len(starts) - 1, X.shape[1]))  # its constructor would copy a view
+        rows.data, rows.indices = X.data[starts[0] : starts[-1]], X.indices[starts[0] : starts[-1]]
+        rows.indptr = starts - starts[0]
+        return rows @ weights
+
+    edges = np.linspace(0, X.shape[0], 2 * threads.available() + 1).astype(int).tolist()
+    return np.concatenate(threads.side_by_side(part, list(itertools.pairwise(edges))))
 
 
 class LinearEstimator(BaseEstimator):
@@ -151,8 +171,8 @@ class LinearEstimator(BaseEstimator):
         if "coef_" not in vars(self):
             check_is_fitted(self, "coef_")
         X = self._checked_rows(given, distinct=False)
-        with np.errstate(all="ignore"):
-            values = X @ self.coef_.T
+        with threads.using(thread_count(self.n_jobs)):
+            values = _product(X, self.coef_.T)
         if sp.issparse(self.coef_):
             require_finite_values(X, X.data if sp.issparse(X) else X)
         values = (values.toarray() if sp.issparse(values) else values).reshape(X.shape[0], -1)

@@ -8,6 +8,7 @@ import numpy as np
 from karush.certificate import Certificate
 from karush.gram import Gram
 from karush.gram.factor import is_definite
+from karush.gram.linear import is_linear
 from karush.kernels import Kernel
 from karush.runtime import threads
 from karush.runtime.arrays import Floats, Indices
@@ -16,7 +17,6 @@ from karush.solvers.limits import Limits
 from karush.solvers.search import Start
 from karush.solvers.solve import Solution, solve
 from karush.training.formulations import Formulation, Task
-from karush.training.linear_kernel import linear_start
 
 #: Rows of a supplied kernel matrix that are checked for definiteness.
 _CHECKED_ROWS = 300
@@ -58,7 +58,11 @@ class Trainer:
     def solve(self, task: Task, start: Start | None = None, rough: Gram | None = None) -> Solution:
         problem = self.formulation.problem(task)
         judge = partial(self.formulation.judge, task, problem)
-        lead, spent = linear_start(self.formulation, task, self.gram, self.limits, start)
+        lead, spent = None, 0
+        if is_linear(self.gram):
+            from karush.training.linear_kernel import linear_start  # spares other kernels' start-up
+
+            lead, spent = linear_start(self.formulation, task, self.gram, self.limits, start)
         solution = solve(problem, self.gram, self.limits, judge, lead or start, rough)
         return _later(solution, spent) if spent else solution
 
