@@ -116,10 +116,10 @@ def test_predictions_are_lazy_and_use_one_thread_each(client, monkeypatch):
         assert set(used) == {1}
 
 
-def test_linear_model_predicts_lazily():
+def test_linear_model_predicts_lazily(client):
     X, y = blobs(0, n=400, d=4, classes=3)
     model = LinearSVC().fit(X, y)
-    assert_array_equal(model.predict(chunked(X)).compute(scheduler="sync"), model.predict(X))
+    assert_array_equal(model.predict(chunked(X)).compute(), model.predict(X))
 
 
 def test_bad_input(client):

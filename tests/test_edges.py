@@ -22,6 +22,7 @@ def test_hard_margin_on_columns_in_mixed_units():
     model = SVC(C=np.inf, kernel="linear").fit(X, y)
     assert ((2 * y - 1) * model.decision_function(X)).min() >= 1
     assert np.square(model.coef_).sum() / 2 == pytest.approx(292126014, rel=1e-3)  # by Clarabel
+    assert karush.certify(model, X, y).converged
 
 
 def test_tube_that_nothing_fits_is_refused():

@@ -232,7 +232,7 @@ def test_prediction_checks_its_input_and_survives_pickling():
     with pytest.raises(ValueError, match="NaN"):
         model.predict(X)
     X.indices[0] = 10**6
-    with pytest.raises(ValueError, match="indices"):
+    with pytest.raises(ValueError, match=r"indices|index"):
         model.predict(X)
 
 

@@ -4,7 +4,7 @@ This is all that knows how an estimator stores them. Everything else works on `R
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -27,7 +27,7 @@ from karush.estimators.validation import (
     match_columns,
 )
 from karush.gram import Gram, make_gram, screening
-from karush.gram.linear import is_linear
+from karush.gram.linear import LinearGram, is_linear
 from karush.gram.supplied import length
 from karush.kernels import Kernel
 from karush.runtime import threads
@@ -132,6 +132,9 @@ def read(model: Any, X: Any, y: Any, sample_weight: Any) -> Reading:
             kind = "one-class" if isinstance(twin, OneClassSVM) else "regression"
             targets = np.zeros(n) if kind == "one-class" else check_targets(model, y, n)
             functions = [_single(model, gram, support, targets, weights)]
+        scaled = formulation.hard and isinstance(gram, LinearGram)
+        if scaled and len(functions) == len(model.intercept_):
+            functions = [_through_w(gram, f, model.coef_[[k]]) for k, f in enumerate(functions)]
         definite = definiteness(kernel, gram, np.flatnonzero(weights))
     return Reading(kind, formulation, functions, model.tol, definite, kernel, gram, X, prepare)
 
@@ -212,6 +215,22 @@ def _function(
         shift = float(np.einsum("i,i", gram.weights(*terms), gram.layout.centre))
     sums = gram.accumulate(task.rows, *terms) if sums is None else sums
     return Function(task, classes, coefficients, float(bias), sums, shift)
+
+
+def _through_w(gram: Any, function: Function, stated: Matrix) -> Function:
+    """Evaluate by the model's own w, provided that its coefficients give that w but for rounding.
+
+    A thin margin has huge coefficients, whose last digits would move it visibly.
+    """
+    if gram.layout.kept is not None:
+        return function
+    w = (stated.toarray() if sp.issparse(stated) else stated)[0]
+    rows, coefficients = gram.rows_of(function.task.rows), function.coefficients
+    rounding = 1e-15 * (np.abs(coefficients) @ abs(rows))
+    if (np.abs(w - gram.weights(function.task.rows, coefficients)) > rounding).any():
+        return function
+    shift = 0.0 if gram.layout.centre is None else float(w @ gram.layout.centre)
+    return replace(function, sums=rows @ w, shift=shift)
 
 
 def _single(model: Any, gram: Gram, support: Indices, targets: Floats, weights: Floats) -> Function:
