@@ -18,6 +18,9 @@ import numpy as np
 from karush.problem import DualProblem
 from karush.runtime.arrays import Floats
 
+#: A relative breach of the dual's constraints that is only rounding.
+FEASIBLE = 1e-9
+
 
 class Status(StrEnum):
     """Why a fit ended. Only `OPTIMAL` and `STATIONARY` count as converged."""

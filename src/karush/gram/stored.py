@@ -14,6 +14,10 @@ from karush.runtime.simd import WIDE, add_to, fma, lanes, load, zeros
 _BATCH = 8
 #: A problem of no more rows is solved on one block, which is then always worth keeping.
 SMALL = 1536
+#: A block of no more rows is kept in float64, which then costs next to nothing.
+EXACT_ROWS = 300
+#: Cycles that a kernel value must cost for a large block to be quicker read than computed.
+DEAR = 1.5
 
 
 @jit
@@ -64,7 +68,7 @@ class StoredGram:
 def stored(gram: Gram, rows: Indices, memory: float) -> Gram:
     """The rough matrix of these rows: kept, if it fits and reading it beats computing it."""
     rough, n = gram.rough, len(rows)
-    cheap = is_linear(gram) or (n > SMALL and gram.cost < 1.5)
+    cheap = is_linear(gram) or (n > SMALL and gram.cost < DEAR)
     if cheap or (8 if rough is gram else 4) * n * n > memory:
         return rough
-    return StoredGram(gram if n <= 300 else rough, rows)
+    return StoredGram(gram if n <= EXACT_ROWS else rough, rows)

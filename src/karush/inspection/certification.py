@@ -5,15 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from karush.certificate import Certificate, Measurement, Status, in_doubt, worst_of
+from karush.certificate import FEASIBLE, Certificate, Measurement, Status, in_doubt, worst_of
 from karush.estimators.linear_base import LinearEstimator
 from karush.inspection.linear_reading import audit_linear
 from karush.inspection.reading import Function, Reading, final_step, read
 from karush.runtime.arrays import Floats
 from karush.training.formulations import Point
-
-#: A relative breach of the dual's constraints that is only rounding.
-_FEASIBLE = 1e-9
 
 
 @dataclass(frozen=True)
@@ -35,8 +32,8 @@ def breaches(point: Point) -> tuple[Any, Any]:
 
 def _status(reading: Reading, function: Function, point: Point, tol: float) -> Status:
     (outside, unbalanced), problem = breaches(point), point.problem
-    boxed = (outside <= _FEASIBLE * (problem.upper - problem.lower)).all()
-    if not (boxed and unbalanced.max() <= _FEASIBLE * np.abs(point.beta).sum()):
+    boxed = (outside <= FEASIBLE * (problem.upper - problem.lower)).all()
+    if not (boxed and unbalanced.max() <= FEASIBLE * np.abs(point.beta).sum()):
         return Status.INFEASIBLE
     if not point.measurement.distance <= tol:
         return Status.SUBOPTIMAL

@@ -6,6 +6,7 @@ import numpy as np
 
 from karush.certificate import gradient_of
 from karush.gram import Gram
+from karush.gram.stored import SMALL
 from karush.runtime.arrays import Floats, Indices, Mask
 from karush.solvers.block import solve_working_set
 from karush.solvers.limits import Limits
@@ -63,7 +64,7 @@ def _working_set_size(n_active: int, n_free: int, gram: Gram, memory: float) -> 
     size = max(math.sqrt(gram.overhead(n_active) / gram.cost), 256, wanted)
     # One block of everything saves the last rounds. It makes each SMO step longer, though, which
     # matters where kernel values are cheap.
-    if n_active <= min(2.5 * size, 1536 if gram.cost < 2 else 2560):
+    if n_active <= min(2.5 * size, SMALL if gram.cost < 2 else 2560):
         size = n_active
     return 64 * max(1, math.ceil(min(size, math.sqrt(memory / 8)) / 64))
 

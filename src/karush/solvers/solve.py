@@ -66,7 +66,8 @@ def estimate(
     """Solve a one-group problem without a certificate, which is enough for a validation fold.
 
     The violation is within `tol`, of the linear term's size if that is below one. The search
-    leaves float32 only if rounding could be several times as much.
+    leaves float32 only if rounding could be several times as much. `rough` is a faster form of
+    the matrix than `gram.rough`, if there is one.
     """
     search = Search(problem, gram, rough, start)
     target = _first_target(problem, limits, 1.0) * min(1.0, np.abs(problem.linear).mean())
@@ -92,10 +93,9 @@ def solve(
     limits: Limits,
     judge: Judge,
     start: Start | None = None,
-    rough: Gram | None = None,
 ) -> Solution:
-    """Solve the problem. `rough` is a faster form of its matrix than `gram.rough`, if any."""
-    search, target = Search(problem, gram, rough, start or Start()), _first_target(problem, limits)
+    """Solve the problem until `judge` is satisfied, or it is clear that it will not be."""
+    search, target = Search(problem, gram, None, start or Start()), _first_target(problem, limits)
     return _pursue(search, limits, judge, descend(search, target, _first_budget(problem), limits))
 
 

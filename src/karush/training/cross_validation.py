@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from karush.gram import Gram, screening
-from karush.gram.stored import SMALL, stored
+from karush.gram.stored import DEAR, EXACT_ROWS, SMALL, stored
 from karush.problem import DualProblem
 from karush.runtime import threads
 from karush.runtime.arrays import Floats, Indices
@@ -121,11 +121,11 @@ class GridSolver:
 
     def _chains(self, column: Column) -> Iterator[_Chain]:
         gram = column.grams[0]
-        sharing = all(other is gram for other in column.grams) and gram.cost >= 1.5
+        sharing = all(other is gram for other in column.grams) and gram.cost >= DEAR
         for function, alike in enumerate(zip(*(fold.tasks for fold in self._folds), strict=True)):
             tasks = {fold: task for fold, task in enumerate(alike) if isinstance(task, Task)}
             shared, size = None, 0
-            if sharing and any(len(task.rows) > 300 for task in tasks.values()):
+            if sharing and any(len(task.rows) > EXACT_ROWS for task in tasks.values()):
                 (rows,) = np.bincount(np.concatenate([t.rows for t in tasks.values()])).nonzero()
                 if 4 * len(rows) ** 2 <= (memory := self._limits.memory / 2):
                     shared, size = (

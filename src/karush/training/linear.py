@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from karush.certificate import Certificate, Status
+from karush.certificate import FEASIBLE, Certificate, Status
 from karush.gram.moments import require_finite_values
 from karush.gram.rows import Layout
 from karush.runtime import threads
@@ -26,8 +26,6 @@ from karush.training.linear_task import LinearTask
 _TINY_ROWS, _TINY_VALUES, _EXACT = 100, 5000, 1e-13
 #: Stored values, below which a fit is all Python and threads only contend.
 _THREAD_VALUES = 50_000
-#: A relative breach of the dual's constraints that is only rounding.
-_FEASIBLE = 1e-9
 
 
 @dataclass(frozen=True)
@@ -127,7 +125,7 @@ class LinearTrainer:
             given = state.beta(problem, functions)
             error = np.abs(given - problem.loss.costs * verdict.point.shares).sum()
             # The L1 penalty's constraint is on Aᵀβ, where rounding is far larger.
-            allowed = max(_FEASIBLE, self.limits.tol * problem.lasso)
+            allowed = max(FEASIBLE, self.limits.tol * problem.lasso)
             yield functions, problem, verdict, bool(error <= allowed * np.abs(given).sum())
 
     def _imported(self, model: LinearModel) -> _Functions | None:

@@ -55,7 +55,7 @@ class Trainer:
             return self
         return replace(self, limits=replace(self.limits, report=progress.reporter(number)))
 
-    def solve(self, task: Task, start: Start | None = None, rough: Gram | None = None) -> Solution:
+    def solve(self, task: Task, start: Start | None = None) -> Solution:
         problem = self.formulation.problem(task)
         judge = partial(self.formulation.judge, task, problem)
         lead, spent = None, 0
@@ -63,7 +63,7 @@ class Trainer:
             from karush.training.linear_kernel import linear_start  # spares other kernels' start-up
 
             lead, spent = linear_start(self.formulation, task, self.gram, self.limits, start)
-        solution = solve(problem, self.gram, self.limits, judge, lead or start, rough)
+        solution = solve(problem, self.gram, self.limits, judge, lead or start)
         return _later(solution, spent) if spent else solution
 
     def machine(self, task: Task, solution: Solution) -> Machine:
