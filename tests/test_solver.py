@@ -8,9 +8,9 @@ from problems import blobs, trend
 from reference import assert_optimal, kernel_matrix, optimum
 
 from karush import SVC, SVR, NuSVC, NuSVR
-from karush.certificate import measure
 from karush.gram import make_gram
 from karush.kernels import Kernel
+from karush.measurement import measure
 from karush.solvers.limits import Limits
 from karush.solvers.search import Start
 from karush.solvers.solve import solve

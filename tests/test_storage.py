@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 from problems import ESTIMATORS, blobs, data_for
 
 import karush
+from karush.runtime.ragged import Ragged
 
 METHODS = ["predict", "decision_function", "predict_proba", "score_samples"]
 
@@ -28,7 +29,7 @@ def assert_same(a, b):
         assert a.keys() == b.keys()
         for key in a:
             assert_same(a[key], b[key])
-    elif isinstance(a, list):
+    elif isinstance(a, list | Ragged):
         assert_same(dict(enumerate(a)), dict(enumerate(b)))
     elif sp.issparse(a):
         assert_same(a.toarray(), b.toarray())
@@ -124,6 +125,23 @@ def test_version_1_files_still_load():
     assert table.predict(rows) == pytest.approx([15, 14], abs=0.01)
 
 
+@pytest.mark.parametrize("version", [1, 2])
+def test_files_of_several_classes_load_whole(version):
+    """A linear kernel on a = 0, b = 2 and c = 6, with a class d that has no weight."""
+    model = karush.load(FIXTURES / f"version{version}-classes.karush")
+    assert model.predict([[0.9], [1.1], [4.1], [9]]).tolist() == list("abcc")
+    primals = {pair: part.primal for pair, part in model.certificate_.pairs.items()}
+    assert primals == pytest.approx({("a", "b"): 2 / 4, ("a", "c"): 2 / 36, ("b", "c"): 2 / 16})
+    duals = [course[-1, 1] for course in model.history_ if len(course)]
+    assert len(model.history_) == 6
+    assert duals == pytest.approx(list(primals.values()))
+
+
+def test_dates_as_labels_are_saved(tmp_path):
+    X, y = blobs(0, 45, classes=3)
+    assert_round_trip(karush.SVC().fit(X, np.datetime64("2020-01-01") + y), X, tmp_path / "model")
+
+
 @pytest.fixture(scope="module")
 def files(tmp_path_factory):
     """A place to write, and sound files with rows that they predict."""
@@ -152,8 +170,8 @@ def rewrite(path, original, edit):
 
 def test_newer_foreign_and_pickled_files_are_named(files):
     path, ((original, _), *_) = files
-    rewrite(path, original, lambda document, _: document.update(version=2))
-    with pytest.raises(ValueError, match=r"version 2 .* Upgrade karush"):
+    rewrite(path, original, lambda document, _: document.update(version=3))
+    with pytest.raises(ValueError, match=r"version 3 .* Upgrade karush"):
         karush.load(path)
     np.save(buffer := io.BytesIO(), np.array([{}], object))
     rewrite(
@@ -198,7 +216,7 @@ ARRAY_EDITS = [
     lambda a: a + 1000 if a.dtype.kind in "if" else a,
     lambda a: a - 1000 if a.dtype.kind in "if" else a,
     lambda a: np.full(a.shape, np.nan),
-    lambda a: a.astype(str),
+    lambda a: a.view(f"S{a.itemsize}"),
 ]
 
 

@@ -1,19 +1,40 @@
 """The one quadratic programme that every kernel SVM is."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, fields
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from karush.runtime.arrays import Floats, Indices
+from karush.runtime.jit import inner, jit
+
+
+class Stacked(NamedTuple):
+    """Problems for compiled code, with a row of each array for each problem."""
+
+    linear: Floats
+    lower: Floats
+    upper: Floats
+    group: Indices
+    totals: Floats
+
+
+def stacked(array: Floats) -> Floats:
+    """A view with a row for each problem, even if there is only one."""
+    return array if array.ndim == 2 else array[None]
 
 
 @dataclass(frozen=True)
 class DualProblem:
     """Minimise ½ βᵀKβ + linear·β, with lower ≤ β ≤ upper and each group's sum fixed.
 
-    `rows` are distinct rows of a Gram matrix. There may be several variables to a row:
-    variable v belongs to rows[v % len(rows)]. All bounds are finite, and each variable's
-    interval contains 0.
+    `rows` are rows of a Gram matrix. There may be several variables to a row: variable v belongs
+    to rows[v % len(rows)]. All bounds are finite, and each variable's interval contains 0.
+
+    With one more axis in front, the arrays hold a *stack* of problems, of one variable a row. The
+    shorter ones are padded with variables that are held at 0.
     """
 
     rows: Indices
@@ -23,15 +44,30 @@ class DualProblem:
     group: Indices
     totals: Floats
 
+    @cached_property
+    def stacked(self) -> Stacked:
+        return Stacked(
+            *map(stacked, (self.linear, self.lower, self.upper, self.group, self.totals))
+        )
+
+    def part(self, number: int) -> "DualProblem":
+        """One problem of a stack."""
+        return DualProblem(*(getattr(self, field.name)[number] for field in fields(self)))
+
     def coefficients(self, beta: Floats) -> Floats:
         """Each row's coefficient in the model: the sum of its variables."""
-        if len(beta) == len(self.rows):
+        if beta.shape == self.rows.shape:
             return beta
         return beta.reshape(-1, len(self.rows)).sum(axis=0)
 
+    def gradient(self, values: Floats) -> Floats:
+        """Kβ + linear for each variable, from Kβ for each row."""
+        return (self.linear.reshape(-1, *values.shape) + values).reshape(self.linear.shape)
+
     def excess(self, beta: Floats) -> Floats:
         """How far each group's sum is above its total."""
-        return np.bincount(self.group, beta, len(self.totals)) - self.totals
+        sums = [(beta * (self.group == g)).sum(axis=-1) for g in range(self.totals.shape[-1])]
+        return np.array(sums).T - self.totals
 
     def feasible(self, beta: Floats) -> Floats:
         """A feasible point near `beta` that moves few variables, and free ones first.
@@ -39,21 +75,39 @@ class DualProblem:
         Each variable that moves costs a row of kernel values.
         """
         beta = np.minimum(np.maximum(beta, self.lower), self.upper)
-        rounding = 1e-15 * np.abs(beta).sum()
-        for group, excess in enumerate(self.excess(beta)):
-            if abs(excess) <= rounding:
-                continue
-            bound = self.lower if excess > 0 else self.upper
-            members = ((self.group == group) & (beta != bound)).nonzero()[0]
-            at_bound = ((beta == self.lower) | (beta == self.upper))[members]
-            members = members[at_bound.argsort(kind="stable")]
-            room = np.abs(bound - beta)[members]
-            filled = room.cumsum()
-            # A remainder at rounding level would leave a variable a hair from its bound.
-            slack = 1e-13 * abs(excess)
-            whole = int(filled.searchsorted(abs(excess) + slack, side="right"))
-            beta[members[:whole]] = bound[members[:whole]]
-            rest = abs(excess) - room[:whole].sum()
-            if whole < len(members) and rest > slack:
-                beta[members[whole]] -= np.copysign(min(rest, room[whole] * (1 - 1e-13)), excess)
+        _balance(self.stacked, stacked(beta))
         return beta
+
+
+@inner
+def _less(total: float, lost: float, term: float) -> tuple[float, float]:
+    """total − term, carrying what rounding has lost so that it does not build up (Kahan)."""
+    term -= lost
+    result = total - term
+    return result, (total - result) - term
+
+
+@jit
+def _balance(problems: Stacked, betas: Floats) -> None:
+    for k in range(len(betas)):
+        beta, lower, upper = betas[k], problems.lower[k], problems.upper[k]
+        for group in range(problems.totals.shape[1]):
+            short, lost, size = problems.totals[k, group], 0.0, 0.0
+            for i in range(len(beta)):
+                size += abs(beta[i])
+                if problems.group[k, i] == group:
+                    short, lost = _less(short, lost, beta[i])
+            # A remainder at rounding level would leave a variable a hair from its bound.
+            left, lost, slack = abs(short), 0.0, max(1e-13 * abs(short), 1e-15 * size)
+            for turn in range(2 * len(beta)):
+                if left <= slack:
+                    break
+                i = turn % len(beta)
+                its_turn = turn >= len(beta) or lower[i] < beta[i] < upper[i]
+                if problems.group[k, i] == group and its_turn:
+                    bound = upper[i] if short > 0 else lower[i]
+                    room = abs(bound - beta[i])
+                    beta[i] = (
+                        bound if room <= left + slack else beta[i] + math.copysign(left, short)
+                    )
+                    left, lost = _less(left, lost, room)

@@ -1,7 +1,6 @@
 """What every kernel estimator shares: parameters, the steps of a fit, and fitted attributes."""
 
 import contextlib
-import itertools
 import math
 import time
 import warnings
@@ -18,7 +17,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted
 
-from karush.certificate import Certificate, Status
+from karush.certificate import Certificate, PairCertificates, Status, converged
 from karush.estimators.validation import (
     TrainingSet,
     check_features,
@@ -32,10 +31,14 @@ from karush.runtime import threads
 from karush.runtime.arrays import Floats, Indices
 from karush.runtime.cores import thread_count
 from karush.runtime.progress import Progress
+from karush.runtime.ragged import Ragged
 from karush.solvers.limits import Limits
-from karush.training.formulations import Formulation, Task
-from karush.training.machine import Machine, Trainer, definiteness
+from karush.training.fitting import Fitting
+from karush.training.formulations import Formulation
+from karush.training.machine import Machines
 from karush.training.model import assemble
+from karush.training.pairs import OneTask, Tasks
+from karush.training.trainer import Trainer, definiteness
 from karush.training.warm import Footing
 
 POSITIVE = Interval(Real, 0.0, None, closed="neither")
@@ -141,10 +144,8 @@ class KernelEstimator(BaseEstimator, ABC):
         """The training set under these sample weights."""
         return data._replace(weights=weights)
 
-    def _tasks(self, data: TrainingSet) -> list[Any]:
-        """A `Task` for each decision function, or its `Machine` if there is nothing to solve."""
-        rows = np.flatnonzero(data.weights)
-        return [Task(rows, data.targets[rows], data.weights[rows])]
+    def _tasks(self, data: TrainingSet) -> Tasks:
+        return OneTask.of(data.targets, data.weights)
 
     def _limits(self) -> Limits:
         return Limits(
@@ -174,15 +175,16 @@ class KernelEstimator(BaseEstimator, ABC):
 
     def _fit(self, data: TrainingSet) -> Self:
         limits, formulation = self._limits(), self._formulation(data.weights)
-        n_functions = 1 if data.labels is None else math.comb(len(data.labels), 2)
-        progress = Progress(n_functions, self.tol) if self.verbose else None
+        tasks = self._tasks(data)
+        progress = Progress(len(tasks), self.tol) if self.verbose else None
         price = price_of_slack(self, data.weights) if hasattr(self, "C") else math.nan
         with threads.using(thread_count(self.n_jobs)):
             gram, kernel = self._gram(data.X, data.weights, formulation, limits.memory)
             definite = definiteness(kernel, gram, np.flatnonzero(data.weights))
-            trainer = Trainer(formulation.using(gram), gram, limits, definite)
-            machines = self._solve(trainer, data, self._footings(n_functions, price), progress)
-            certificate = self._certificate(data, machines)
+            footing = self._footing(len(tasks), price)
+            trainer = Trainer(formulation.using(gram), gram, limits, definite, footing)
+            machines = self._solve(Fitting(trainer, tasks, progress=progress), data)
+            certificate = self._certificate(data, machines, definite)
             self._check_outcome(certificate)
             # Until this point, a failed fit leaves the last one whole.
             self._adopt(data, kernel, gram, machines)
@@ -191,39 +193,32 @@ class KernelEstimator(BaseEstimator, ABC):
         self._report(progress)
         return self
 
-    def _footings(self, n_functions: int, price: float) -> list[Footing] | None:
-        """What the last fit leaves for a warm start of each decision function."""
+    def _footing(self, n_functions: int, price: float) -> Footing | None:
+        """What the last fit leaves for a warm start."""
         model = vars(self).get("_model") if self.warm_start else None
         if model is None or len(model.intercepts) != n_functions:
             return None
         growth, terms = price / vars(self).get("_price", price), model.coefficients
-        spans = (slice(*ends) for ends in itertools.pairwise(terms.indptr))
-        return [Footing(model.support[terms.indices[s]], terms.data[s], growth) for s in spans]
+        support = Ragged(model.support[terms.indices], terms.indptr)
+        return Footing(support, Ragged(terms.data, terms.indptr), growth)
 
-    def _solve(
-        self,
-        trainer: Trainer,
-        data: TrainingSet,
-        footings: list[Footing] | None,
-        progress: Progress | None,
-    ) -> list[Machine]:
-        (task,) = self._tasks(data)
-        start = footings[0].start(trainer.formulation.problem(task)) if footings else None
-        return [trainer.machine(task, trainer.reporting(progress, 0).solve(task, start))]
+    def _solve(self, fitting: Fitting, data: TrainingSet) -> Machines:
+        return fitting.run()
 
-    def _certificate(self, data: TrainingSet, machines: list[Machine]) -> Certificate:
-        assert machines[0].certificate is not None
-        return machines[0].certificate
+    def _certificate(
+        self, data: TrainingSet, machines: Machines, definite: bool | None
+    ) -> Certificate:
+        return Certificate.of(machines.figures[0], definite)
 
     def _check_outcome(self, certificate: Certificate) -> None:
         """Refuse a fit that has no model to give."""
-        parts = certificate.pairs.values() or [certificate]
-        if all(part.status is Status.ZERO_MARGIN for part in parts):
+        collapsed = certificate.status is Status.ZERO_MARGIN
+        if collapsed and all(
+            part.status is certificate.status for part in certificate.pairs.values()
+        ):
             raise ValueError(self._advice[Status.ZERO_MARGIN].format(**vars(self)))
 
-    def _adopt(
-        self, data: TrainingSet, kernel: Kernel, gram: Gram, machines: list[Machine]
-    ) -> None:
+    def _adopt(self, data: TrainingSet, kernel: Kernel, gram: Gram, machines: Machines) -> None:
         """Become the model of these machines, and set the attributes that describe it."""
         codes = None if data.labels is None else data.targets
         model = assemble(kernel, gram, data.X, machines, codes)
@@ -232,7 +227,7 @@ class KernelEstimator(BaseEstimator, ABC):
         self.support_: Indices = model.support.astype(np.int32)
         self.support_vectors_ = model.vectors if kernel.built_in else np.empty((0, 0))
         self.shape_fit_ = getattr(data.X, "shape", (length(data.X),))
-        self.history_ = [machine.history for machine in machines]
+        self.history_ = machines.history
         self._describe(data, machines)
         if sp.issparse(model.vectors) and kernel.built_in:
             self.support_vectors_, self.dual_coef_ = (
@@ -240,11 +235,11 @@ class KernelEstimator(BaseEstimator, ABC):
                 as_sparse(self.dual_coef_),
             )
 
-    def _describe(self, data: TrainingSet, machines: list[Machine]) -> None:
+    def _describe(self, data: TrainingSet, machines: Machines) -> None:
         """Set the attributes whose layout depends on whether there are classes."""
-        self.dual_coef_ = machines[0].coefficients[None, :]
+        self.dual_coef_ = machines.coefficients.joined[None, :]
         self.n_support_ = np.array([len(self.support_)], np.int32)
-        self.n_iter_: Any = machines[0].iterations
+        self.n_iter_: Any = int(machines.iterations[0])
 
     def _report(self, progress: Progress | None) -> None:
         certificate = self.certificate_
@@ -294,10 +289,14 @@ class KernelEstimator(BaseEstimator, ABC):
 
 
 def warn_if_degenerate(certificate: Certificate) -> None:
-    parts: dict[Any, Certificate] = dict(certificate.pairs.items()) or {(): certificate}
-    flat = [pair for pair, part in parts.items() if part.degenerate and part.converged]
+    pairs, where = certificate.pairs, ""
+    flat = [0] if certificate.degenerate and certificate.converged else []
+    if isinstance(pairs, PairCertificates):
+        flat = np.flatnonzero(pairs.figures["degenerate"] & converged(pairs.figures)).tolist()
+        if flat:
+            example = tuple(pairs.labels[pairs.places[flat[0]]].tolist())
+            where = f" for {len(flat)} of the class pairs, such as {example}"
     if flat:
-        where = f" for {len(flat)} of the class pairs, such as {flat[0]}" if flat[0] else ""
         warnings.warn(
             f"The model predicts a constant{where}: w = 0 is optimal, to within tol. Try a more "
             "flexible kernel, scaled features, a larger C, class_weight='balanced' for classes, "

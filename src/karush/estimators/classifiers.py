@@ -1,6 +1,7 @@
 """Kernel classifiers."""
 
 import warnings
+from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -10,7 +11,7 @@ from sklearn.utils import check_random_state
 from sklearn.utils._param_validation import StrOptions
 from sklearn.utils.metaestimators import available_if
 
-from karush.certificate import Certificate, worst_of
+from karush.certificate import Certificate, PairCertificates
 from karush.estimators.base import (
     FRACTION,
     POSITIVE_OR_INFINITE,
@@ -22,14 +23,13 @@ from karush.estimators.docs import documented
 from karush.estimators.lazy import lazily
 from karush.estimators.validation import TrainingSet, check_class_weights, check_labels
 from karush.runtime.arrays import Floats
-from karush.runtime.progress import Progress
 from karush.training.calibration import Folds
+from karush.training.fitting import Fitting
 from karush.training.formulations import Formulation, NuMargin, SoftMargin, largest_nu
 from karush.training.hard_margin import HardMargin, NotSeparableError, refuse_contradictions
 from karush.training.libsvm_layout import dual_table, flip_sigmoids
-from karush.training.machine import Machine, Trainer
-from karush.training.pairs import Classes, class_pairs, fit_pairs
-from karush.training.warm import Footing
+from karush.training.machine import Machines
+from karush.training.pairs import Classes, class_pairs
 
 
 def has_probabilities(estimator: Any) -> bool:
@@ -71,50 +71,43 @@ class KernelClassifier(ClassifierMixin, KernelEstimator):
         return data._replace(weights=weights, classes=classes)
 
     def _check_classes(self, classes: Classes) -> None:
-        if sum(len(rows) > 0 for rows in classes.members) < 2:
+        if np.count_nonzero(classes.members.counts) < 2:
             raise ValueError(
                 "Invalid input - all samples with positive weights belong to the same class. "
                 "Give weight to rows of at least two classes."
             )
 
-    def _tasks(self, data: TrainingSet) -> list[Any]:
-        pairs, classes = class_pairs(len(data.labels)), data.classes
-        return [classes.walkover(*pair) or classes.task(*pair) for pair in pairs]
+    def _tasks(self, data: TrainingSet) -> Classes:
+        return data.classes
 
-    def _solve(
-        self,
-        trainer: Trainer,
-        data: TrainingSet,
-        footings: list[Footing] | None,
-        progress: Progress | None,
-    ) -> list[Machine]:
-        folds, codes = None, data.targets
+    def _solve(self, fitting: Fitting, data: TrainingSet) -> Machines:
+        codes = data.targets
         if self.probability:
             seed = check_random_state(self.random_state).randint(2**31 - 1)
-            folds = Folds.deal(data.X, codes, data.weights, seed)
+            fitting = replace(fitting, folds=Folds.deal(data.X, codes, data.weights, seed))
         try:
-            if trainer.formulation.hard:
-                refuse_contradictions(data.X, np.concatenate(data.classes.members), codes)
-            return fit_pairs(trainer, data.classes, folds, progress, footings)
+            if fitting.trainer.formulation.hard:
+                refuse_contradictions(data.X, data.classes.members.joined, codes)
+            return fitting.run()
         except NotSeparableError as error:
             error.classes = tuple(data.labels[[codes[rows[0]] for rows in error.rows]].tolist())
             raise
 
-    def _certificate(self, data: TrainingSet, machines: list[Machine]) -> Certificate:
+    def _certificate(
+        self, data: TrainingSet, machines: Machines, definite: bool | None
+    ) -> Certificate:
         if len(machines) == 1:
-            return super()._certificate(data, machines)
-        names = data.labels.tolist()
-        pairs = zip(class_pairs(len(names)), machines, strict=True)
-        return worst_of(
-            {(names[i], names[j]): m.certificate for (i, j), m in pairs if m.certificate}
-        )
+            return super()._certificate(data, machines, definite)
+        (solved,) = data.classes.sizes.nonzero()
+        places, figures = data.classes.pairs.take(solved, axis=0), machines.figures.take(solved)
+        return PairCertificates(data.labels, places, figures, definite).worst()
 
-    def _describe(self, data: TrainingSet, machines: list[Machine]) -> None:
+    def _describe(self, data: TrainingSet, machines: Machines) -> None:
         model, codes = self._model, data.targets[self.support_]
         self.classes_, self.class_weight_ = data.labels, data.classes.class_weights
         self.dual_coef_ = dual_table(model, codes)
         self.n_support_ = np.bincount(codes, minlength=len(data.labels)).astype(np.int32)
-        self.n_iter_ = np.array([min(m.iterations, 2**31 - 1) for m in machines], np.int32)
+        self.n_iter_ = np.minimum(machines.iterations, 2**31 - 1).astype(np.int32)
         sigmoids = np.empty((0, 2)) if model.sigmoids is None else model.sigmoids
         self.probA_, self.probB_ = flip_sigmoids(sigmoids).T.copy()
 
@@ -283,7 +276,7 @@ class NuSVC(KernelClassifier):
 
     def _check_classes(self, classes: Classes) -> None:
         """Refuse a ν that suits no pair, and warn of one that only some pairs cannot reach."""
-        sizes = np.array([classes.sample_weights[rows].sum() for rows in classes.members])
+        sizes = classes.totals()
         limits, nu = _largest_nus(sizes * classes.class_weights), self.nu * (1 - 1e-12)
         largest = limits.min() if len(limits) else 0.0
         if nu <= largest:
@@ -300,5 +293,4 @@ class NuSVC(KernelClassifier):
 
 def _largest_nus(totals: Floats) -> Floats:
     totals = totals[totals > 0]
-    first, second = (totals[side] for side in np.triu_indices(len(totals), 1))
-    return largest_nu(first, second)
+    return largest_nu(*totals[class_pairs(len(totals)).T])

@@ -83,7 +83,7 @@ coef_ : ndarray or sparse matrix
     w for each decision function, if the kernel is linear.
 n_iter_ : int or ndarray
     Solver steps, for each pair if there are classes.
-history_ : list of ndarray
+history_ : sequence of ndarray
     For each decision function, rows of (steps, dual objective, KKT violation) from its search.
 fit_status_ : int
     0 if the fit converged, and otherwise 1.

@@ -149,7 +149,7 @@ class Grid:
     def _plain_scores(self, column: Column, fold: int) -> Any:
         """Accuracy or R² at every C, from one evaluation of each kernel value."""
         rows, data = self._tests[fold], self._data
-        models = [self._solver.machines(column.gamma, C, fold) for C in column.Cs]
+        models = [self._solver.solved[column.gamma, C][fold] for C in column.Cs]
         decisions = held_out_decisions(column.grams[fold], rows, models, self._estimator.tol)
         targets, weights = data.targets[rows], data.weights[rows] / data.weights[rows].sum()
         if data.labels is None:
@@ -159,7 +159,7 @@ class Grid:
                 return 1 - errors / spread
             return 1.0 * (errors == 0) if len(rows) > 1 else np.nan * errors  # as r2_score has it
         k, break_ties = len(data.labels), vars(self._estimator)["break_ties"]
-        pairs = np.array(class_pairs(k))
+        pairs = class_pairs(k)
         counts = (tally(values, pairs, k, np.ones(len(pairs))) for values in decisions)
         return [weights[count.winners(break_ties) == targets].sum() for count in counts]
 
@@ -169,7 +169,7 @@ class Grid:
         rows, train, gram = self._tests[fold], self._trains[fold], column.grams[fold]
         kernel = getattr(gram, "kernel", self.kernel)
         model = self._with(C=C, gamma=kernel.gamma, probability=False, verbose=False)
-        model._adopt(train, kernel, gram, self._solver.machines(column.gamma, C, fold))
+        model._adopt(train, kernel, gram, self._solver.solved[column.gamma, C][fold])
         X = take(train.given if hasattr(train.given, "iloc") else train.X, rows)
         y = train.targets[rows] if train.labels is None else train.labels[train.targets[rows]]
         extra = {"sample_weight": self._data.weights[rows]} if self._scorer_weighs else {}

@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.base import RegressorMixin
 from sklearn.utils._param_validation import Interval
 
-from karush.certificate import Certificate, Status
+from karush.certificate import Certificate, Status, converged
 from karush.estimators.base import (
     FRACTION,
     POSITIVE,
@@ -21,8 +21,9 @@ from karush.estimators.docs import documented
 from karush.estimators.lazy import lazily
 from karush.estimators.validation import TrainingSet, check_targets
 from karush.runtime.arrays import Floats
+from karush.training.fitting import Fitting
 from karush.training.formulations import EpsilonTube, Formulation, NuTube
-from karush.training.machine import Machine, Trainer
+from karush.training.machine import Machines
 
 _BEYOND_REACH = Status.PRECISION_LIMIT, Status.STALLED
 
@@ -107,7 +108,7 @@ class SVR(KernelRegressor):
         return EpsilonTube(price_of_slack(self, weights), float(self.epsilon))
 
     def _check_outcome(self, certificate: Certificate) -> None:
-        gave_up = certificate.status in (Status.STALLED, Status.PRECISION_LIMIT)
+        gave_up = certificate.status in _BEYOND_REACH
         # The solver's figures mean nothing once its multipliers have run off towards infinity.
         sound = certificate.kkt_violation <= max(self.tol, 1e-3) and 0 <= certificate.primal < 1e25
         if np.isinf(self.C) and gave_up and not sound:
@@ -174,15 +175,15 @@ class NuSVR(KernelRegressor):
     def _formulation(self, weights: Floats) -> Formulation:
         return NuTube(price_of_slack(self, weights), float(self.nu))
 
-    def _solve(self, trainer: Trainer, data: TrainingSet, *rest: Any) -> list[Machine]:
-        (machine,) = super()._solve(trainer, data, *rest)
-        if machine.certificate and machine.certificate.status in _BEYOND_REACH:
+    def _solve(self, fitting: Fitting, data: TrainingSet) -> Machines:
+        machine = fitting.run()
+        if Certificate.of(machine.figures[0], True).status in _BEYOND_REACH:
             # If the tube closes, a row's two variables overlap and their difference has few
             # digits. The optimum is then also that of ε = 0, where they do not.
             price = price_of_slack(self, data.weights)
-            closed = replace(trainer, formulation=EpsilonTube(price, 0.0))
-            (other,) = super()._solve(closed, data, None, None)
-            affordable = np.abs(other.coefficients).sum() <= price * self.nu * data.weights.sum()
-            if affordable and other.certificate and other.certificate.converged:
-                return [other]
-        return [machine]
+            closed = replace(fitting.trainer, formulation=EpsilonTube(price, 0.0), footing=None)
+            other = Fitting(closed, fitting.tasks).run()
+            affordable = np.abs(other.beta.joined).sum() <= price * self.nu * data.weights.sum()
+            if affordable and converged(other.figures)[0]:
+                return other
+        return machine

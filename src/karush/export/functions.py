@@ -11,7 +11,7 @@ import scipy.sparse as sp
 
 from karush.export.graph import Graph
 from karush.runtime.arrays import Floats, Matrix
-from karush.training.calibration import LEAST_PROBABILITY
+from karush.training.coupling import LEAST_PROBABILITY
 from karush.training.model import Model
 from karush.training.pairs import class_pairs
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from karush.runtime.arrays import Floats, Indices
-from karush.runtime.jit import jit
+from karush.runtime.jit import inner, jit
 from karush.runtime.simd import NARROW, WIDE, aligned, lane_count, lanes, transpose, zeros
 
 
@@ -19,6 +19,22 @@ def empty_block(count: int, dtype: np.dtype[Any]) -> Floats:
     # One more cache line to a row keeps the rows from all falling in the same cache sets.
     stride = width + 64 // dtype.itemsize
     return aligned(width * stride, dtype).reshape(width, stride)
+
+
+@inner
+def gather_row(source: Floats, places: Indices, target: Floats) -> None:
+    """Fill a row of a block with source[places], and its padding with zeros."""
+    for j in range(len(places)):
+        target[j] = source[np.uintp(places[j])]
+    for j in range(np.uintp(len(places)), np.uintp(len(target))):
+        target[j] = 0
+
+
+@jit
+def gather(K: Floats, rows: Indices, block: Floats) -> None:
+    """Copy K[rows, rows] into a block."""
+    for i in range(len(rows)):
+        gather_row(K[rows[i]], rows, block[i])
 
 
 @jit

@@ -20,6 +20,7 @@ from karush.gram.rows import DenseRows, Layout, as_matrix, gathered, single_prec
 from karush.kernels import Kernel
 from karush.runtime import threads
 from karush.runtime.arrays import Floats, Indices, Matrix
+from karush.runtime.ragged import Ragged
 
 #: The most values of rows that are kept here or sent in one message, and the most rows kept.
 _LOCAL_VALUES, _LOCAL_ROWS = 2**19, 2**15
@@ -126,11 +127,14 @@ class ClusterGram(CpuGram):
         return gram.block(places)
 
     def weights(self, sources: Indices, coefficients: Floats) -> Floats:
+        return self.all_weights(Ragged.one(sources), coefficients)[0]
+
+    def all_weights(self, sources: Ragged, coefficients: Floats) -> Floats:
         """See `LinearGram`."""
-        if not len(sources):
-            return np.zeros(self.layout.n_columns)
-        gram, places = self._local(sources)
-        return gram.weights(places, coefficients)
+        if not len(coefficients):
+            return np.zeros((len(sources), self.layout.n_columns))
+        gram, places = self._local(sources.joined)
+        return gram.all_weights(Ragged(places, sources.starts), coefficients)
 
     def accumulate(self, targets: Indices, sources: Indices, coefficients: Matrix) -> Floats:
         if not (len(targets) and len(sources)):

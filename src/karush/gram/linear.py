@@ -7,8 +7,14 @@ import numpy as np
 from karush.gram.cpu import CpuGram
 from karush.gram.rows import DenseRows, Layout, Rows, SparseRows, as_matrix
 from karush.kernels import Kernel
+from karush.runtime import threads
 from karush.runtime.arrays import Floats, Indices, Matrix
 from karush.runtime.jit import by_type, inner, jit
+from karush.runtime.loops import dot
+from karush.runtime.ragged import Ragged
+
+#: Values multiplied in one compiled call.
+_PIECE = 2**19
 
 
 @inner
@@ -43,9 +49,37 @@ _add_row = by_type({DenseRows: _add_dense, SparseRows: _add_sparse})
 
 
 @jit
-def _add_rows(rows: Rows, sources: Indices, coefficients: Floats, w: Floats, lost: Floats) -> None:
-    for j in range(len(sources)):
-        _add_row(rows, sources[j], coefficients[j], w, lost)
+def _add_rows(
+    rows: Rows, sources: Indices, coefficients: Floats, starts: Indices, ws: Floats, lost: Floats
+) -> None:
+    for k in range(len(ws)):
+        w = ws[k]
+        for column in range(len(w)):
+            w[column] = lost[column] = 0.0
+        for j in range(starts[k], starts[k + 1]):
+            _add_row(rows, sources[j], coefficients[j], w, lost)
+        for column in range(len(w)):
+            w[column] += lost[column]
+
+
+def _dot_dense(rows: DenseRows, row: int, w: Floats) -> float:
+    return dot(rows.values[row], w)
+
+
+def _dot_sparse(rows: SparseRows, row: int, w: Floats) -> float:
+    total = 0.0
+    for entry in range(np.uintp(rows.starts[row]), np.uintp(rows.starts[row + 1])):
+        total += rows.values[entry] * w[rows.columns[entry]]
+    return total
+
+
+_dot_row = by_type({DenseRows: _dot_dense, SparseRows: _dot_sparse})
+
+
+@jit
+def _multiply_rows(rows: Rows, targets: Indices, w: Floats, products: Floats) -> None:
+    for i in range(len(targets)):
+        products[i] = _dot_row(rows, targets[i], w)
 
 
 class LinearGram(CpuGram):
@@ -64,21 +98,27 @@ class LinearGram(CpuGram):
         return self.features[rows]
 
     def weights(self, sources: Indices, coefficients: Floats) -> Floats:
-        """w, summed in twice the working precision.
+        return self.all_weights(Ragged.one(sources), coefficients)[0]
+
+    def all_weights(self, sources: Ragged, coefficients: Floats) -> Floats:
+        """A w for each array of sources, summed in twice the working precision.
 
         A column in large units has a tiny weight, which is the difference of huge sums.
         """
-        w, lost = np.zeros(self.layout.n_columns), np.zeros(self.layout.n_columns)
-        _add_rows(self.sources, sources, coefficients, w, lost)
-        return w + lost
+        ws, lost = np.empty((len(sources), self.layout.n_columns)), np.empty(self.layout.n_columns)
+        _add_rows(self.sources, sources.joined, coefficients, sources.starts, ws, lost)
+        return ws
 
     def accumulate(self, targets: Indices, sources: Indices, coefficients: Matrix) -> Floats:
         if coefficients.ndim > 1:
             return super().accumulate(targets, sources, coefficients)
-        w = self.weights(sources, coefficients)
-        if 4 * len(targets) < self.features.shape[0]:
-            return _products(self.features[targets], w)
-        return _products(self.features, w)[targets]
+        w, sums = self.weights(sources, coefficients), np.empty(len(targets))
+        step = 1 + int(_PIECE / self._row_length)
+        threads.side_by_side(
+            lambda part: _multiply_rows(self.sources, targets[part], w, sums[part]),
+            [slice(first, first + step) for first in range(0, len(targets), step)],
+        )
+        return sums
 
     def rounding(self, targets: Indices, sources: Indices) -> Floats:
         """Nothing that grows with the coefficients is left, since w is exact."""
@@ -88,8 +128,3 @@ class LinearGram(CpuGram):
 def is_linear(gram: Any) -> TypeGuard["LinearGram"]:
     """Whether the matrix has `weights`, `rows_of` and a `layout`, wherever its rows are."""
     return isinstance(gram, CpuGram) and gram.kernel.name == "linear"
-
-
-def _products(X: Matrix, w: Floats) -> Floats:
-    # Not BLAS, whose sums vary with its thread count.
-    return np.einsum("ij,j->i", X, w) if isinstance(X, np.ndarray) else X @ w

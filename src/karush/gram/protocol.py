@@ -28,7 +28,7 @@ class Gram(Protocol):
         """K[row, row] for each row, in float64."""
 
     def block(self, rows: Indices) -> Floats:
-        """K[rows, rows], in an array from `empty_block`."""
+        """K[rows, rows] with a row for each source, in an array from `empty_block`."""
 
     def accumulate(self, targets: Indices, sources: Indices, coefficients: Matrix) -> Floats:
         """Σ_j coefficients[j]·K[target, sources[j]] for each target, in float64.

@@ -6,10 +6,11 @@ actually seen on the sums that were computed again.
 """
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
-from karush.runtime.arrays import Floats, Indices, Mask
+from karush.runtime.arrays import Floats, Indices, Mask, Matrix
 
 #: How many times the estimated or observed error a sum must be from mattering.
 SAFETY = 8.0
@@ -17,12 +18,18 @@ SAFETY = 8.0
 _SAMPLE = 32
 
 
-def size(coefficients: Floats) -> float:
-    """What the error of a kernel sum is proportional to.
+def size(coefficients: Floats) -> Any:
+    """What the error of a kernel sum is proportional to, for each row of coefficients.
 
     Independent errors add in squares. Those that its terms share follow the coefficients' sum.
     """
-    return float(np.sqrt(np.square(coefficients).sum()) + abs(coefficients.sum()))
+    squares = np.einsum("...i,...i", coefficients, coefficients)
+    return np.sqrt(squares) + np.abs(np.einsum("...i->...", coefficients))
+
+
+def sizes(coefficients: Matrix) -> Floats:
+    """`size`, for a CSR matrix."""
+    return np.sqrt(coefficients.power(2).sum(axis=1)) + np.abs(coefficients.sum(axis=1))
 
 
 def recheck(

@@ -1,11 +1,13 @@
 """A block of kernel values kept in memory, for solving several problems on the same rows."""
 
+from functools import cached_property
+
 import numpy as np
 
-from karush.gram.blocks import empty_block
+from karush.gram.blocks import empty_block, gather
 from karush.gram.linear import is_linear
 from karush.gram.protocol import ROUND_OVERHEAD, Gram
-from karush.gram.table import gather
+from karush.gram.table import supplied_rounding
 from karush.runtime.arrays import Floats, Indices, Matrix
 from karush.runtime.jit import jit
 from karush.runtime.simd import WIDE, add_to, fma, lanes, load, zeros
@@ -31,16 +33,29 @@ def _add_rows(K: Floats, sources: Indices, coefficients: Floats, sums: Floats) -
             add_to(total, sums, column)
 
 
+def plain_rounding(gram: Gram, rows: Indices) -> Floats:
+    """`rounding` among the rows, for sums of kernel values even where the matrix has a w."""
+    if not is_linear(gram):
+        return gram.rounding(rows, rows)
+    diagonal = gram.diagonal(rows)
+    return supplied_rounding(diagonal, diagonal)
+
+
 class StoredGram:
     """See `Gram`. It answers only for the rows that it was made for."""
 
     cost = 1.0
 
     def __init__(self, gram: Gram, rows: Indices) -> None:
-        self._gram, self._rows, self._K = gram, rows, gram.block(rows)
-        self._places = np.zeros(rows.max() + 1, np.intp)
-        self._places[rows] = np.arange(len(rows))
+        self._gram, self.rows, self.K = gram, rows, gram.block(rows)
+        self.places = np.zeros(rows.max() + 1, np.intp)
+        self.places[rows] = np.arange(len(rows))
         self.diagonal, self.rounding, self.facing = gram.diagonal, gram.rounding, gram.facing
+
+    @cached_property
+    def stored_rounding(self) -> Floats:
+        """`plain_rounding`, by place."""
+        return plain_rounding(self._gram, self.rows)
 
     @property
     def rough(self) -> "StoredGram":
@@ -50,19 +65,19 @@ class StoredGram:
         return ROUND_OVERHEAD
 
     def block(self, rows: Indices) -> Floats:
-        if len(rows) == len(self._rows) and (rows == self._rows).all():
-            return self._K
-        block = empty_block(len(rows), self._K.dtype)
-        gather(self._K, self._places[rows], block)
+        if len(rows) == len(self.rows) and (rows == self.rows).all():
+            return self.K
+        block = empty_block(len(rows), self.K.dtype)
+        gather(self.K, self.places[rows], block)
         return block
 
     def accumulate(self, targets: Indices, sources: Indices, coefficients: Matrix) -> Floats:
         # Whole rows are read, so a few targets are cheaper to compute afresh.
-        if coefficients.ndim > 1 or len(targets) * self._gram.cost < 0.3 * len(self._rows) - 500:
+        if coefficients.ndim > 1 or len(targets) * self._gram.cost < 0.3 * len(self.rows) - 500:
             return self._gram.accumulate(targets, sources, coefficients)
-        sums = np.zeros(len(self._K))
-        _add_rows(self._K, self._places[sources], coefficients, sums)
-        return sums[self._places[targets]]
+        sums = np.zeros(len(self.K))
+        _add_rows(self.K, self.places[sources], coefficients, sums)
+        return sums[self.places[targets]]
 
 
 def stored(gram: Gram, rows: Indices, memory: float) -> Gram:

@@ -67,7 +67,7 @@ class FunctionGram:
     def block(self, rows: Indices) -> Floats:
         block = empty_block(len(rows), np.dtype(np.float64))
         n = len(rows)
-        block[:n, :n], block[:, n:] = self._values(rows, rows), 0.0
+        block[:n, :n], block[:, n:] = self._values(rows, rows).T, 0.0
         return block
 
     def accumulate(self, targets: Indices, sources: Indices, coefficients: Matrix) -> Floats:

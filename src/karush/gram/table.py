@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from karush.gram.blocks import empty_block
+from karush.gram.blocks import empty_block, gather
 from karush.gram.protocol import ROUND_OVERHEAD
 from karush.gram.tiles import Terms
 from karush.runtime import threads
@@ -10,46 +10,49 @@ from karush.runtime.arrays import Floats, Indices, Matrix, frozen
 from karush.runtime.jit import jit
 
 #: Entries read in one compiled call.
-_PIECE = 2**19
+_PIECE = 2**18
+#: Rows that are read side by side: a cache line of float64 values when they are turned.
+_ABREAST = 8
 
 
 @jit
-def gather(K: Floats, rows: Indices, block: Floats) -> None:
-    """Copy K[rows, rows] into a block, and zero its padding."""
-    for i in range(len(rows)):
-        source, target = K[rows[i]], block[i]
+def _gather_turned(K: Floats, rows: Indices, block: Floats) -> None:
+    """Copy the transpose of K[rows, rows] into a block."""
+    for first in range(0, block.shape[1], _ABREAST):
         for j in range(len(rows)):
-            target[j] = source[np.uintp(rows[j])]
-        for j in range(len(rows), len(target)):
-            target[j] = 0
+            for i in range(np.uintp(first), np.uintp(first + _ABREAST)):
+                block[j, i] = K[np.uintp(rows[i]), np.uintp(rows[j])] if i < len(rows) else 0.0
 
 
 @jit
 def _sum_by_target(
     K: Floats, targets: Indices, columns: Indices, terms: Terms, sums: Floats, span: tuple[int, int]
 ) -> None:
-    for i in range(*span):
-        row = K[targets[i]]
+    # Four targets share each term, and their sums do not wait for each other.
+    for i in range(span[0], span[1], 4):
+        j, k, m = min(i + 1, span[1] - 1), min(i + 2, span[1] - 1), min(i + 3, span[1] - 1)
+        a, b, c, d = K[targets[i]], K[targets[j]], K[targets[k]], K[targets[m]]
         for output in range(len(sums)):
-            total = 0.0
+            sum_a = sum_b = sum_c = sum_d = 0.0
             for entry in range(np.uintp(terms.starts[output]), np.uintp(terms.starts[output + 1])):
-                total += terms.values[entry] * row[np.uintp(columns[entry])]
-            sums[output, i] = total
+                value, column = terms.values[entry], np.uintp(columns[entry])
+                sum_a, sum_b = sum_a + value * a[column], sum_b + value * b[column]
+                sum_c, sum_d = sum_c + value * c[column], sum_d + value * d[column]
+            own = sums[output]
+            own[i], own[j], own[k], own[m] = sum_a, sum_b, sum_c, sum_d
 
 
 @jit
 def _sum_by_source(
-    K: Floats, targets: Indices, sources: Indices, coefficients: Floats, sums: Floats
+    K: Floats, targets: Indices, columns: Indices, terms: Terms, sums: Floats, span: tuple[int, int]
 ) -> None:
-    for j in range(len(sources)):
-        row, coefficient = K[sources[j]], coefficients[j]
-        for i in range(len(targets)):
-            sums[i] += coefficient * row[np.uintp(targets[i])]
-
-
-def _spans(count: int, work_each: int) -> list[tuple[int, int]]:
-    step = 64 + _PIECE // (1 + work_each)
-    return [(first, min(first + step, count)) for first in range(0, count, step)]
+    some = targets[span[0] : span[1]]
+    for output in range(len(sums)):
+        own = sums[output, span[0] : span[1]]
+        for entry in range(terms.starts[output], terms.starts[output + 1]):
+            row, value = K[columns[entry]], terms.values[entry]
+            for i in range(len(some)):
+                own[i] += value * row[np.uintp(some[i])]
 
 
 def supplied_rounding(targets_diagonal: Floats, sources_diagonal: Floats) -> Floats:
@@ -60,17 +63,23 @@ def supplied_rounding(targets_diagonal: Floats, sources_diagonal: Floats) -> Flo
 class TableGram:
     """See `Gram`. K has a row for each target and a column for each training row."""
 
-    cost = 5.0
+    cost = 2.0
 
     def __init__(self, K: Floats) -> None:
-        self._K = frozen(K, np.float32 if K.dtype == np.float32 else np.float64)
+        #: Whether the values of a source lie together, so that a few sources are quickly read.
+        self._by_source = K.flags.f_contiguous and not K.flags.c_contiguous
+        dtype = np.float32 if K.dtype == np.float32 else np.float64
+        self._K = frozen(K.T if self._by_source else K, dtype)
         self.rough: TableGram = self
 
     @classmethod
     def square(cls, K: Floats) -> "TableGram":
-        """The matrix of a training set with itself."""
+        """The matrix of a training set with itself.
+
+        Its transpose is only rough in that nobody has checked that the matrix is symmetric.
+        """
         gram = cls(K)
-        gram.rough = _MirroredTable(gram._K)
+        gram.rough = gram if gram._by_source else cls(gram._K.T)
         return gram
 
     def facing(self, X: Matrix) -> "TableGram":
@@ -87,33 +96,18 @@ class TableGram:
 
     def block(self, rows: Indices) -> Floats:
         block = empty_block(len(rows), np.dtype(np.float64))
-        gather(self._K, rows, block)
+        (gather if self._by_source else _gather_turned)(self._K, rows, block)
         return block
 
     def accumulate(self, targets: Indices, sources: Indices, coefficients: Matrix) -> Floats:
         terms = Terms.of(coefficients, np.dtype(np.float64))
-        sums, columns = np.empty((len(terms.starts) - 1, len(targets))), sources[terms.positions]
+        sums, columns = np.zeros((len(terms.starts) - 1, len(targets))), sources[terms.positions]
+        add = _sum_by_source if self._by_source else _sum_by_target
+        step = (1024 if self._by_source else 16) + _PIECE // (1 + len(columns))
         threads.side_by_side(
-            lambda span: _sum_by_target(self._K, targets, columns, terms, sums, span),
-            _spans(len(targets), len(columns)),
+            lambda first: add(
+                self._K, targets, columns, terms, sums, (first, min(first + step, len(targets)))
+            ),
+            range(0, len(targets), step),
         )
         return sums[0] if coefficients.ndim == 1 else sums
-
-
-class _MirroredTable(TableGram):
-    """Reads K[source, target], so that a few sources are a few whole rows.
-
-    It is only rough in that nobody has checked that the user's matrix is symmetric.
-    """
-
-    def accumulate(self, targets: Indices, sources: Indices, coefficients: Matrix) -> Floats:
-        if coefficients.ndim > 1:
-            return super().accumulate(targets, sources, coefficients)
-        sums = np.zeros(len(targets))
-
-        def add(span: tuple[int, int]) -> None:
-            part = slice(*span)
-            _sum_by_source(self._K, targets[part], sources, coefficients, sums[part])
-
-        threads.side_by_side(add, _spans(len(targets), len(sources)))
-        return sums

@@ -1,26 +1,51 @@
 """Recompute a model's certificate from scratch."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from karush.certificate import FEASIBLE, Certificate, Measurement, Status, in_doubt, worst_of
+from karush.certificate import (
+    CODES,
+    FEASIBLE,
+    FIGURES,
+    Certificate,
+    PairCertificates,
+    Status,
+    converged,
+    worst_of,
+)
 from karush.estimators.linear_base import LinearEstimator
+from karush.gram.linear import is_linear
+from karush.inspection.functions import Function, Reading
 from karush.inspection.linear_reading import audit_linear
-from karush.inspection.reading import Function, Reading, final_step, read
+from karush.inspection.reading import final_step, read
+from karush.measurement import in_doubt
 from karush.runtime.arrays import Floats
 from karush.training.formulations import Point
+from karush.training.pairs import Classes
 
 
 @dataclass(frozen=True)
 class Audit:
-    """One decision function, as a point of the problem that it claims to solve."""
+    """A decision function, or a stack of them, as a point of the problem it claims to solve."""
 
     reading: Reading
     function: Function
     point: Point
+    figures: Floats
+
+    @property
+    def certificate(self) -> Certificate:
+        return Certificate.of(self.figures[0], self.reading.definite)
+
+
+class Audits(NamedTuple):
     certificate: Certificate
+    #: Gives the `Audit` or `LinearAudit` of a function, by its place in the certificate's pairs.
+    part: Callable[[int], Any]
 
 
 def breaches(point: Point) -> tuple[Any, Any]:
@@ -30,44 +55,57 @@ def breaches(point: Point) -> tuple[Any, Any]:
     return outside, np.abs(problem.excess(beta))
 
 
-def _status(reading: Reading, function: Function, point: Point, tol: float) -> Status:
+def _feasible(point: Point) -> Any:
     (outside, unbalanced), problem = breaches(point), point.problem
-    boxed = (outside <= FEASIBLE * (problem.upper - problem.lower)).all()
-    if not (boxed and unbalanced.max() <= FEASIBLE * np.abs(point.beta).sum()):
-        return Status.INFEASIBLE
-    if not point.measurement.distance <= tol:
-        return Status.SUBOPTIMAL
-
-    def remeasure(sums: Floats) -> Measurement:
-        terms = function.task, function.coefficients, sums, function.intercept + function.shift
-        return reading.formulation.restore(*terms).measurement
-
-    doubtful = in_doubt(remeasure, function.sums, reading.noise(function), tol)
-    return Status.PRECISION_LIMIT if doubtful else Status.OPTIMAL
+    boxed = (outside <= FEASIBLE * (problem.upper - problem.lower)).all(axis=-1)
+    return boxed & (unbalanced.max(axis=-1) <= FEASIBLE * np.abs(point.beta).sum(axis=-1))
 
 
-def audit(model: Any, X: Any, y: Any, sample_weight: Any, tol: float | None) -> list[Any]:
-    """An `Audit`, or a `LinearAudit`, of each of the model's decision functions."""
+def _audit(reading: Reading, tol: float, numbers: Any) -> Audit:
+    function = reading.function(numbers)
+    bias = function.intercept + function.shift
+    restore = partial(reading.formulation.restore, function.task, function.coefficients, bias=bias)
+    point = restore(function.sums)
+    figures, passed = (
+        point.measurement.figures(Status.SUBOPTIMAL),
+        point.measurement.distance <= tol,
+    )
+    if passed.any():
+        noise = reading.noise(function)
+        doubtful = in_doubt(lambda sums: restore(sums).measurement, function.sums, noise, tol)
+        figures["status"][passed] = CODES[Status.OPTIMAL]
+        figures["status"][passed & doubtful] = CODES[Status.PRECISION_LIMIT]
+    figures["status"][~_feasible(point)] = CODES[Status.INFEASIBLE]
+    return Audit(reading, function, point, figures)
+
+
+def _audit_pairs(reading: Reading, classes: Classes, tol: float) -> Audits:
+    figures, left = np.zeros(len(classes), FIGURES), classes.sizes > 0
+    (contested,) = left.nonzero()
+    for numbers in reading.stacks():
+        figures[numbers] = found = _audit(reading, tol, numbers).figures
+        # A linear kernel's sums have more digits when they go through w, one pair at a time.
+        left[numbers] = ~converged(found) & is_linear(reading.gram)
+    for number in left.nonzero()[0]:
+        figures[number] = _audit(reading, tol, number).figures[0]
+    labels, places = reading.stated.labels, classes.pairs[contested]
+    pairs = PairCertificates(labels, places, figures[contested], reading.definite)
+    return Audits(pairs.worst(), lambda place: _audit(reading, tol, contested[place]))
+
+
+def audit(model: Any, X: Any, y: Any, sample_weight: Any, tol: float | None) -> Audits:
     last, transform = final_step(model)
     if isinstance(last, LinearEstimator):
-        return audit_linear(last, transform, X, y, sample_weight, tol)
-    reading, audits = read(model, X, y, sample_weight), []
-    for function in reading.functions:
-        bias = function.intercept + function.shift
-        point = reading.formulation.restore(
-            function.task, function.coefficients, function.sums, bias
-        )
-        status = _status(reading, function, point, reading.tol if tol is None else tol)
-        certificate = point.measurement.certificate(status, reading.definite)
-        audits.append(Audit(reading, function, point, certificate))
-    return audits
-
-
-def overall(audits: list[Audit]) -> Certificate:
-    if len(audits) == 1:
-        return audits[0].certificate
-    pairs: Any = {part.function.classes: part.certificate for part in audits}
-    return worst_of(pairs)
+        parts: list[Any] = audit_linear(last, transform, X, y, sample_weight, tol)
+    else:
+        reading = read(model, X, y, sample_weight)
+        tasks, tol = reading.tasks, reading.tol if tol is None else tol
+        if isinstance(tasks, Classes) and np.count_nonzero(tasks.sizes) > 1:
+            return _audit_pairs(reading, tasks, tol)
+        parts = [_audit(reading, tol, tasks.sizes.argmax())]
+    if len(parts) == 1:
+        return Audits(parts[0].certificate, parts.__getitem__)
+    return Audits(worst_of({p.function.classes: p.certificate for p in parts}), parts.__getitem__)
 
 
 def certify(
@@ -109,4 +147,4 @@ def certify(
     >>> karush.certify(model, X, y).converged
     False
     """
-    return overall(audit(model, X, y, sample_weight, tol))
+    return audit(model, X, y, sample_weight, tol).certificate

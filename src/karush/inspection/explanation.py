@@ -1,16 +1,16 @@
 """Every quantity of the theory, for a fitted model."""
 
 from collections.abc import Iterator, Mapping
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
 
-from karush.certificate import residuals_of
 from karush.gram.supplied import length
-from karush.inspection.certification import Audit, audit, breaches, overall
+from karush.inspection.certification import Audit, Audits, audit, breaches
 from karush.inspection.display import Displayed, Table
+from karush.measurement import residuals_of
 from karush.runtime.arrays import Floats
 from karush.training.formulations import weighted_quantiles
 
@@ -66,7 +66,7 @@ class Explanation(Displayed):
     def __init__(self, audit: Audit) -> None:
         self._reading, self._function, self._point = audit.reading, audit.function, audit.point
         self.certificate, self.kind = audit.certificate, audit.reading.kind
-        self.classes, self.bias = audit.function.classes, audit.function.intercept
+        self.classes, self.bias = audit.function.classes, float(audit.function.intercept)
         self._hard, self._tol = audit.reading.formulation.hard, audit.reading.tol
         self._scale, self._total = audit.point.scale, audit.point.problem.totals.sum()
 
@@ -298,12 +298,16 @@ class PairExplanations(Displayed, Mapping[tuple[Any, Any], Explanation]):
         That of the worst pair, as from `certify`.
     """
 
-    def __init__(self, audits: list[Audit]) -> None:
-        self.certificate = overall(audits)
-        self._pairs: dict[Any, Explanation] = {a.function.classes: _explained(a) for a in audits}
+    def __init__(self, audits: Audits) -> None:
+        self.certificate, self._pairs = audits.certificate, audits.certificate.pairs
+        self._explain = cache(lambda place: _explained(audits.part(place)))
+
+    @cached_property
+    def _places(self) -> dict[Any, int]:
+        return {key: place for place, pair in enumerate(self) for key in (pair[::-1], pair)}
 
     def __getitem__(self, pair: tuple[Any, Any]) -> Explanation:
-        return self._pairs.get(pair[::-1]) or self._pairs[pair]
+        return self._explain(self._places[pair])
 
     def __iter__(self) -> Iterator[tuple[Any, Any]]:
         return iter(self._pairs)
@@ -357,4 +361,4 @@ def explain(model: Any, X: Any, y: Any = None, sample_weight: Any = None) -> Any
     ([0.5], (-0.5, 0.5), True, False)
     """
     audits = audit(model, X, y, sample_weight, None)
-    return _explained(audits[0]) if len(audits) == 1 else PairExplanations(audits)
+    return PairExplanations(audits) if audits.certificate.pairs else _explained(audits.part(0))

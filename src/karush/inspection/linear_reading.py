@@ -10,7 +10,8 @@ from sklearn.utils.validation import check_is_fitted
 
 from karush.certificate import Certificate, Status
 from karush.estimators.linear import LinearSVC
-from karush.inspection.reading import Function, other_data, require_same_vectors
+from karush.inspection.functions import Function
+from karush.inspection.reading import other_data, require_same_vectors
 from karush.runtime import threads
 from karush.runtime.arrays import Floats
 from karush.runtime.cores import thread_count

@@ -5,29 +5,31 @@ Only plain data and the classes in `_RECORDS` can be written, and reading runs n
 
 import contextlib
 import dataclasses
-import hashlib
 import io
 import json
 import math
 import zipfile
-from collections.abc import Iterator
-from functools import partial
+from collections.abc import Callable, Iterator
+from functools import cache, partial
 from importlib import import_module, metadata
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import scipy.sparse as sp
 
 from karush.io.files import PathLike, replacing
+from karush.io.migrations import upgraded
 from karush.io.soundness import check, need
 
-VERSION = 1
+VERSION = 2
 
 _DOCUMENT = "model.json"
 #: Each class's module, which is imported only for a file that needs it.
 _RECORDS = {
     "Certificate": "certificate",
+    "PairCertificates": "certificate",
     "Status": "certificate",
+    "Ragged": "runtime.ragged",
     "Kernel": "kernels",
     "Model": "training.model",
     "Saved": "io.soundness",
@@ -57,11 +59,16 @@ _PLAIN: dict[str, Any] = {
 }
 
 
+#: The name and the array of each member of the archive, by where the array's values lie.
+Members: TypeAlias = dict[Any, tuple[str, Any]]
+
+
+@cache
 def _record_class(name: str) -> Any:
     return getattr(import_module(f"karush.{_RECORDS[name]}"), name)
 
 
-def encode(value: Any, arrays: dict[str, bytes]) -> Any:
+def encode(value: Any, arrays: Members) -> Any:
     """A value as JSON, in which every object is {kind: contents}. Arrays go into `arrays`."""
 
     def each(fields: dict[str, Any]) -> dict[str, Any]:
@@ -94,38 +101,48 @@ def encode(value: Any, arrays: dict[str, bytes]) -> Any:
     raise TypeError(f"A model file holds only plain data, and cannot hold a {kind}.")
 
 
-def _encode_array(array: Any, arrays: dict[str, bytes]) -> Any:
+def _encode_array(array: Any, arrays: Members) -> Any:
     if array.dtype == object:
         return {"objects": encode(array.tolist(), arrays)}
-    np.save(buffer := io.BytesIO(), array, allow_pickle=False)
-    # Naming an array by its contents stores it once, however many attributes hold it.
-    name = f"{hashlib.sha256(buffer.getbuffer()).hexdigest()[:24]}.npy"
-    arrays[name] = buffer.getvalue()
-    return {"array": name}
+    # An array is stored once, however many attributes hold it.
+    key = array.ctypes.data if array.size else id(array), array.shape, array.strides, array.dtype
+    return {"array": arrays.setdefault(key, (f"{len(arrays)}.npy", array))[0]}
 
 
-def _decode(node: Any, archive: zipfile.ZipFile) -> Any:
+def _array(archive: zipfile.ZipFile, name: str) -> Any:
+    return np.lib.format.read_array(io.BytesIO(archive.read(name)), allow_pickle=False)
+
+
+def _decode(node: Any, version: int, array: Callable[[str], Any]) -> Any:
     if isinstance(node, list):
-        return [_decode(item, archive) for item in node]
+        return [_decode(item, version, array) for item in node]
     if not isinstance(node, dict):
         return node
     ((kind, body),) = node.items()
     if kind == "array":
-        return np.lib.format.read_array(io.BytesIO(archive.read(body)), allow_pickle=False)
+        return array(body)
     make = _PLAIN.get(kind) or _record_class(kind)
-    if isinstance(body, dict):
-        return check(make(**{name: _decode(part, archive) for name, part in body.items()}))
-    return check(make(_decode(body, archive)))
+    if not isinstance(body, dict):
+        return check(make(_decode(body, version, array)))
+    value = make(**{name: _decode(part, version, array) for name, part in body.items()})
+    return check(upgraded(value, version))
+
+
+@cache
+def _writer() -> str:
+    return metadata.version("karush")
 
 
 def write(value: Any, path: PathLike) -> None:
     """The same value always gives the same bytes."""
-    arrays: dict[str, bytes] = {}
-    document = {"format": "karush", "version": VERSION, "writer": metadata.version("karush")}
-    text = json.dumps({**document, "model": encode(value, arrays)}, indent=1, allow_nan=False)
+    arrays: Members = {}
+    document = {"format": "karush", "version": VERSION, "writer": _writer()}
+    text = json.dumps({**document, "model": encode(value, arrays)}, allow_nan=False)
     with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
-        for name, contents in {_DOCUMENT: text.encode(), **arrays}.items():
-            archive.writestr(zipfile.ZipInfo(name), contents)
+        archive.writestr(zipfile.ZipInfo(_DOCUMENT), text)
+        for name, array in arrays.values():
+            with archive.open(zipfile.ZipInfo(name), "w", force_zip64=True) as member:
+                np.lib.format.write_array(member, array, allow_pickle=False)
 
 
 @contextlib.contextmanager
@@ -159,7 +176,7 @@ def read(path: PathLike) -> Any:
                 f"reads up to version {VERSION}. Upgrade karush to open it."
             )
         with blaming(path):
-            model = _decode(document["model"], archive)
+            model = _decode(document["model"], document["version"], cache(partial(_array, archive)))
             if type(model).__name__ not in ("Saved", "TableModel"):
                 raise ValueError("it holds no model")
     return model

@@ -8,9 +8,12 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from karush.certificate import Certificate, Status
+from karush.certificate import CODES, FIGURES, Certificate, PairCertificates, Status
 from karush.kernels import Kernel
+from karush.runtime.ragged import Ragged
 from karush.training.model import Model
+
+_LABEL_KINDS = "biufSUOMm"
 
 
 @dataclass(frozen=True)
@@ -71,9 +74,29 @@ def _(kernel: Kernel) -> Kernel:
 def _(certificate: Certificate) -> Certificate:
     figures = certificate.primal, certificate.dual, certificate.gap, certificate.kkt_violation
     typed = all(type(figure) is float for figure in figures) and type(certificate.status) is Status
-    parts = all(type(part) is Certificate for part in certificate.pairs.values())
+    parts = type(certificate.pairs) is PairCertificates or certificate.pairs == {}
     need(typed and parts, "the certificate is malformed")
     return certificate
+
+
+@check.register
+def _(pairs: PairCertificates) -> PairCertificates:
+    figures, places = pairs.figures, pairs.places
+    need_array("labels", pairs.labels, -1, kinds=_LABEL_KINDS)
+    need_array("places", places, len(figures), 2, kinds="i")
+    known = figures.dtype == FIGURES and figures.ndim == 1 and figures["status"].max() < len(CODES)
+    need(
+        known and places.min() >= 0 and places.max() < len(pairs.labels), "the pairs are malformed"
+    )
+    return pairs
+
+
+@check.register
+def _(ragged: Ragged) -> Ragged:
+    need_array("starts", ragged.starts, -1, kinds="i")
+    whole = ragged.starts[0] == 0 and ragged.starts[-1] == len(ragged.joined)
+    need(whole and (ragged.counts >= 0).all(), "a sequence of arrays is malformed")
+    return ragged
 
 
 @check.register
@@ -113,7 +136,7 @@ def _(saved: Saved) -> Saved:
         need_array("feature_names_in_", found["feature_names_in_"], width, kinds="O")
     need(("classes_" in found) == saved.name.endswith("SVC"), "only a classifier has classes_")
     if "classes_" in found:
-        need_array("classes_", found["classes_"], -1, kinds="biufSUOMm")
+        need_array("classes_", found["classes_"], -1, kinds=_LABEL_KINDS)
         need((k := len(found["classes_"])) >= 2, "there are too few classes")
     need_array("support_", found["support_"], -1, kinds="i")
     need(found["support_"].min(initial=0) >= 0, "a support vector's row is negative")

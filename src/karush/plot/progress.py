@@ -16,10 +16,10 @@ def _history(model: Any, pair: Any) -> Any:
         check_is_fitted(model)
         raise ValueError("This model has no history_. Fit one of karush's kernel estimators.")
     if pair is None:
-        return max((h for h in model.history_ if h is not None), key=lambda h: h[-1, 0])
+        return max((h for h in model.history_ if len(h)), key=lambda h: h[-1, 0])
     pairs = itertools.combinations(model.classes_.tolist(), 2)
     for labels, history in zip(pairs, model.history_, strict=True):
-        if set(labels) == set(pair) and history is not None:
+        if set(labels) == set(pair) and len(history):
             return history
     raise ValueError(f"The model was not trained on the pair of classes {pair}.")
 

@@ -49,6 +49,10 @@ class Progress:
 
         return report
 
+    def finish(self, problems: list[int]) -> None:
+        for problem in problems:
+            self._shares[problem] = 1.0
+
     def close(self, violation: float, outcome: str) -> None:
         self._bar.draw(self._share(), f"violation {violation:.1e}  {outcome}", last=True)
 

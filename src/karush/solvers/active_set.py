@@ -14,7 +14,8 @@ import numpy as np
 
 from karush.runtime.arrays import Floats, Indices
 from karush.runtime.jit import inner, jit
-from karush.solvers.cholesky import add_multiple, append, dot, remove, solve_lower, solve_upper
+from karush.runtime.loops import add_multiple, dot
+from karush.solvers.cholesky import append, remove, solve_lower, solve_upper
 from karush.solvers.working_set import Variables
 
 #: The most free variables, and the cycles that one call may take.

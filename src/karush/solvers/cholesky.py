@@ -8,21 +8,8 @@ import math
 import numpy as np
 
 from karush.runtime.arrays import Floats
-from karush.runtime.jit import inner, summing
-
-
-@summing
-def dot(a: Floats, b: Floats) -> float:
-    total = 0.0
-    for k in range(len(a)):
-        total += a[k] * b[k]
-    return total
-
-
-@inner
-def add_multiple(target: Floats, factor: float, source: Floats) -> None:
-    for k in range(len(source)):
-        target[k] += factor * source[k]
+from karush.runtime.jit import inner
+from karush.runtime.loops import add_multiple, dot
 
 
 @inner

@@ -4,7 +4,6 @@ import math
 
 import numpy as np
 
-from karush.certificate import gradient_of
 from karush.gram import Gram
 from karush.gram.stored import SMALL
 from karush.runtime.arrays import Floats, Indices, Mask
@@ -79,7 +78,7 @@ def descend(
     v, active, cost = search.variables, _ActiveSet(search), search.gram.cost
     survey = Survey.empty(len(v.beta), len(search.problem.totals))
     chosen, last_effort = active.variables[:0], search.effort + budget
-    search.dual = -(v.beta * gradient_of(search.problem, v.values / 2)).sum()
+    search.dual = -(v.beta * search.problem.gradient(v.values / 2)).sum()
     while True:
         violation, n_active = take_survey(v, active.variables, survey), len(active.variables)
         if limits.report:

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from karush.certificate import multipliers_of, residuals_of
 from karush.gram import Gram, screening
 from karush.gram.linear import is_linear
+from karush.measurement import measure, residuals_of
 from karush.problem import DualProblem
 from karush.runtime.arrays import Floats, Indices
 from karush.solvers.working_set import Variables
@@ -127,6 +127,6 @@ class Search:
     def clearance(self) -> Floats:
         """How far each variable's residual is on the side that optimality asks for."""
         problem, beta = self.problem, self.beta
-        r = residuals_of(problem, self.values, multipliers_of(problem, beta, self.values))
+        r = residuals_of(problem, self.values, measure(problem, beta, self.values).multipliers)
         rising = np.where(beta < problem.upper, r, np.inf)
         return np.minimum(rising, np.where(beta > problem.lower, -r, np.inf))

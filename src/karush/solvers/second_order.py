@@ -9,8 +9,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from karush.certificate import gradient_of, measure
 from karush.gram.factor import factor
+from karush.measurement import measure
 from karush.problem import DualProblem
 from karush.runtime import threads
 from karush.runtime.arrays import Floats, Indices
@@ -45,7 +45,7 @@ def _restricted(search: Search, chosen: Indices) -> DualProblem:
     totals = np.bincount(group, search.beta[chosen], len(problem.totals))
     return DualProblem(
         rows=chosen,
-        linear=gradient_of(problem, search.values)[chosen],
+        linear=problem.gradient(search.values)[chosen],
         lower=problem.lower[chosen],
         upper=problem.upper[chosen],
         group=group,

@@ -5,11 +5,12 @@ the least gradient. j gains most: with b = g_j − g_i and a = K_ii + K_jj − 2
 b / a and it gains b² / 2a (Fan, Chen and Lin, 2005). Groups take turns.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from karush.runtime.arrays import Floats, Indices
+from karush.gram.blocks import gather_row
+from karush.runtime.arrays import Floats, Indices, Mask
 from karush.runtime.jit import inner, jit
 from karush.runtime.simd import (
     WIDE,
@@ -30,6 +31,23 @@ from karush.solvers.working_set import Survey, Variables
 # The rows of the work array. Two rows of barriers follow for each group: 0 where a variable of
 # the group can rise (then: can fall), and −∞ elsewhere.
 _GRADIENT, _DIAGONAL, _BARRIERS = range(3)
+
+
+class Shelf(NamedTuple):
+    """Where a block's rows come from, if it starts with only its diagonal: most are never used."""
+
+    K: Floats
+    #: Each variable's place in K.
+    places: Indices
+    fetched: Mask
+
+
+@inner
+def fetch(shelf: Shelf | None, block: Floats, row: int) -> None:
+    if shelf is not None:  # noqa: SIM102 (Numba drops only a branch that tests nothing else)
+        if not shelf.fetched[row]:
+            shelf.fetched[row] = True
+            gather_row(shelf.K[shelf.places[row]], shelf.places, block[row])
 
 
 @inner
@@ -98,19 +116,25 @@ def _move(v: Variables, up: int, down: int, step: float) -> float:
 
 
 @jit
-def _solve(
+def take_steps(
     v: Variables,
     chosen: Indices,
     block: Floats,
+    shelf: Shelf | None,
     work: Floats,
     ends: Floats,
     violation: float,
-    reduction: float,
-    precision: float,
+    target: float,
     max_steps: int,
     trace: Floats,
 ) -> int:
+    """`solve_by_smo`, in the caller's memory. Returns the number of rows written to `trace`."""
     zero, n_groups = zeros(block, WIDE), len(ends)
+    precision = 1.2e-7 if block.itemsize == 4 else 2.3e-16
+    reduction = max(target / violation, 300 * precision)
+    for row in range(len(work)):
+        for place in range(work.shape[1]):
+            work[row, place] = 0.0 if row < _BARRIERS else -np.inf
     for place in range(len(chosen)):
         variable = chosen[place]
         # Centred and scaled, the gradient keeps its digits in float32.
@@ -120,6 +144,7 @@ def _solve(
         work[_DIAGONAL, place] = block[place, place]
         _set_barriers(v, variable, work, place)
     i = j = len(chosen) - 1
+    fetch(shelf, block, i)
     steps, resting, group, step = 0, 0, n_groups - 1, 0.0
     gained, noted, next_note = 0.0, 0, 1
     while resting < n_groups and steps < max_steps:
@@ -130,12 +155,14 @@ def _solve(
             continue
         # Curvature below this is rounding, or an indefinite kernel: the step is then long.
         flat = precision * abs(work[_DIAGONAL, i]) + precision**4
+        fetch(shelf, block, i)
         left, partner = _find_second(block, work, i, flat, group, zero)
         if left > reduction:
             if steps >= next_note:
                 trace[noted, 0], trace[noted, 1], trace[noted, 2] = steps, gained, left * violation
                 noted, next_note = noted + 1, steps + 1 + steps // 3
             j = partner
+            fetch(shelf, block, j)
             b = (np.float64(work[_GRADIENT, j]) - work[_GRADIENT, i]) * violation
             a = np.float64(work[_DIAGONAL, i]) + work[_DIAGONAL, j] - 2.0 * block[i, j]
             step = _move(v, chosen[i], chosen[j], b / max(a, flat))
@@ -144,6 +171,15 @@ def _solve(
             steps, resting, gained = steps + 1, 0, gained + step * (b - 0.5 * a * step)
     trace[noted, 0], trace[noted, 1], trace[noted, 2] = steps, gained, np.nan
     return noted + 1
+
+
+def work_array(block: Floats, n_groups: int) -> Floats:
+    return aligned((_BARRIERS + 2 * n_groups) * len(block), block.dtype).reshape(-1, len(block))
+
+
+def trace_rows(max_steps: int) -> int:
+    """The most rows that a trace of so many steps can have."""
+    return 4 * max_steps.bit_length() + 2
 
 
 def solve_by_smo(
@@ -159,12 +195,8 @@ def solve_by_smo(
     `block` holds their kernel values. `v.values` is left for the caller to update. Returns rows of
     (steps, objective gained, violation) at growing intervals. The last row has only the totals.
     """
-    width, ends = len(block), survey.ends
+    ends, trace = survey.ends, np.empty((trace_rows(max_steps), 3))
     violation = max(greatest - least for least, greatest in ends.tolist())
-    work = aligned((_BARRIERS + 2 * len(ends)) * width, block.dtype).reshape(-1, width)
-    work[:_BARRIERS], work[_BARRIERS:] = 0.0, -np.inf
-    precision = 1.2e-7 if block.dtype == np.float32 else 2.3e-16
-    reduction = max(target / violation, 300 * precision)
-    trace = np.empty((4 * max_steps.bit_length() + 2, 3))
-    count = _solve(v, chosen, block, work, ends, violation, reduction, precision, max_steps, trace)
+    work = work_array(block, len(ends))
+    count = take_steps(v, chosen, block, None, work, ends, violation, target, max_steps, trace)
     return trace[:count]

@@ -5,59 +5,23 @@ the next move is the cheapest that can help: a tighter target, float64, or a sec
 Effort is counted in steps and never in seconds, so a fit does not depend on the machine's load.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 
-from karush.certificate import Measurement, Status, in_doubt, measure, multipliers_of
+from karush.certificate import Status
 from karush.gram import Gram
+from karush.measurement import measure
 from karush.problem import DualProblem
-from karush.runtime.arrays import Floats
+from karush.runtime.ragged import Ragged
 from karush.solvers.decomposition import descend
 from karush.solvers.limits import Limits
 from karush.solvers.search import Search, Start
+from karush.solvers.solution import EXACT, TINY, Estimate, Judge, Solution, tighter, verdict
 
-#: Measures the model that would be made of (β, Kβ).
-Judge = Callable[[Floats, Floats], Measurement]
-
-#: With no more rows than this, going on to the exact optimum costs microseconds.
-_TINY = 100
 #: Descents without progress before giving up.
 _PATIENCE = 3
-
-
-@dataclass(frozen=True)
-class Solution:
-    beta: Floats
-    #: Kβ for each row: exact at the support vectors and near the margin, and close elsewhere.
-    values: Floats
-    measurement: Measurement
-    status: Status
-    iterations: int
-    #: About the least difference in `values` that float64 can be relied on to show.
-    noise: float
-    #: The course of the search, in rows of (iterations, dual objective, KKT violation).
-    history: Floats
-
-    @property
-    def vanishes(self) -> bool:
-        """Whether the objective cannot be told from zero, so that no relative gap can be shown."""
-        return abs(self.measurement.dual) < self.noise * np.abs(self.beta).sum()
-
-    @property
-    def ran_out(self) -> bool:
-        """Whether the caller's limits ended the search."""
-        return self.status in (Status.MAX_ITER, Status.MAX_TIME)
-
-
-class Estimate(NamedTuple):
-    beta: Floats
-    values: Floats
-    bias: float
-    converged: bool
 
 
 def estimate(
@@ -77,7 +41,7 @@ def estimate(
             search.settle()
             search.gram = gram
         elif reached <= target:
-            bias = multipliers_of(problem, search.beta, search.values)[0]
+            bias = measure(problem, search.beta, search.values).multipliers[0]
             return Estimate(search.beta, search.values, bias, True)
         reached = descend(search, target, _first_budget(problem), limits)
         if not reached <= target:
@@ -101,7 +65,7 @@ def solve(
 
 def _first_target(problem: DualProblem, limits: Limits, share: float = 0.8) -> float:
     """A share of `tol` leaves room for what the float64 check will find."""
-    return limits.tol * (1e-9 if len(problem.rows) <= _TINY else share)
+    return limits.tol * (EXACT if len(problem.rows) <= TINY else share)
 
 
 def _first_budget(problem: DualProblem) -> float:
@@ -129,8 +93,7 @@ def _pursue(search: Search, limits: Limits, judge: Judge, reached: float) -> Sol
             status = Status.PRECISION_LIMIT if exhausted or finished or at_floor else Status.STALLED
             return replace(best, status=status, iterations=now.iterations, history=now.history)
         if finished:
-            # The certificate's figures fall about in proportion to the violation.
-            target = reached * max(0.7 * limits.tol / now.measurement.distance, 0.01)
+            target = tighter(reached, now.measurement, limits.tol, 0.01)
         elif not exhausted:
             budget *= 2
         target = max(target, 0.01 * now.noise)
@@ -179,28 +142,22 @@ def _solution(search: Search, judge: Judge, limits: Limits) -> Solution:
     rounding. Scaling β up removes that slack, at a cost that does not depend on C.
     """
     problem, tol, noise = search.problem, limits.tol, search.sum_noise(search.exact)
-
-    def verdict(beta: Floats, values: Floats) -> tuple[Measurement, Status]:
-        found = judge(beta, values)
-        if not found.distance <= tol:
-            return found, limits.reached(search.iterations) or Status.STALLED
-        leverage = 1 + (problem.upper - problem.lower).sum() / (abs(found.primal) or np.inf)
-        sensitive = (noise + 1e-15 * abs(found.multipliers[0]) + 1e-15) * leverage > 1e-7
-        doubtful = sensitive and in_doubt(partial(judge, beta), values, noise, tol)
-        return found, Status.PRECISION_LIMIT if doubtful else Status.OPTIMAL
-
     beta, values = search.beta.copy(), search.values.copy()
-    found, status = verdict(beta, values)
-    if status is not Status.OPTIMAL and found.violation < tol and not problem.totals.any():
+    found, passed, doubtful = verdict(problem, judge, beta, values, noise, tol)
+    if (doubtful or not passed) and found.violation < tol and not problem.totals.any():
         stretch = 1 + min(tol / 4, 1e-12 + 100 * (found.violation + noise))
-        longer = stretch * beta
-        if ((problem.lower <= longer) & (longer <= problem.upper)).all():
-            stretched, outcome = verdict(longer, stretch * values)
-            if outcome is Status.OPTIMAL:
-                beta, values, found, status = longer, stretch * values, stretched, outcome
+        longer = stretch * beta, stretch * values
+        if ((problem.lower <= longer[0]) & (longer[0] <= problem.upper)).all():
+            stretched = verdict(problem, judge, *longer, noise, tol)
+            if stretched.optimal:
+                (beta, values), (found, passed, doubtful) = longer, stretched
+    if passed:
+        status = Status.PRECISION_LIMIT if doubtful else Status.OPTIMAL
+    else:
+        status = limits.reached(search.iterations) or Status.STALLED
     search.history.append(np.array([[search.iterations, found.dual, found.violation]]))
-    effort = search.iterations, max(noise, search.grain()), np.concatenate(search.history)
-    return Solution(beta, values, found, status, *effort)
+    history, noise = Ragged.one(np.concatenate(search.history)), max(noise, search.grain())
+    return Solution(problem, beta, values, found, status, search.iterations, noise, history)
 
 
 def _second_order(search: Search, now: Solution, idle: int, limits: Limits) -> bool:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from karush.runtime.arrays import Floats, Indices
-from karush.runtime.jit import jit
+from karush.runtime.jit import inner, jit
 
 _BINS = 256
 
@@ -50,22 +50,30 @@ class Survey(NamedTuple):
         return cls(np.empty((n_groups, 2)), scores, cells, histogram, np.empty(1, np.intp))
 
 
-@jit
-def take_survey(v: Variables, active: Indices, survey: Survey) -> float:
-    """Fill in the survey. Returns the violation."""
-    ends, scores, violation, n_free = survey.ends, survey.scores, 0.0, 0
+@inner
+def find_ends(v: Variables, active: Indices, ends: Floats, gradients: Floats) -> tuple[float, int]:
+    """Fill in `Survey.ends` and each gradient. Returns the violation, and how many are free."""
+    violation, n_free = 0.0, 0
     for group in range(len(ends)):
         least, greatest = np.inf, -np.inf
         for place in range(len(active)):
             i = np.uintp(active[place])
             if v.group[i] == group:
-                scores[place] = gradient = v.values[np.uintp(v.row[i])] + v.linear[i]
+                gradients[place] = gradient = v.values[np.uintp(v.row[i])] + v.linear[i]
                 rises, falls = v.beta[i] < v.upper[i], v.beta[i] > v.lower[i]
                 least = min(least, gradient if rises else np.inf)
                 greatest = max(greatest, gradient if falls else -np.inf)
                 n_free += rises & falls
         ends[group, 0], ends[group, 1] = least, greatest
         violation = max(violation, greatest - least)
+    return violation, n_free
+
+
+@jit
+def take_survey(v: Variables, active: Indices, survey: Survey) -> float:
+    """Fill in the survey. Returns the violation."""
+    ends, scores = survey.ends, survey.scores
+    violation, n_free = find_ends(v, active, ends, scores)
     for end in range(len(survey.histogram)):
         for cell in range(_BINS):
             survey.histogram[end, cell] = 0

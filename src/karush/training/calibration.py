@@ -1,6 +1,6 @@
-"""Class probabilities: a cross-validated sigmoid for each pair, and their coupling."""
+"""A cross-validated sigmoid for each pair of classes, which turns its values into chances."""
 
-import math
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -8,20 +8,22 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
+from karush.gram import Gram
 from karush.gram.remote import RemoteMatrix
-from karush.gram.stored import stored
+from karush.gram.stored import StoredGram, stored
 from karush.runtime.arrays import Floats, Indices
-from karush.runtime.jit import inner, jit
+from karush.solvers.limits import Limits
 from karush.solvers.search import Start
-from karush.solvers.solve import Estimate, Solution, estimate
+from karush.solvers.solution import Estimate, Solution
+from karush.solvers.solve import estimate
+from karush.solvers.stack import estimate_stack
 from karush.training.formulations import Task, class_problem
-from karush.training.machine import Trainer
+from karush.training.sigmoid import fit_sigmoids
+from karush.training.trainer import Trainer
 
 _FOLDS = 5
 #: The sigmoid averages over many decision values, so the folds need few digits.
 _FOLD_TOL = 5e-2
-#: No pair is ever quite certain, which keeps the coupling regular and the log loss finite.
-LEAST_PROBABILITY = 1e-7
 
 
 class Folds(NamedTuple):
@@ -59,120 +61,62 @@ def fold_order(X: Any, seed: int) -> Floats:
     return X @ random.normal(size=X.shape[1])
 
 
-def calibrate(
-    trainer: Trainer, task: Task, solution: Solution, folds: Folds
-) -> tuple[float, float]:
-    """The sigmoid for one solved pair."""
-    signs, copies, held_out = task.targets, folds.copies[task.rows], folds.held_out[:, task.rows]
-    scores = _fold_decisions(trainer, task, solution, held_out)
+def calibrate(trainer: Trainer, task: Task, solution: Solution, folds: Folds) -> Floats:
+    """The (slope, offset) of a solved pair's sigmoid, or of each in a stack."""
+    scale, bias = trainer.formulation.scale_and_bias(task, solution)
+    scale, problem = np.asarray(scale)[..., None], solution.problem
+    whole = Estimate(scale * solution.beta, scale * solution.values, bias, True)
+    # Every classifier is a soft-margin one for some C, whose folds are always feasible.
+    soft = task._replace(weights=scale * (problem.upper - problem.lower))
+    limits = replace(trainer.limits, tol=max(trainer.limits.tol, _FOLD_TOL), report=None)
+    held_out, gram = folds.held_out[:, task.rows], trainer.gram
+    if task.rows.ndim == 1:
+        scores = _scores_from_the_margin(soft, whole, held_out, gram, limits)
+    else:
+        assert isinstance(gram, StoredGram)
+        found = _refit(soft, whole, held_out, partial(estimate_stack, gram=gram, limits=limits))
+        scores = np.array([fold.values + fold.bias[:, None] for fold in found])
     # Platt's targets: a class of m copies is taken to be right (m + 1) / (m + 2) of the time.
-    positive = copies[signs > 0].sum()
-    targets = np.where(signs > 0, 1 - 1 / (positive + 2), 1 / (copies.sum() - positive + 2))
-    fold, row = held_out.nonzero()
-    return fit_sigmoid(scores[fold, row], targets[row], task.weights[row] * held_out[fold, row])
+    copies, positive = folds.copies[task.rows] * (task.weights > 0), task.targets > 0
+    doubts = [
+        1 / (2 + (copies * side).sum(axis=-1, keepdims=True)) for side in (positive, ~positive)
+    ]
+    targets = np.where(positive, 1 - doubts[0], doubts[1])
+    return fit_sigmoids(scores, targets, task.weights * held_out)
 
 
-def _fold_decisions(trainer: Trainer, task: Task, solution: Solution, held_out: Floats) -> Floats:
+def _refit(
+    task: Task, whole: Estimate, held_out: Floats, solve: Callable[..., Estimate]
+) -> list[Estimate]:
+    """Each fold's solution, starting from the whole one. A class's only row stays in."""
+    bounds = task.weights * (1 - held_out)
+    signed = bounds * task.targets
+    both = ((signed > 0).any(axis=-1) & (signed < 0).any(axis=-1))[..., None]
+    folds = (task._replace(weights=left) for left in np.where(both, bounds, task.weights))
+    return [solve(class_problem(fold), start=Start(whole.beta, whole.values)) for fold in folds]
+
+
+def _scores_from_the_margin(
+    task: Task, whole: Estimate, held_out: Floats, gram: Gram, limits: Limits
+) -> Floats:
     """Each fold's decision values, which are right for the rows that it holds out.
 
-    A fold starts from the whole solution. It is solved on the support vectors and as many again
-    of the rows nearest the margin: the rest would hardly ever become support vectors.
+    A fold is solved on the support vectors and as many again of the rows nearest the margin: the
+    rest would hardly ever become support vectors.
     """
-    scale, bias = trainer.formulation.scale_and_bias(task, solution)
-    beta, values = scale * solution.beta, scale * solution.values
-    # Every classifier is a soft-margin one for some C, whose folds are always feasible.
-    whole = trainer.formulation.problem(task)
-    bounds = scale * (whole.upper - whole.lower)
-    margins = np.where(beta == 0, task.targets * (values + bias), -np.inf)
+    beta, values = whole.beta, whole.values
+    margins = np.where(beta == 0, task.targets * (values + whole.bias), -np.inf)
     count = min(len(beta), 2 * int(np.count_nonzero(beta)) + 100)
     near = np.sort(margins.argpartition(count - 1)[:count])
-    rows, signs, start = (
-        task.rows[near],
-        task.targets[near],
-        Estimate(beta[near], values[near], bias, True),
+    part = Task(*(column[near] for column in task))
+    start = whole._replace(beta=beta[near], values=values[near])
+    solve = partial(
+        estimate, gram=gram, limits=limits, rough=stored(gram, part.rows, limits.memory)
     )
-    limits = replace(trainer.limits, tol=max(trainer.limits.tol, _FOLD_TOL), report=None)
-    rough, scores = stored(trainer.gram, rows, limits.memory), np.tile(values, (_FOLDS, 1))
-    changes = np.zeros((_FOLDS, count))
-    for fold, left in enumerate(bounds[near] * (1 - held_out[:, near])):
-        found = start
-        if left[signs > 0].any() and left[signs < 0].any():  # else a class's only row stays in
-            problem = class_problem(Task(rows, signs, left))
-            found = estimate(problem, trainer.gram, limits, Start(*start[:2]), rough)
-        scores[fold, near], changes[fold] = found.values, found.beta - start.beta
-        scores[fold] += found.bias
+    found, scores = _refit(part, start, held_out[:, near], solve), np.tile(values, (_FOLDS, 1))
+    scores[:, near] = [fold.values for fold in found]
     if count < len(beta):
+        changes = np.array([fold.beta - start.beta for fold in found])
         far, moved = np.delete(np.arange(len(beta)), near), changes.any(axis=0)
-        scores[:, far] += trainer.gram.rough.accumulate(
-            task.rows[far], rows[moved], changes[:, moved]
-        )
-    return scores
-
-
-@inner
-def _derivatives(
-    x: Floats, targets: Floats, weights: Floats, slope: float, offset: float
-) -> tuple[float, float, float, float, float]:
-    """The cross-entropy's gradient in (slope, offset), then the three entries of its Hessian."""
-    g0 = g1 = h00 = h01 = h11 = 0.0
-    for i in range(len(x)):
-        p = 1 / (1 + math.exp(-slope * x[i] - offset))
-        error, curve = weights[i] * (p - targets[i]), weights[i] * p * (1 - p)
-        g0, g1 = g0 + error * x[i], g1 + error
-        h00, h01, h11 = h00 + curve * x[i] * x[i], h01 + curve * x[i], h11 + curve
-    return g0, g1, h00 + 1e-14, h01, h11 + 1e-14
-
-
-@jit
-def _newton(x: Floats, targets: Floats, weights: Floats, offset: float) -> tuple[float, float]:
-    slope, d0, d1, descent = 0.0, 0.0, 0.0, 0.0
-    for _ in range(300):
-        g0, g1, h00, h01, h11 = _derivatives(x, targets, weights, slope + d0, offset + d1)
-        if g0 * d0 + g1 * d1 > -0.1 * descent:  # well past the lowest point along the step
-            d0, d1, descent = d0 / 2, d1 / 2, descent / 2
-            continue
-        slope, offset, determinant = slope + d0, offset + d1, h00 * h11 - h01 * h01
-        d0, d1 = (g1 * h01 - g0 * h11) / determinant, (g0 * h01 - g1 * h00) / determinant
-        descent = g0 * d0 + g1 * d1
-        if not descent < -1e-20:
-            break
-    return slope, offset
-
-
-def fit_sigmoid(scores: Floats, targets: Floats, weights: Floats) -> tuple[float, float]:
-    """The (slope, offset) of least weighted cross-entropy.
-
-    The slope is never negative: scores that look reversed in a few folds are only noise.
-    """
-    weights = weights / weights.sum()
-    mean, prior = (weights * scores).sum(), (weights * targets).sum().clip(1e-15, 1 - 1e-15)
-    centred, offset = scores - mean, math.log(prior / (1 - prior))
-    spread = math.sqrt((weights * centred * centred).sum())
-    if not (spread > 1e-9 * abs(mean) and (weights * centred * targets).sum() > 0):
-        return 1e-9, offset
-    slope, offset = _newton(centred / spread, targets, weights, offset)
-    return slope / spread, float(offset - slope * mean / spread)
-
-
-def couple(decisions: Floats, sigmoids: Floats, pairs: Indices, n_classes: int) -> Floats:
-    """Class probabilities, a row each, from decision values with a row for each pair.
-
-    With r[i, j] the probability of i against j, p minimises Σ (r[j, i]·p[i] − r[i, j]·p[j])²
-    and sums to one (Wu, Lin and Weng, 2004). A class in no pair gets none.
-    """
-    odds = sigmoids[:, :1] * decisions + sigmoids[:, 1:]
-    wins = (0.5 + 0.5 * np.tanh(0.5 * odds)).clip(LEAST_PROBABILITY, 1 - LEAST_PROBABILITY).T
-    probabilities = np.zeros((len(wins), n_classes))
-    present, places = np.unique(pairs, return_inverse=True)
-    (first, second), k = places.reshape(-1, 2).T, len(present)
-    if k == 2:
-        probabilities[:, pairs[0]] = np.hstack([wins, 1 - wins])
-        return probabilities
-    r = np.zeros((len(wins), k, k))
-    r[:, first, second], r[:, second, first] = wins, 1 - wins
-    # Adding a matrix of ones leaves the minimiser as it is, and makes the system regular.
-    system = 1 - r * r.transpose(0, 2, 1)
-    system[:, np.arange(k), np.arange(k)] += np.square(r).sum(axis=1)
-    p = np.linalg.solve(system, np.ones((len(wins), k, 1)))[:, :, 0].clip(LEAST_PROBABILITY**2)
-    probabilities[:, present] = p / p.sum(axis=1, keepdims=True)
-    return probabilities
+        scores[:, far] += gram.rough.accumulate(task.rows[far], part.rows[moved], changes[:, moved])
+    return scores + np.array([[fold.bias] for fold in found])

@@ -1,6 +1,7 @@
 """Each kind of SVM, as a `DualProblem` and a way to read its solution.
 
-A weight multiplies a row's bounds, which is what that many copies of the row would do.
+A weight multiplies a row's bounds, which is what that many copies of the row would do. The soft
+and ν margins also take a stack of tasks, and their numbers are then arrays.
 """
 
 from abc import ABC, abstractmethod
@@ -9,15 +10,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from karush.certificate import Measurement, Status, gradient_of, measure, multipliers_of
 from karush.gram import Gram
+from karush.measurement import Measurement, measure
 from karush.problem import DualProblem
 from karush.runtime.arrays import Floats, Indices
-from karush.solvers.solve import Solution
+from karush.solvers.solution import Solution
 
 
 class Task(NamedTuple):
-    """Rows of a Gram matrix, with their targets (±1 for classes) and weights."""
+    """Rows of a Gram matrix, with their targets (±1 for classes) and weights.
+
+    In a stack of tasks, each array has one more axis in front.
+    """
 
     rows: Indices
     targets: Floats
@@ -32,14 +36,14 @@ class Point(NamedTuple):
     #: Kβ for each row.
     values: Floats
     measurement: Measurement
-    scale: float = 1.0
+    scale: Any = 1.0
 
 
-def _point(problem: DualProblem, beta: Floats, values: Floats, *multipliers: float) -> Point:
+def _point(problem: DualProblem, beta: Floats, values: Floats, *multipliers: Any) -> Point:
     # Scaling a model, or storing it, may leave a variable a rounding error from its bound.
     far = problem.lower + problem.upper
     beta = np.where(np.abs(beta - far) <= 1e-11 * np.abs(far), far, beta)
-    return Point(problem, beta, values, measure(problem, beta, values, np.array(multipliers)))
+    return Point(problem, beta, values, measure(problem, beta, values, np.array(multipliers).T))
 
 
 class Formulation(ABC):
@@ -60,7 +64,7 @@ class Formulation(ABC):
     @abstractmethod
     def problem(self, task: Task) -> DualProblem: ...
 
-    def restore(self, task: Task, coefficients: Floats, sums: Floats, bias: float) -> Point:
+    def restore(self, task: Task, coefficients: Floats, sums: Floats, bias: Any) -> Point:
         """Measure the function sums + bias, where sums = K·coefficients, whoever fitted it."""
         return _point(self.problem(task), coefficients, sums, bias)
 
@@ -72,19 +76,26 @@ class Formulation(ABC):
         """The figures of the model's certificate."""
         return solution.measurement
 
-    def scale_and_bias(self, task: Task, solution: Solution) -> tuple[float, float]:
-        return 1.0, solution.measurement.multipliers.mean() + self.offset(task)
+    def scale_and_bias(self, task: Task, solution: Solution) -> tuple[Any, Any]:
+        return 1.0, _bias(solution) + self.offset(task)
 
     def offset(self, task: Task) -> float:
         """What the problem's targets are measured from."""
         return 0.0
 
-    def status(self, solution: Solution) -> Status:
-        return solution.status
+    def collapsed(self, solution: Solution) -> Any:
+        """Whether the optimum has no margin, so that the model's decisions mean nothing."""
+        return False
+
+
+def _bias(solution: Solution) -> Any:
+    multipliers = solution.measurement.multipliers
+    return (multipliers[..., 0] + multipliers[..., -1]) / 2
 
 
 def _one_group(rows: Indices, linear: Floats, lower: Floats, upper: Floats) -> DualProblem:
-    return DualProblem(rows, linear, lower, upper, np.zeros(len(linear), np.intp), np.zeros(1))
+    totals = np.zeros((*linear.shape[:-1], 1))
+    return DualProblem(rows, linear, lower, upper, np.zeros(linear.shape, np.intp), totals)
 
 
 def class_problem(task: Task) -> DualProblem:
@@ -108,8 +119,9 @@ def largest_nu(positive: Any, negative: Any) -> Any:
     return 2 * np.minimum(positive, negative) / (positive + negative)
 
 
-def _class_totals(task: Task) -> tuple[float, float]:
-    return task.weights[task.targets > 0].sum(), task.weights[task.targets < 0].sum()
+def _class_totals(task: Task) -> tuple[Any, Any]:
+    positive = task.weights * (task.targets > 0)
+    return positive.sum(axis=-1), (task.weights - positive).sum(axis=-1)
 
 
 @dataclass(frozen=True)
@@ -123,52 +135,57 @@ class NuMargin(Formulation):
     nu: float
 
     def problem(self, task: Task) -> DualProblem:
-        half = min(self.nu * task.weights.sum() / 2, *_class_totals(task))
-        return replace(
-            class_problem(task),
-            linear=np.zeros(len(task.rows)),
-            group=(task.targets < 0).astype(np.intp),
-            totals=np.array([half, -half]),
-        )
+        positive, negative = _class_totals(task)
+        half = np.minimum(self.nu * (positive + negative) / 2, np.minimum(positive, negative))
+        return by_class(class_problem(task), task, half)
 
     def judge(self, task: Task, problem: DualProblem, beta: Floats, values: Floats) -> Measurement:
-        multipliers = multipliers_of(problem, beta, values)
-        margin = (multipliers[1] - multipliers[0]) / 2
-        totals = _class_totals(task)
-        if (excess := self.nu / largest_nu(*totals) - 1) > 0 and margin > 0:
+        found = measure(problem, beta, values)
+        margin, totals = _half_width(found), _class_totals(task)
+        excess = np.maximum(self.nu / largest_nu(*totals) - 1, 0) * (margin > 0)
+        if excess.any():
             # The lighter class is all at its bound, so any wider margin on its side is optimal
             # too. Beyond the largest ν the objective gains without limit that way.
-            lighter = int(totals[1] < totals[0])
-            multipliers[lighter] += (2 * lighter - 1) * 2 * margin * excess
-        return _in_both_units(measure(problem, beta, values, multipliers), margin)
+            sides = np.array([totals[1] >= totals[0], totals[1] < totals[0]]).T * (-1, 1)
+            wider = found.multipliers + sides * (2 * margin * excess)[..., None]
+            found = measure(problem, beta, values, wider)
+        return _in_both_units(found, margin)
 
-    def restore(self, task: Task, coefficients: Floats, sums: Floats, bias: float) -> Point:
+    def restore(self, task: Task, coefficients: Floats, sums: Floats, bias: Any) -> Point:
         problem = self.problem(task)
         # The coefficients were divided by ρ, which their known sum gives back.
-        margin = 2 * problem.totals[0] / (np.abs(coefficients).sum() or 1.0)
-        multipliers = margin * (bias - 1), margin * (bias + 1)
-        point = _point(problem, margin * coefficients, margin * sums, *multipliers)
+        margin = 2 * problem.totals[..., 0] / _or_one(np.abs(coefficients).sum(axis=-1))
+        beta, values = margin[..., None] * coefficients, margin[..., None] * sums
+        point = _point(problem, beta, values, margin * (bias - 1), margin * (bias + 1))
         measurement = _in_both_units(point.measurement, margin)
         return point._replace(measurement=measurement, scale=1 / margin)
 
-    def scale_and_bias(self, task: Task, solution: Solution) -> tuple[float, float]:
-        margin = _margin(solution) or 1.0
-        return 1 / margin, solution.measurement.multipliers.mean() / margin
+    def scale_and_bias(self, task: Task, solution: Solution) -> tuple[Any, Any]:
+        margin = np.where(self.collapsed(solution), 1.0, _half_width(solution.measurement))
+        return 1 / margin, _bias(solution) / margin
 
-    def status(self, solution: Solution) -> Status:
-        return solution.status if _margin(solution) or solution.ran_out else Status.ZERO_MARGIN
+    def collapsed(self, solution: Solution) -> Any:
+        return ~(_half_width(solution.measurement) > 4 * solution.noise) | solution.vanishes
 
 
-def _in_both_units(found: Measurement, margin: float) -> Measurement:
+def by_class(problem: DualProblem, task: Task, total: Any) -> DualProblem:
+    """The problem for ½|w|² alone, with each class's α summing to `total`."""
+    group, totals = (task.targets < 0).astype(np.intp), np.multiply.outer(total, (1.0, -1.0))
+    return replace(problem, linear=np.zeros(group.shape), group=group, totals=totals)
+
+
+def _or_one(number: Any) -> Any:
+    return number + (number == 0)
+
+
+def _half_width(found: Measurement) -> Any:
+    """ρ."""
+    return (found.multipliers[..., 1] - found.multipliers[..., 0]) / 2
+
+
+def _in_both_units(found: Measurement, margin: Any) -> Measurement:
     """The violation must be small in the units of the decision function as well."""
-    return found._replace(violation=found.violation / margin) if 0 < margin < 1 else found
-
-
-def _margin(solution: Solution) -> float:
-    """ρ, or 0 if it cannot be told from 0."""
-    positive, negative = solution.measurement.multipliers
-    margin = (negative - positive) / 2
-    return margin if margin > 4 * solution.noise and not solution.vanishes else 0.0
+    return found._replace(violation=found.violation / _or_one(np.clip(margin, 0, 1)))
 
 
 #: A larger C would overflow. If the optimum needs no slack, it leaves bounds like these unused.
@@ -220,7 +237,7 @@ class EpsilonTube(Formulation):
         net = problem.coefficients(beta)
         return measure(self._around(task, net) if self.hard else problem, _split(net), values)
 
-    def restore(self, task: Task, coefficients: Floats, sums: Floats, bias: float) -> Point:
+    def restore(self, task: Task, coefficients: Floats, sums: Floats, bias: Any) -> Point:
         problem = self._around(task, coefficients) if self.hard else self.problem(task)
         return _point(problem, _split(coefficients), sums, bias - _middle(task))
 
@@ -246,7 +263,7 @@ class NuTube(Formulation):
         group = np.repeat(np.arange(2), len(task.rows))
         return replace(_tube(task, self.C, 0.0), group=group, totals=np.array([half, -half]))
 
-    def restore(self, task: Task, coefficients: Floats, sums: Floats, bias: float) -> Point:
+    def restore(self, task: Task, coefficients: Floats, sums: Floats, bias: Any) -> Point:
         """A model does not keep its ε. The best one leaves a share ν of the weight outside."""
         problem, beta, bias = self.problem(task), _split(coefficients), bias - _middle(task)
         errors = np.abs(task.targets - _middle(task) - sums - bias)
@@ -287,14 +304,14 @@ class OneClass(Formulation):
         return replace(problem, totals=np.array([self.nu * task.weights.sum()]))
 
     def judge(self, task: Task, problem: DualProblem, beta: Floats, values: Floats) -> Measurement:
-        multipliers = multipliers_of(problem, beta, values)
+        multipliers = measure(problem, beta, values).multipliers
         # Rows on the boundary are inliers. With the mean bias, the tolerance would decide that.
-        lowest = gradient_of(problem, values)[beta < problem.upper].min(initial=np.inf)
+        lowest = problem.gradient(values)[beta < problem.upper].min(initial=np.inf)
         multipliers = np.maximum(multipliers, -lowest) + 1e-14 * np.abs(values[beta > 0]).max()
         return measure(problem, beta, values, multipliers)
 
     def final(self, task: Task, solution: Solution) -> Measurement:
         return solution.measurement._replace(degenerate=solution.vanishes)
 
-    def status(self, solution: Solution) -> Status:
-        return Status.ZERO_MARGIN if solution.vanishes and not solution.ran_out else solution.status
+    def collapsed(self, solution: Solution) -> Any:
+        return solution.vanishes

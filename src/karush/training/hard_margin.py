@@ -6,21 +6,28 @@ Unlike the usual dual, this problem has a solution either way.
 """
 
 import contextlib
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
 
-from karush.certificate import Measurement, measure
 from karush.gram import Gram, screening
 from karush.gram.linear import LinearGram, is_linear
 from karush.gram.supplied import take
+from karush.measurement import Measurement, measure
 from karush.problem import DualProblem
 from karush.runtime.arrays import Floats, Indices
-from karush.solvers.solve import Solution
+from karush.solvers.solution import Solution
 from karush.training.calibration import fold_order
-from karush.training.formulations import Formulation, Point, Task, ample_price, class_problem
+from karush.training.formulations import (
+    Formulation,
+    Point,
+    Task,
+    ample_price,
+    by_class,
+    class_problem,
+)
 
 _EPSILON = float(np.finfo(np.float64).eps)
 #: The most feature values that a last search for a witness may copy.
@@ -102,12 +109,8 @@ class HardMargin(Formulation):
         return HardMargin(gram)
 
     def problem(self, task: Task) -> DualProblem:
-        return replace(
-            class_problem(task._replace(weights=np.full(len(task.rows), 2.0))),  # never reached
-            linear=np.zeros(len(task.rows)),
-            group=(task.targets < 0).astype(np.intp),
-            totals=np.array([1.0, -1.0]),
-        )
+        never_reached = np.full(len(task.rows), 2.0)
+        return by_class(class_problem(task._replace(weights=never_reached)), task, 1.0)
 
     def judge(self, task: Task, problem: DualProblem, beta: Floats, values: Floats) -> Measurement:
         """The hulls' objective, by which progress is told, and the distance of the model."""
@@ -127,7 +130,7 @@ class HardMargin(Formulation):
     def scale_and_bias(self, task: Task, solution: Solution) -> tuple[float, float]:
         return self._placement(task, solution.beta, solution.values)
 
-    def restore(self, task: Task, coefficients: Floats, sums: Floats, bias: float) -> Point:
+    def restore(self, task: Task, coefficients: Floats, sums: Floats, bias: Any) -> Point:
         bounds = ample_price(task, coefficients) * task.weights
         problem = class_problem(task._replace(weights=bounds))
         found = measure(problem, coefficients, sums, np.array([bias]))

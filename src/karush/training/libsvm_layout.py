@@ -1,7 +1,5 @@
 """A classifier's numbers as LIBSVM arranges them, which scikit-learn's attributes follow."""
 
-import itertools
-
 import numpy as np
 import scipy.sparse as sp
 
@@ -13,22 +11,27 @@ from karush.training.pairs import class_pairs
 def dual_table(model: Model, support_codes: Indices) -> Floats:
     """A support vector's column has a row for each class but its own."""
     coefficients, own = model.coefficients, support_codes[model.coefficients.indices]
-    sums = np.array([i + j for i, j in class_pairs(model.n_classes)])
+    sums = class_pairs(model.n_classes).sum(axis=1)
     other = np.repeat(sums, np.diff(coefficients.indptr)) - own
     table = np.zeros((model.n_classes - 1, len(model.support)))
     table[other - (other > own), coefficients.indices] = coefficients.data
     return table
 
 
+def pair_numbers(n_classes: int) -> Indices:
+    """For each class, the number of the pair that each row of its columns belongs to."""
+    first, second = np.sort(class_pairs(n_classes)).T
+    numbers = np.empty((n_classes, n_classes - 1), np.intp)
+    numbers[first, second - 1] = numbers[second, first] = np.arange(len(first))
+    return numbers
+
+
 def pair_coefficients(table: Floats, counts: Indices) -> Matrix:
     """The inverse of `dual_table`, for classes with these counts of support vectors."""
-    own = np.repeat(np.arange(len(counts)), counts)
-    numbers = np.zeros((len(counts), len(counts)), np.intp)
-    for number, (i, j) in enumerate(itertools.combinations(range(len(counts)), 2)):
-        numbers[i, j] = numbers[j, i] = number
-    rows, columns = np.nonzero(table)
-    pairs = numbers[own[columns], rows + (rows >= own[columns])]
-    return sp.csr_array((table[rows, columns], (pairs, columns)), (numbers.max() + 1, len(own)))
+    own, numbers = np.repeat(np.arange(len(counts)), counts), pair_numbers(len(counts))
+    columns, rows = np.nonzero(table.T)
+    parts = table[rows, columns], (numbers[own[columns], rows], columns)
+    return sp.csr_array(parts, (numbers.max() + 1, len(own)))
 
 
 def flip_sigmoids(sigmoids: Floats) -> Floats:

@@ -1,100 +1,89 @@
-"""Fit one decision function: a regression, a one-class model, or one pair of classes."""
+"""Decision functions, however many: a regression, a one-class model, or pairs of classes."""
 
-from dataclasses import dataclass, replace
-from functools import partial
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from typing import Any
 
 import numpy as np
+import scipy.sparse as sp
 
-from karush.certificate import Certificate
-from karush.gram import Gram
-from karush.gram.factor import is_definite
-from karush.gram.linear import is_linear
-from karush.kernels import Kernel
-from karush.runtime import threads
-from karush.runtime.arrays import Floats, Indices
-from karush.runtime.progress import Progress
-from karush.solvers.limits import Limits
-from karush.solvers.search import Start
-from karush.solvers.solve import Solution, solve
-from karush.training.formulations import Formulation, Task
-
-#: Rows of a supplied kernel matrix that are checked for definiteness.
-_CHECKED_ROWS = 300
+from karush.certificate import FIGURES
+from karush.problem import stacked
+from karush.runtime.arrays import Floats, Indices, Matrix
+from karush.runtime.ragged import Ragged, starts_of
 
 
 @dataclass(frozen=True)
-class Machine:
-    """f(x) = Σ coefficients·K(x, support) + intercept."""
+class Machines:
+    """f(x) = scale·Σ β·K(x, support) + intercept. Each field has an item for each function."""
 
-    support: Indices
-    coefficients: Floats
-    intercept: float
-    #: None where there was nothing to solve: a pair with a class of no weight.
-    certificate: Certificate | None = None
-    iterations: int = 0
-    #: The probability of the positive class is expit(slope·f + offset).
-    sigmoid: tuple[float, float] | None = None
-    #: See `Solution.history`.
-    history: Floats | None = None
-    #: (β, scale), if the coefficients are their product.
-    unscaled: tuple[Floats, float] | None = None
+    support: Ragged
+    beta: Ragged
+    scales: Floats
+    intercepts: Floats
+    iterations: Indices
+    #: See `Solution.history`. It is empty, and `figures` is blank, without a certificate.
+    history: Ragged
+    figures: Floats
+    #: The probability of the positive class is expit(slope·f + offset). NaN unless calibrated.
+    sigmoids: Floats
 
-
-@dataclass(frozen=True)
-class Trainer:
-    """What all the decision functions of one fit share."""
-
-    formulation: Formulation
-    gram: Gram
-    limits: Limits
-    definite: bool | None
-
-    def reporting(self, progress: Progress | None, number: int) -> "Trainer":
-        """The same, telling `progress` about its problem of that number."""
-        if progress is None:
-            return self
-        return replace(self, limits=replace(self.limits, report=progress.reporter(number)))
-
-    def solve(self, task: Task, start: Start | None = None) -> Solution:
-        problem = self.formulation.problem(task)
-        judge = partial(self.formulation.judge, task, problem)
-        lead, spent = None, 0
-        if is_linear(self.gram):
-            from karush.training.linear_kernel import linear_start  # spares other kernels' start-up
-
-            lead, spent = linear_start(self.formulation, task, self.gram, self.limits, start)
-        solution = solve(problem, self.gram, self.limits, judge, lead or start)
-        return _later(solution, spent) if spent else solution
-
-    def machine(self, task: Task, solution: Solution) -> Machine:
-        scale, bias = self.formulation.scale_and_bias(task, solution)
-        coefficients = solution.beta.reshape(-1, len(task.rows)).sum(axis=0)
-        support = np.flatnonzero(coefficients)
-        certificate = self.formulation.final(task, solution).certificate(
-            self.formulation.status(solution), self.definite
-        )
-        return Machine(
-            task.rows[support],
-            scale * coefficients[support],
-            float(bias),
-            certificate,
-            solution.iterations,
-            history=solution.history,
-            unscaled=None if scale == 1 else (coefficients[support], scale),
+    @classmethod
+    def of(cls, rows: Indices, beta: Floats, intercepts: Any, scales: Any = 1.0) -> "Machines":
+        """Uncertified functions, from a coefficient for each row of a task or a stack of them."""
+        used = stacked(beta) != 0
+        count, starts, places = len(used), starts_of(used.sum(axis=1)), np.flatnonzero(used)
+        return cls(
+            Ragged(rows.take(places), starts),
+            Ragged(beta.take(places), starts),
+            np.full(count, scales),
+            np.full(count, intercepts),
+            np.zeros(count, np.intp),
+            Ragged(np.empty((0, 3)), np.zeros(count + 1, np.intp)),
+            np.zeros(count, FIGURES),
+            np.full((count, 2), np.nan),
         )
 
+    @classmethod
+    def chain(cls, parts: Sequence["Machines"]) -> "Machines":
+        if len(parts) == 1:
+            return parts[0]
+        columns = ([getattr(part, field.name) for part in parts] for field in fields(cls))
+        joined: Any = (
+            Ragged.chain(c) if type(c[0]) is Ragged else np.concatenate(c) for c in columns
+        )
+        return cls(*joined)
 
-def _later(solution: Solution, spent: int) -> Solution:
-    """The same, with iterations counted from before a linear solver spent some."""
-    history = solution.history + np.array([spent, 0, 0])
-    return replace(solution, iterations=solution.iterations + spent, history=history)
+    @classmethod
+    def in_order(cls, parts: Sequence[tuple[Any, "Machines"]]) -> "Machines":
+        """From (numbers, machines), where the numbers are 0, 1, 2 and so on, in any order."""
+        machines = cls.chain([machines for _, machines in parts])
+        if len(machines) == 1:
+            return machines
+        numbers = np.hstack([numbers for numbers, _ in parts])
+        return machines if (numbers[1:] > numbers[:-1]).all() else machines[numbers.argsort()]
 
+    def __len__(self) -> int:
+        return len(self.intercepts)
 
-def definiteness(kernel: Kernel, gram: Gram, rows: Indices) -> bool | None:
-    """See `Certificate.definite`. Checking all of a large matrix would cost far more than a fit."""
-    if kernel.built_in:
-        return kernel.definite
-    sample = rows[:: -(-len(rows) // _CHECKED_ROWS)]
-    with threads.serial_blas():
-        passed = is_definite(gram, sample)
-    return None if passed and len(sample) < len(rows) else passed
+    def __getitem__(self, chosen: Any) -> "Machines":
+        """Those that a mask or an array of numbers picks."""
+        return Machines(*(getattr(self, field.name)[chosen] for field in fields(self)))
+
+    @property
+    def coefficients(self) -> Ragged:
+        if (self.scales == 1).all():
+            return self.beta
+        return Ragged(self.beta.joined * np.repeat(self.scales, self.beta.counts), self.beta.starts)
+
+    def matrix(self, codes: Indices | None = None) -> tuple[Indices, Matrix]:
+        """The support vectors, by class if there are codes, and the CSR coefficients of those."""
+        places = np.bincount(self.support.joined, minlength=1)
+        support = places.nonzero()[0]
+        if codes is not None:
+            support = support[np.argsort(codes[support], kind="stable")]
+        places[support] = np.arange(len(support))
+        parts = self.coefficients.joined.copy(), places[self.support.joined], self.support.starts
+        coefficients = sp.csr_array(parts, shape=(len(self), len(support)))
+        coefficients.sort_indices()
+        return support, coefficients

@@ -14,8 +14,8 @@ from karush.gram.supplied import length
 from karush.kernels import Kernel
 from karush.runtime import threads
 from karush.runtime.arrays import Floats, Indices, Matrix
-from karush.training.calibration import couple
-from karush.training.machine import Machine
+from karush.training.coupling import Coupling
+from karush.training.machine import Machines
 from karush.training.pairs import class_pairs
 from karush.training.voting import Tally, tally
 
@@ -66,13 +66,17 @@ class Model:
 
     @cached_property
     def _pairs(self) -> Indices:
-        return np.array(class_pairs(self.n_classes))
+        return class_pairs(self.n_classes)
 
     @cached_property
     def _sizes(self) -> Floats:
         """What each function's rounding error is proportional to."""
-        parts = np.split(self.coefficients.data, self.coefficients.indptr[1:-1])
-        return np.array([max(screening.size(part), 1e-18) for part in parts])
+        return np.maximum(screening.sizes(self.coefficients), 1e-18)
+
+    @cached_property
+    def _coupling(self) -> Coupling:
+        assert self.sigmoids is not None
+        return Coupling(self.sigmoids, self._pairs, self.n_classes)
 
     def decisions(self, X: Any) -> Floats:
         """The functions' values in float64, with a row for each row of X."""
@@ -92,10 +96,7 @@ class Model:
         return self._in_batches(X, score)
 
     def probabilities(self, X: Any) -> Floats:
-        assert self.sigmoids is not None
-        real = ~np.isnan(self.sigmoids[:, 0])
-        coupling = self.sigmoids[real], self._pairs[real], self.n_classes
-        return self._in_batches(X, lambda batch: couple(self._decide(batch)[real], *coupling))
+        return self._in_batches(X, lambda batch: self._coupling(self._decide(batch)))
 
     def classes(self, X: Any, break_ties: bool = False) -> Indices:
         """The class that the float64 decision values vote for, found in float32 if that is safe."""
@@ -165,48 +166,28 @@ class Model:
         return winners
 
 
-def stack(machines: list[Machine], codes: Indices | None = None) -> tuple[Indices, Matrix]:
-    """The machines' support vectors, by class if there are codes, and their CSR coefficients."""
-    rows = np.concatenate([machine.support for machine in machines])
-    places = np.bincount(rows, minlength=1)
-    support = places.nonzero()[0]
-    if codes is not None:
-        support = support[np.argsort(codes[support], kind="stable")]
-    places[support] = np.arange(len(support))
-    values = np.concatenate([machine.coefficients for machine in machines])
-    starts = np.cumsum([0, *(len(machine.support) for machine in machines)])
-    coefficients = sp.csr_array((values, places[rows], starts), shape=(len(machines), len(support)))
-    coefficients.sort_indices()
-    return support, coefficients
-
-
 def assemble(
-    kernel: Kernel, gram: Gram, X: Any, machines: list[Machine], codes: Indices | None = None
+    kernel: Kernel, gram: Gram, X: Any, machines: Machines, codes: Indices | None = None
 ) -> Model:
     """One model of the machines fitted on X. With class codes, support vectors go by class."""
-    support, coefficients = stack(machines, codes)
-    intercepts = np.array([machine.intercept for machine in machines])
+    (support, coefficients), intercepts = machines.matrix(codes), machines.intercepts.copy()
     vectors = X[support].astype(np.float64, copy=False) if kernel.built_in else None
     weights = _linear_weights(gram, machines, intercepts) if kernel.name == "linear" else None
-    sigmoids = None
-    if any(machine.sigmoid for machine in machines):
-        sigmoids = np.array([machine.sigmoid or (np.nan, np.nan) for machine in machines])
+    sigmoids = None if np.isnan(machines.sigmoids).all() else machines.sigmoids
     n_classes = round(0.5 + (0.25 + 2 * len(machines)) ** 0.5)
     vectors = X if kernel.function else vectors
     return Model(kernel, support, vectors, coefficients, intercepts, weights, n_classes, sigmoids)
 
 
-def _linear_weights(gram: Any, machines: list[Machine], intercepts: Floats) -> Floats | None:
+def _linear_weights(gram: Any, machines: Machines, intercepts: Floats) -> Floats | None:
     """w for each machine, moving the intercepts from the Gram matrix's origin to the true one."""
     layout = gram.layout
-    bulky = len(machines) * layout.n_columns > max(2**24, gram.sources.values.size)
+    bulky = len(machines) * layout.n_columns > max(2**20, gram.sources.values.size)
     if layout.kept is not None or (bulky and layout.centre is None):
         return None
     # Scaled coefficients are rounded, and columns in large units would magnify that.
-    terms = (m.unscaled or (m.coefficients, 1.0) for m in machines)
-    weights = np.stack(
-        [s * gram.weights(m.support, c) for m, (c, s) in zip(machines, terms, strict=True)]
-    )
+    weights = gram.all_weights(machines.support, machines.beta.joined)
+    weights *= machines.scales[:, None]
     if layout.centre is not None:
         intercepts -= np.einsum("ij,j->i", weights, layout.centre)
     return weights

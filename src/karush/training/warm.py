@@ -3,26 +3,33 @@
 When C changes, most variables at a bound stay at it, and the free ones change little.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from karush.problem import DualProblem
+from karush.problem import DualProblem, stacked
 from karush.runtime.arrays import Floats, Indices
+from karush.runtime.jit import jit
+from karush.runtime.ragged import Ragged
 from karush.solvers.search import Start
-from karush.solvers.solve import Estimate
+from karush.solvers.solution import Estimate
 
 #: With no larger share of the support vectors free, it is best to scale all of them.
 _FEW_FREE = 0.1
 
 
+def _shares(beta: Floats, bounds: Floats) -> Floats:
+    return np.maximum(beta / np.where(bounds == 0, np.inf, bounds), 0.0)
+
+
 def _followed(beta: Floats, bounds: Floats, growth: float) -> tuple[Floats, float | None]:
     """β for `bounds` that are `growth` times its own, and the multiple of β that it is, if any."""
-    shares = np.maximum(growth * beta / bounds, 0.0)
+    shares = _shares(growth * beta, bounds)
     bound = shares > 1 - 1e-9
-    if growth < 1 or np.count_nonzero(bound) >= (1 - _FEW_FREE) * np.count_nonzero(shares):
-        return np.where(bound, 1.0, shares) * bounds, growth
-    return np.where(bound, bounds, beta), None if bound.any() else 1.0
+    few_free = bound.sum(axis=-1) >= (1 - _FEW_FREE) * (shares > 0).sum(axis=-1)
+    scaled = (few_free | (growth < 1))[..., None]
+    beta = np.where(bound, bounds, np.where(scaled, shares * bounds, beta))
+    return beta, growth if scaled.all() else None if (bound | scaled).any() else 1.0
 
 
 def along_path(found: Estimate, problem: DualProblem, growth: float) -> Start:
@@ -31,27 +38,48 @@ def along_path(found: Estimate, problem: DualProblem, growth: float) -> Start:
     return Start(beta, None if multiple is None else multiple * found.values)
 
 
+@jit
+def _look_up(
+    support: Indices, terms: Floats, starts: Indices, rows: Indices, by_row: Floats, out: Floats
+) -> None:
+    for k in range(len(rows)):
+        for entry in range(starts[k], starts[k + 1]):
+            by_row[support[entry]] = terms[entry]
+        for i in range(rows.shape[1]):
+            out[k, i] = by_row[rows[k, i]]
+        for entry in range(starts[k], starts[k + 1]):
+            by_row[support[entry]] = 0.0
+
+
 class Footing(NamedTuple):
-    """An earlier decision function. It is only a guess: Kβ is computed afresh from it, so the
+    """Earlier decision functions. They are only a guess: Kβ is computed afresh from them, so the
     data may have changed.
     """
 
-    support: Indices
-    coefficients: Floats
+    support: Ragged
+    coefficients: Ragged
     #: C now, over C then. It is not a finite, positive number if there was or is no C.
     growth: float
 
-    def start(self, problem: DualProblem) -> Start:
-        by_row = np.zeros(max(problem.rows.max(), self.support.max(initial=0)) + 1)
-        by_row[self.support] = self.coefficients
-        beta = np.tile(by_row[problem.rows], len(problem.linear) // len(problem.rows))
-        beta[beta * (bounds := problem.lower + problem.upper) <= 0] = 0.0
+    def start(self, problem: DualProblem, numbers: Any) -> Start:
+        """From the function of that number, or for a stack those of an array of numbers."""
+        bounds = problem.lower + problem.upper
+        beta = self._at(problem.rows, np.atleast_1d(numbers))
+        beta = np.tile(beta, bounds.shape[-1] // beta.shape[-1])
+        beta[beta * bounds <= 0] = 0.0
         if not beta.any():
             return Start()
         if 0 < self.growth < np.inf:
             return Start(_followed(beta, bounds, self.growth)[0])
         if problem.totals.any():  # the model's coefficients may be any multiple of β
-            beta *= min(
-                1 / (beta / bounds).max(), np.abs(problem.totals).sum() / np.abs(beta).sum()
-            )
+            too_much = np.abs(beta).sum(axis=-1) / np.abs(problem.totals).sum(axis=-1)
+            excess = np.maximum(_shares(beta, bounds).max(axis=-1), too_much)
+            beta /= np.where(excess > 0, excess, 1.0)[..., None]
         return Start(_followed(beta, bounds, 1.0)[0])
+
+    def _at(self, rows: Indices, numbers: Indices) -> Floats:
+        support, terms = self.support[numbers], self.coefficients[numbers]
+        by_row = np.zeros(max(rows.max(), support.joined.max(initial=0)) + 1)
+        found = np.empty(rows.shape)
+        _look_up(support.joined, terms.joined, terms.starts, stacked(rows), by_row, stacked(found))
+        return found

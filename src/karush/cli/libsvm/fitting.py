@@ -11,11 +11,13 @@ from karush.kernels import Kernel
 from karush.problem import DualProblem
 from karush.runtime.arrays import Floats, Indices, Matrix
 from karush.training.calibration import Folds
+from karush.training.fitting import Fitting
 from karush.training.formulations import NuMargin, NuTube, SoftMargin, Task
 from karush.training.libsvm_layout import dual_table, flip_sigmoids
-from karush.training.machine import Machine, Trainer
+from karush.training.machine import Machines
 from karush.training.model import assemble
-from karush.training.pairs import Classes, class_pairs, fit_pairs
+from karush.training.pairs import Classes
+from karush.training.trainer import Trainer
 
 
 class Labels(NamedTuple):
@@ -87,16 +89,17 @@ class Job:
     def _fit_single(self, task: Task) -> Fit:
         trainer, formulation = self.trainer, self.trainer.formulation
         solution = trainer.solve(task)
-        machine = trainer.machine(task, solution)
-        model = assemble(self.kernel, trainer.gram, self.X, [machine])
-        table, lists = machine.coefficients[None, :], {"rho": -model.intercepts}
+        machine = trainer.machines(task, solution)
+        model = assemble(self.kernel, trainer.gram, self.X, machine)
+        table, lists = machine.coefficients.joined[None, :], {"rho": -model.intercepts}
         bound, extra = getattr(formulation, "C", 1.0), []
         if isinstance(formulation, NuTube):
             extra = [f"epsilon = {-np.diff(solution.measurement.multipliers)[0] / 2:f}"]
         elif self.svm_type == "epsilon_svr":
             extra = [f"nu = {np.abs(table).sum() / (bound * len(task.rows)):f}"]
         saved = LibsvmModel(self.svm_type, self.kernel, self.vectors[model.support], table, lists)
-        return Fit(saved, _certificates([machine]), _log(machine, extra, lists["rho"][0], bound))
+        log = _log(machine, extra, lists["rho"][0], bound)
+        return Fit(saved, self._certificates(machine), log)
 
     def _fit_classes(self, labels: Labels, used: Floats, probability: bool) -> Fit:
         k, classes = len(labels.values), Classes.of(labels.codes, used, np.sign(labels.weights))
@@ -106,49 +109,45 @@ class Job:
             only = LibsvmModel(self.svm_type, self.kernel, self.X[:0], np.empty((0, 0)), lists)
             return Fit(only, [], ["Total nSV = 0"])
         folds = Folds.deal(self.X, labels.codes, used, 0) if probability else None
-        machines = fit_pairs(self.trainer, classes, folds, None)
+        machines = Fitting(self.trainer, classes, folds).run()
         model = assemble(self.kernel, self.trainer.gram, self.X, machines, labels.codes)
         codes, sign = labels.codes[model.support], libsvm_sign(k)
         lists |= {"rho": -sign * model.intercepts, "nr_sv": np.bincount(codes, minlength=k)}
         if probability:
             # A pair with a class that has no rows is all but sure of the other class.
-            sigmoids = [machine.sigmoid or (20.0, 0.0) for machine in machines]
-            lists["probA"], lists["probB"] = flip_sigmoids(np.array(sigmoids)).T
-        log = []
-        for pair, machine, rho in zip(class_pairs(k), machines, lists["rho"], strict=True):
-            if machine.certificate:
-                n = sum(len(classes.members[code]) for code in pair)
-                log += self._pair_log(machine, rho, n)
+            sigmoids = np.where(np.isnan(machines.sigmoids), (20.0, 0.0), machines.sigmoids)
+            lists["probA"], lists["probB"] = flip_sigmoids(sigmoids).T
+        log, (solved,) = [], classes.sizes.nonzero()
+        for number in solved:
+            log += self._pair_log(machines[[number]], lists["rho"][number], classes.sizes[number])
         table = sign * dual_table(model, codes)
         saved = LibsvmModel(self.svm_type, self.kernel, self.vectors[model.support], table, lists)
-        return Fit(saved, _certificates(machines), [*log, f"Total nSV = {len(codes)}"])
+        return Fit(saved, self._certificates(machines[solved]), [*log, f"Total nSV = {len(codes)}"])
 
-    def _pair_log(self, machine: Machine, rho: float, n: int) -> list[str]:
-        formulation, total = self.trainer.formulation, np.abs(machine.coefficients).sum()
+    def _pair_log(self, machine: Machines, rho: float, n: int) -> list[str]:
+        formulation, total = self.trainer.formulation, np.abs(machine.coefficients.joined).sum()
         if isinstance(formulation, NuMargin):
             C = total / (formulation.nu * n)
             return _log(machine, [f"C = {C:f}"], rho, C, scale=C)
         assert isinstance(formulation, WeightedMargin)
-        bounds = formulation.C * formulation.row_weights[machine.support]
+        bounds = formulation.C * formulation.row_weights[machine.support.joined]
         extra = [f"nu = {total / (bounds[0] * n):f}"] if len(np.unique(bounds)) == 1 else []
         return _log(machine, extra, rho, bounds)
 
-
-def _certificates(machines: list[Machine]) -> list[Certificate]:
-    return [machine.certificate for machine in machines if machine.certificate]
+    def _certificates(self, machines: Machines) -> list[Certificate]:
+        return [Certificate.of(figures, self.trainer.definite) for figures in machines.figures]
 
 
 def _log(
-    machine: Machine, extra: list[str], rho: float, bounds: Any, scale: float = 1.0
+    machine: Machines, extra: list[str], rho: float, bounds: Any, scale: float = 1.0
 ) -> list[str]:
-    assert machine.certificate is not None
-    n_bounded = np.count_nonzero(np.abs(machine.coefficients) >= bounds * (1 - 1e-10))
+    n_bounded = np.count_nonzero(np.abs(machine.coefficients.joined) >= bounds * (1 - 1e-10))
     return [
         "*",
-        f"optimization finished, #iter = {machine.iterations}",
+        f"optimization finished, #iter = {machine.iterations[0]}",
         *extra,
-        f"obj = {-machine.certificate.dual * scale**2:f}, rho = {rho:f}",
-        f"nSV = {len(machine.support)}, nBSV = {n_bounded}",
+        f"obj = {-machine.figures['dual'][0] * scale**2:f}, rho = {rho:f}",
+        f"nSV = {len(machine.support.joined)}, nBSV = {n_bounded}",
     ]
 
 

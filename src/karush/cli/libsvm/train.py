@@ -37,7 +37,7 @@ from karush.runtime.arrays import Floats
 from karush.runtime.cores import thread_count
 from karush.solvers.limits import Limits
 from karush.training import formulations
-from karush.training.machine import Trainer, definiteness
+from karush.training.trainer import Trainer, definiteness
 
 
 def _labels(data: str, y: Floats, given: SimpleNamespace) -> Labels:

@@ -1,0 +1,22 @@
+"""Bring the records of older model files to today's form."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from karush.certificate import Certificate, tabulated
+from karush.io.soundness import Saved
+from karush.runtime.ragged import Ragged
+
+
+def upgraded(record: Any, version: int) -> Any:
+    """Version 1 kept an object for each pair of classes, where version 2 keeps tables."""
+    if version > 1:
+        return record
+    if isinstance(record, Certificate) and record.pairs:
+        return replace(record, pairs=tabulated(record.pairs))
+    if isinstance(record, Saved) and "history_" in record.attributes:
+        courses = (np.empty((0, 3)) if h is None else h for h in record.attributes["history_"])
+        record.attributes["history_"] = Ragged.chain([Ragged.one(course) for course in courses])
+    return record

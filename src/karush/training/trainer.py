@@ -1,0 +1,90 @@
+"""Solve a task, or a stack of them, and read the solution as decision functions."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from karush.certificate import CODES, Status
+from karush.gram import Gram
+from karush.gram.factor import is_definite
+from karush.gram.linear import is_linear
+from karush.kernels import Kernel
+from karush.runtime import threads
+from karush.runtime.arrays import Indices, Mask
+from karush.runtime.ragged import Ragged
+from karush.solvers.limits import Limits
+from karush.solvers.search import Start
+from karush.solvers.solution import Solution
+from karush.solvers.solve import solve
+from karush.solvers.stack import solve_stack
+from karush.training.formulations import Formulation, Task
+from karush.training.machine import Machines
+from karush.training.warm import Footing
+
+#: Rows of a supplied kernel matrix that are checked for definiteness.
+_CHECKED_ROWS = 300
+
+
+@dataclass(frozen=True)
+class Trainer:
+    """What all the decision functions of one fit share."""
+
+    formulation: Formulation
+    gram: Gram
+    limits: Limits
+    definite: bool | None
+    footing: Footing | None = None
+
+    def solve(self, task: Task, number: int = 0) -> Solution:
+        """`number` is the function's place in the model."""
+        problem, judge, start = self._posed(task, number)
+        lead, spent = None, 0
+        if is_linear(self.gram):
+            from karush.training.linear_kernel import linear_start  # spares other kernels' start-up
+
+            lead, spent = linear_start(self.formulation, task, self.gram, self.limits, start)
+        solution = solve(problem, self.gram, self.limits, judge, lead or start)
+        return _later(solution, spent) if spent else solution
+
+    def solve_stack(self, task: Task, numbers: Indices) -> tuple[Solution, Mask]:
+        """The points reached, and which of them are final. The matrix must be a `StoredGram`."""
+        problem, judge, start = self._posed(task, numbers)
+        gram: Any = self.gram
+        solution, final = solve_stack(problem, gram, self.limits, judge, start)
+        if not final.all():
+            final |= solution.vanishes & self.formulation.collapsed(solution)
+        return solution, final
+
+    def _posed(self, task: Task, numbers: Any) -> tuple[Any, Any, Start]:
+        problem = self.formulation.problem(task)
+        start = self.footing.start(problem, numbers) if self.footing else Start()
+        return problem, partial(self.formulation.judge, task, problem), start
+
+    def machines(self, task: Task, solution: Solution) -> Machines:
+        scales, biases = self.formulation.scale_and_bias(task, solution)
+        beta = solution.problem.coefficients(solution.beta)
+        machines = replace(Machines.of(task.rows, beta, biases, scales), history=solution.history)
+        machines.iterations[:] = solution.iterations
+        machines.figures[:] = self.formulation.final(task, solution).figures(solution.status)
+        if not solution.ran_out:
+            collapsed = self.formulation.collapsed(solution)
+            machines.figures["status"][collapsed] = CODES[Status.ZERO_MARGIN]
+        return machines
+
+
+def _later(solution: Solution, spent: int) -> Solution:
+    """The same, with iterations counted from before a linear solver spent some."""
+    history = Ragged.one(solution.history.joined + np.array([spent, 0, 0]))
+    return replace(solution, iterations=solution.iterations + spent, history=history)
+
+
+def definiteness(kernel: Kernel, gram: Gram, rows: Indices) -> bool | None:
+    """See `Certificate.definite`. Checking all of a large matrix would cost far more than a fit."""
+    if kernel.built_in:
+        return kernel.definite
+    sample = rows[:: -(-len(rows) // _CHECKED_ROWS)]
+    with threads.serial_blas():
+        passed = is_definite(gram, sample)
+    return None if passed and len(sample) < len(rows) else passed
