@@ -9,14 +9,15 @@ from typing import Any
 class Kernel:
     """A kernel K(x, z) with all of its parameters settled.
 
-    ===========  =================================
+    ===========  ===============================================
     linear       x·z
     poly         (gamma x·z + coef0) ^ degree
     rbf          exp(−gamma |x − z|²)
     sigmoid      tanh(gamma x·z + coef0)
     precomputed  the data are the kernel values
-    callable     function(X, Z)
-    ===========  =================================
+    callable     function(X, Z), called on all the training rows
+    pairwise     the same, seen to allow any part of them
+    ===========  ===============================================
     """
 
     name: str
@@ -28,7 +29,7 @@ class Kernel:
     @property
     def built_in(self) -> bool:
         """Whether karush computes the values itself, from numeric features."""
-        return self.name not in ("precomputed", "callable")
+        return self.function is None and self.name != "precomputed"
 
     @property
     def definite(self) -> bool:

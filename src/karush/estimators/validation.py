@@ -74,16 +74,26 @@ def check_features(estimator: Any, X: Any, distinct: bool = True) -> Any:
         X = _canonical(X, distinct)
         if X.dtype.kind == "f" and min(X.shape) > 0:
             return X
-    if precomputed or not _plain(X, 2, "biuf"):
+    X = _numbers(X)
+    if not _plain(X, 2, "biuf"):
         X = check_array(
             X,
             accept_sparse="csr",
             dtype=[np.float64, np.float32],
-            ensure_all_finite=precomputed,
+            ensure_all_finite=False,
             input_name="X",
             estimator=estimator,
         )
     return X
+
+
+def _numbers(X: Any) -> Any:
+    """The values of a pandas frame or series that has only NumPy's numbers, and otherwise X."""
+    if not hasattr(X, "iloc"):
+        return X
+    dtypes = set(X.dtypes.tolist()) if X.ndim == 2 else {X.dtype}
+    plain = dtypes and all(isinstance(d, np.dtype) and d.kind in "biuf" for d in dtypes)
+    return X.to_numpy(np.result_type(*dtypes)) if plain else X
 
 
 def _anything(X: Any) -> Any:
@@ -102,7 +112,10 @@ def match_columns(estimator: Any, X: Any, reset: bool) -> None:
             estimator.n_features_in_ = X.shape[1]
         if X.shape[1] == getattr(estimator, "n_features_in_", None):
             return
-    validate_data(estimator, X, reset=reset, skip_check_array=True)
+    names = vars(estimator).get("feature_names_in_")
+    named = not reset and names is not None and hasattr(X, "iloc") and X.ndim == 2
+    if not (named and np.asarray(X.columns).tolist() == names.tolist()):
+        validate_data(estimator, X, reset=reset, skip_check_array=True)
 
 
 def _check_length(name: str, values: Any, n: int) -> None:
@@ -119,6 +132,7 @@ def _check_y(estimator: Any, y: Any, n: int) -> Any:
         raise ValueError(
             f"This {name} estimator requires y to be passed, but the target y is None."
         )
+    y = _numbers(y)
     if not (_plain(y, 1, "biuU") or (_plain(y, 1, "f") and np.isfinite(y).all())):
         y = check_array(column_or_1d(y, warn=True), ensure_2d=False, dtype=None, input_name="y")
     _check_length("y", y, n)
@@ -151,9 +165,11 @@ def check_sample_weights(sample_weight: Any, n: int) -> Floats:
         return np.ones(n)
     if np.isscalar(sample_weight):
         sample_weight = np.full(n, sample_weight)
-    weights = check_array(
-        sample_weight, ensure_2d=False, dtype=np.float64, input_name="sample_weight"
-    )
+    weights = sample_weight
+    if not (_plain(weights, 1, "f") and weights.itemsize == 8 and np.isfinite(weights).all()):
+        weights = check_array(
+            weights, ensure_2d=False, dtype=np.float64, input_name="sample_weight"
+        )
     _check_length("sample_weight", weights, n)
     if not (weights > 0).any():
         raise ValueError(

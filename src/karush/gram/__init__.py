@@ -11,8 +11,8 @@ from karush.gram.linear import LinearGram
 from karush.gram.moments import Features
 from karush.gram.protocol import Gram
 from karush.gram.remote import RemoteFeatures, RemoteMatrix
-from karush.gram.supplied import FunctionGram, evaluate, length
-from karush.gram.table import TableGram
+from karush.gram.supplied import FunctionGram, function_gram
+from karush.gram.table import TableGram, finite_table
 from karush.kernels import Kernel
 from karush.runtime.arrays import Floats
 
@@ -32,16 +32,18 @@ def make_gram(
 
     With `scale_gamma`, gamma becomes 1 / (columns × variance), a row counting `weights` times.
     `free_origin` lets the linear kernel measure from the data's centre, which changes only the
-    bias of a model whose coefficients sum to zero. A kernel function is called once on all
-    pairs if they fit in `memory` bytes.
+    bias of a model whose coefficients sum to zero. `memory` is the bytes that a kernel
+    function's training matrix may take, or 0 if the matrix is only to face new rows.
     """
     if kernel.function is not None:
-        if 8 * length(X) ** 2 <= memory:
-            return TableGram.square(evaluate(kernel.function, X, X)), kernel
-        return FunctionGram(kernel.function, X), kernel
+        return (
+            function_gram(kernel, X, memory)
+            if memory
+            else (FunctionGram(kernel.function, X), kernel)
+        )
     if kernel.name == "precomputed":
         # A fitted model has no matrix of its own, and only faces new ones.
-        return TableGram.square(np.empty((0, 0)) if X is None else X), kernel
+        return TableGram.square(np.empty((0, 0)) if X is None else finite_table(X)), kernel
     linear = kernel.name == "linear"
     centred = kernel.name == "rbf" or (linear and free_origin)
     features = (RemoteFeatures if isinstance(X, RemoteMatrix) else Features)(X, weights, centred)

@@ -153,7 +153,7 @@ class CpuGram:
         width: tuple[int, ...],
     ) -> None:
         """Share out the panels, in calls short enough for Ctrl-C to be heard between them."""
-        step = padded(int(min(_SPAN_VALUES / self._row_length, 2**16)) + 1, 2 * BATCH)
+        step = padded(int(min(max(_SPAN_VALUES / self._row_length, 500), 2**16)) + 1, 2 * BATCH)
         panel_work = 64 * self.cost * min(step, len(sources) + 1)
         n_panels = -(-len(targets) // simd.lane_count(block.dtype, width))
         n_threads = min(n_panels, int(n_panels * panel_work / _THREAD_WORK))

@@ -27,6 +27,8 @@ from karush.runtime.simd import (
 
 #: Sources in a batch. Their values stay in the first-level cache, and their sum keeps its digits.
 BATCH = 64
+#: Columns of a dense panel that a whole batch uses while they are in the second-level cache.
+_COLUMNS = 1024
 
 
 class Scratch(NamedTuple):
@@ -99,22 +101,28 @@ def _clear_sparse(rows: SparseRows, targets: Indices, scratch: Scratch) -> None:
 def _multiply_dense(
     rows: DenseRows, sources: Indices, shift: float, scratch: Scratch, zero: Any
 ) -> None:
-    panel, values, count, last = scratch.panel, rows.values, lanes(zero), len(sources) - 1
+    panel, tile, values = scratch.panel, scratch.tile, rows.values
+    count, last, n_columns = lanes(zero), len(sources) - 1, values.shape[1]
     start = load(zero, panel, 0) * shift
-    # Four sources share each load from the panel. A short batch repeats its last source.
-    for j in range(0, len(sources), 4):
-        a, b = sources[j], sources[min(j + 1, last)]
-        c, d = sources[min(j + 2, last)], sources[min(j + 3, last)]
-        sum_a, sum_b = start + rows.norms[a] * shift, start + rows.norms[b] * shift
-        sum_c, sum_d = start + rows.norms[c] * shift, start + rows.norms[d] * shift
-        for column in range(values.shape[1]):
-            x = load(zero, panel, (2 + column) * count)
-            sum_a, sum_b = fma(x, values[a, column], sum_a), fma(x, values[b, column], sum_b)
-            sum_c, sum_d = fma(x, values[c, column], sum_c), fma(x, values[d, column], sum_d)
-        store(sum_a, scratch.tile, j * count)
-        store(sum_b, scratch.tile, (j + 1) * count)
-        store(sum_c, scratch.tile, (j + 2) * count)
-        store(sum_d, scratch.tile, (j + 3) * count)
+    for first in range(0, n_columns, _COLUMNS):
+        # Four sources share each load from the panel. A short batch repeats its last source.
+        for j in range(0, len(sources), 4):
+            a, b = sources[j], sources[min(j + 1, last)]
+            c, d = sources[min(j + 2, last)], sources[min(j + 3, last)]
+            if first:
+                sum_a, sum_b = load(zero, tile, j * count), load(zero, tile, (j + 1) * count)
+                sum_c, sum_d = load(zero, tile, (j + 2) * count), load(zero, tile, (j + 3) * count)
+            else:
+                sum_a, sum_b = start + rows.norms[a] * shift, start + rows.norms[b] * shift
+                sum_c, sum_d = start + rows.norms[c] * shift, start + rows.norms[d] * shift
+            for column in range(np.uintp(first), np.uintp(min(first + _COLUMNS, n_columns))):
+                x = load(zero, panel, (2 + np.intp(column)) * count)
+                sum_a, sum_b = fma(x, values[a, column], sum_a), fma(x, values[b, column], sum_b)
+                sum_c, sum_d = fma(x, values[c, column], sum_c), fma(x, values[d, column], sum_d)
+            store(sum_a, tile, j * count)
+            store(sum_b, tile, (j + 1) * count)
+            store(sum_c, tile, (j + 2) * count)
+            store(sum_d, tile, (j + 3) * count)
 
 
 def _multiply_sparse(

@@ -97,6 +97,13 @@ def _gather(rows: SparseRows, chosen: Indices, values: Floats, columns: Indices)
             count += np.uintp(1)
 
 
+def dense_copy(X: Floats, chosen: Indices) -> Floats:
+    """X[chosen] in float64. Threads share the cost of touching new memory."""
+    copy = np.empty((len(chosen), X.shape[1]))
+    threads.side_by_side(lambda piece: np.copyto(copy[piece], X[chosen[piece]]), pieces(copy))
+    return copy
+
+
 def gathered(rows: Rows, chosen: Indices) -> Rows:
     """A compact copy of some rows."""
     dtype, norms = rows.values.dtype, rows.norms[chosen]

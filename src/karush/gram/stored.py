@@ -1,6 +1,7 @@
 """A block of kernel values kept in memory, for solving several problems on the same rows."""
 
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -78,6 +79,16 @@ class StoredGram:
         sums = np.zeros(len(self.K))
         _add_rows(self.K, self.places[sources], coefficients, sums)
         return sums[self.places[targets]]
+
+
+def price(gram: Gram, n_rows: Any, memory: float) -> Any:
+    """The cycles that storing all of a float64 matrix takes, or infinity if that can never pay.
+
+    Symmetry makes up for the precision, and the rest is for writing and reading the values.
+    """
+    return np.where(
+        (gram.cost > 3) & (8 * n_rows**2 <= memory), n_rows**2 * (gram.cost + 5), np.inf
+    )
 
 
 def stored(gram: Gram, rows: Indices, memory: float) -> Gram:

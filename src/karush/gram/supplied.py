@@ -1,19 +1,23 @@
 """The Gram matrix of a kernel function that the user supplies."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
 from karush.gram.blocks import empty_block
-from karush.gram.protocol import ROUND_OVERHEAD
-from karush.gram.table import TableGram, supplied_rounding
+from karush.gram.protocol import ROUND_OVERHEAD, Gram
+from karush.gram.table import TableGram, row_sums, supplied_rounding
+from karush.kernels import Kernel
 from karush.runtime import threads
 from karush.runtime.arrays import Floats, Indices, Matrix
 
 #: Kernel values fetched at a time.
 _PIECE = 2**20
+#: With no more training rows, calling a function on only some of them would save nothing.
+_FEW_ROWS = 200
 
 
 def take(X: Any, rows: Indices) -> Any:
@@ -34,9 +38,37 @@ def evaluate(function: Callable[[Any, Any], Any], X: Any, Z: Any) -> Floats:
             f"The kernel function returned shape {K.shape} for {length(X)} and {length(Z)} "
             "rows. It must return one value for each pair of rows."
         )
-    if not np.isfinite(K).all():
+    if not np.isfinite(row_sums(K)).all():
         raise ValueError("The kernel function returned NaN or infinity. Check it and its input.")
     return K
+
+
+def is_pairwise(function: Callable[[Any, Any], Any], X: Any) -> bool:
+    """Whether a value depends on its two rows alone. A function may scale by all that it is given."""
+    rows = np.linspace(0, length(X) - 1, 24).astype(np.intp)
+    try:
+        many = evaluate(function, take(X, rows[:16]), take(X, rows))
+        few = evaluate(function, take(X, rows[:3]), take(X, rows[-5:]))
+    except ValueError:
+        return False
+    return bool(np.abs(few - many[:3, -5:]).max() <= 1e-5 * np.abs(many).max())
+
+
+def function_gram(kernel: Kernel, X: Any, memory: float) -> tuple[Gram, Kernel]:
+    """The matrix for training, which is one call on all pairs if they fit in `memory` bytes."""
+    assert kernel.function is not None
+    n = length(X)
+    if n > _FEW_ROWS and is_pairwise(kernel.function, X):
+        kernel = replace(kernel, name="pairwise")
+    if n <= _FEW_ROWS or 8 * n * n <= memory:
+        return TableGram.square(evaluate(kernel.function, X, X)), kernel
+    if kernel.name != "pairwise":
+        raise ValueError(
+            "The kernel function's value for two rows changes with the other rows that it is given, "
+            "so it cannot be called on a few at a time. Fix its parameters beforehand, or raise "
+            f"cache_size to {8 * n * n / 2**20 + 1:.0f} so that one call gives the whole matrix."
+        )
+    return FunctionGram(kernel.function, X), kernel
 
 
 class FunctionGram:

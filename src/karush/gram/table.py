@@ -3,7 +3,9 @@
 import numpy as np
 
 from karush.gram.blocks import empty_block, gather
+from karush.gram.moments import require_finite_values
 from karush.gram.protocol import ROUND_OVERHEAD
+from karush.gram.rows import pieces
 from karush.gram.tiles import Terms
 from karush.runtime import threads
 from karush.runtime.arrays import Floats, Indices, Matrix, frozen
@@ -55,6 +57,18 @@ def _sum_by_source(
                 own[i] += value * row[np.uintp(some[i])]
 
 
+def row_sums(K: Floats) -> Floats:
+    """Sums that between them take in every entry, so that any NaN or infinity shows."""
+    K = K.T if K.flags.f_contiguous else K
+    sums = threads.side_by_side(lambda piece: np.einsum("ij->i", K[piece]), pieces(K))
+    return np.concatenate([np.zeros(0), *sums])
+
+
+def finite_table(K: Floats) -> Floats:
+    require_finite_values(K, row_sums(K))
+    return K
+
+
 def supplied_rounding(targets_diagonal: Floats, sources_diagonal: Floats) -> Floats:
     typical = np.abs(sources_diagonal).mean()
     return 2 * np.finfo(np.float64).eps * np.sqrt(np.abs(targets_diagonal) * typical)
@@ -83,7 +97,7 @@ class TableGram:
         return gram
 
     def facing(self, X: Matrix) -> "TableGram":
-        return TableGram(X)
+        return TableGram(finite_table(X))
 
     def overhead(self, n_targets: int) -> float:
         return ROUND_OVERHEAD

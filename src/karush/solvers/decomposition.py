@@ -75,7 +75,7 @@ def descend(
 
     On a `stiff` problem, SMO is known to crawl.
     """
-    v, active, cost = search.variables, _ActiveSet(search), search.gram.cost
+    v, active = search.variables, _ActiveSet(search)
     survey = Survey.empty(len(v.beta), len(search.problem.totals))
     chosen, last_effort = active.variables[:0], search.effort + budget
     search.dual = -(v.beta * search.problem.gradient(v.values / 2)).sum()
@@ -90,6 +90,9 @@ def descend(
         if spent or not target < violation < math.inf:
             active.restore()
             return violation
+        # At first every row is a violator, which says nothing of how many will be support vectors.
+        if search.price < math.inf and (search.work > search.price / 8 or len(v.values) <= 640):
+            search.expect(np.count_nonzero(v.beta) + np.count_nonzero(survey.scores[:n_active] > 0))
         size = _working_set_size(n_active, survey.n_free[0], search.gram, limits.memory)
         if complete := n_active <= size:
             # Extra digits are nearly free here, and leave room for rounding and for the gap.
@@ -99,7 +102,9 @@ def descend(
             if limits.shrinking and np.count_nonzero(keep) < _SHRINK_TO * n_active:
                 active.shrink(keep)
                 continue
-            chosen = next_working_set(v, active.variables, survey, chosen, size, cost < 8)
+            chosen = next_working_set(
+                v, active.variables, survey, chosen, size, search.gram.cost < 8
+            )
             goal = max(0.9 * target, _BLOCK_REDUCTION * violation)
         search.history.append(np.array([[search.iterations, search.dual, violation]]))
         before, most = v.beta[chosen], limits.max_iter - search.iterations

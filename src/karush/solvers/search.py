@@ -7,6 +7,7 @@ import numpy as np
 
 from karush.gram import Gram, screening
 from karush.gram.linear import is_linear
+from karush.gram.stored import StoredGram, price
 from karush.measurement import measure, residuals_of
 from karush.problem import DualProblem
 from karush.runtime.arrays import Floats, Indices
@@ -14,6 +15,8 @@ from karush.solvers.working_set import Variables
 
 #: Below so many cycles, a float64 pass over everything is cheaper than avoiding it.
 _SMALL_WORK = 3e5
+#: A search and its float64 check cost about so many float32 rows for each support vector.
+_PASSES = 4
 
 
 class Start(NamedTuple):
@@ -26,8 +29,13 @@ class Start(NamedTuple):
 class Search:
     """A feasible β, with `values` = Kβ for each row, kept up to date as β moves."""
 
-    def __init__(self, problem: DualProblem, exact: Gram, rough: Gram | None, start: Start) -> None:
-        """Begin at the feasible point nearest `start`, and search with `rough` if it is given."""
+    def __init__(
+        self, problem: DualProblem, exact: Gram, rough: Gram | None, start: Start, memory: float = 0
+    ) -> None:
+        """Begin at the feasible point nearest `start`, and search with `rough` if it is given.
+
+        The whole matrix may be stored, if it fits in `memory` bytes.
+        """
         n = len(problem.rows)
         beta, values = np.zeros(len(problem.linear)), np.zeros(n)
         if start.beta is not None and start.values is not None:
@@ -49,8 +57,20 @@ class Search:
         self._roughest = self.gram
         self._settled = np.zeros(n, bool)
         self._travel = self._seen = 0.0
+        #: What storing the matrix would cost in cycles, or infinity if that is not to be done.
+        self.price = float(price(exact, n, memory))
         if start.beta is not None or problem.totals.any():
-            self.jump(problem.feasible(beta if start.beta is None else start.beta))
+            first = problem.feasible(beta if start.beta is None else start.beta)
+            self.expect(np.count_nonzero(first))
+            self.jump(first)
+
+    def expect(self, n_support: int) -> None:
+        """Store the matrix, if so many support vectors' rows would cost more, all told."""
+        n = len(self.values)
+        if _PASSES * min(n_support, n) * n * self.exact.cost > self.price:
+            self.gram, self.price = StoredGram(self.exact, self.problem.rows), np.inf
+            if not is_linear(self.exact):  # whose own sums have more digits
+                self.exact = self._roughest = self.gram
 
     def update(self, rows: Indices | slice, moved: Indices, change: Floats) -> None:
         """Add to the values of `rows` the effect of a change in the coefficients of `moved`."""

@@ -59,7 +59,8 @@ def solve(
     start: Start | None = None,
 ) -> Solution:
     """Solve the problem until `judge` is satisfied, or it is clear that it will not be."""
-    search, target = Search(problem, gram, None, start or Start()), _first_target(problem, limits)
+    search = Search(problem, gram, None, start or Start(), limits.memory)
+    target = _first_target(problem, limits)
     return _pursue(search, limits, judge, descend(search, target, _first_budget(problem), limits))
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from karush.gram.stored import StoredGram
+from karush.gram.stored import StoredGram, price
 from karush.runtime import threads
 from karush.runtime.arrays import Indices
 from karush.runtime.progress import Progress
@@ -62,11 +62,16 @@ class Fitting:
         return (numbers, machines) if final.all() else (numbers[final], machines[final])
 
     def _one_by_one(self, numbers: Indices) -> list[Part]:
+        if len(numbers) < 3:
+            return [self._one(number) for number in numbers.tolist()]
         work = self.tasks.sizes[numbers] ** 2 * self.trainer.gram.cost
         # A task that would keep one thread busy after the others had finished gets them all.
         shared = (work > THREAD_WORK) & (work <= work.sum() / (3 * threads.available()))
         order = numbers[shared][np.argsort(-work[shared], kind="stable")]
-        parts = threads.side_by_side(self._one, order.tolist())
+        # Each may store its matrix.
+        sizes, memory = self.tasks.sizes[order], self.trainer.limits.memory
+        stored = sizes[price(self.trainer.gram, sizes, memory) < np.inf].max(initial=1)
+        parts = threads.side_by_side(self._one, order.tolist(), max(1, int(memory / 8 / stored**2)))
         return parts + [self._one(number) for number in numbers[~shared].tolist()]
 
     def _one(self, number: int) -> Part:

@@ -1,7 +1,7 @@
 """A fitted kernel model, which needs nothing of scikit-learn."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any
 
@@ -10,7 +10,8 @@ import scipy.sparse as sp
 
 from karush.gram import Gram, make_gram, screening
 from karush.gram.moments import require_finite_values
-from karush.gram.supplied import length
+from karush.gram.rows import dense_copy
+from karush.gram.supplied import length, take
 from karush.kernels import Kernel
 from karush.runtime import threads
 from karush.runtime.arrays import Floats, Indices, Matrix
@@ -35,7 +36,7 @@ class Model:
     kernel: Kernel
     #: The support vectors' row numbers in the training set.
     support: Indices
-    #: The support vectors; for a kernel function all training rows, and if precomputed none.
+    #: The support vectors; for the kernel "callable" all training rows, and if precomputed none.
     vectors: Any
     #: CSR, with a row for each function and a column for each support vector.
     coefficients: Matrix
@@ -62,7 +63,8 @@ class Model:
 
     @cached_property
     def _sources(self) -> Indices:
-        return np.arange(len(self.support)) if self.kernel.built_in else np.array(self.support)
+        of_all = self.kernel.name in ("precomputed", "callable")
+        return np.array(self.support) if of_all else np.arange(len(self.support))
 
     @cached_property
     def _pairs(self) -> Indices:
@@ -106,7 +108,7 @@ class Model:
         """Apply a function to a few rows at a time, so that memory stays bounded."""
         n = length(X)
         if self.kernel.function is not None:
-            width = length(self.vectors)
+            width = length(self.vectors) // 8  # few calls, as each may go over all the vectors
         else:
             width = 1 + X.nnz // n if sp.issparse(X) and self._keeps_sparse else X.shape[1]
         step = 128 * max(1, _BATCH_VALUES // (128 * max(width, 4 * len(self.intercepts))))
@@ -171,12 +173,22 @@ def assemble(
 ) -> Model:
     """One model of the machines fitted on X. With class codes, support vectors go by class."""
     (support, coefficients), intercepts = machines.matrix(codes), machines.intercepts.copy()
-    vectors = X[support].astype(np.float64, copy=False) if kernel.built_in else None
+    if kernel.name == "pairwise" and not len(support):
+        kernel = replace(kernel, name="callable")  # a function need not accept an empty set
     weights = _linear_weights(gram, machines, intercepts) if kernel.name == "linear" else None
     sigmoids = None if np.isnan(machines.sigmoids).all() else machines.sigmoids
     n_classes = round(0.5 + (0.25 + 2 * len(machines)) ** 0.5)
-    vectors = X if kernel.function else vectors
+    vectors = _vectors(kernel, gram, X, support)
     return Model(kernel, support, vectors, coefficients, intercepts, weights, n_classes, sigmoids)
+
+
+def _vectors(kernel: Kernel, gram: Any, X: Any, support: Indices) -> Any:
+    if not kernel.built_in:
+        return take(X, support) if kernel.name == "pairwise" else X if kernel.function else None
+    if not isinstance(X, np.ndarray):
+        return X[support].astype(np.float64, copy=False)
+    as_given = gram.layout.centre is None and not gram.layout.sparse
+    return dense_copy(gram.sources.values if as_given else X, support)  # whose rows lie together
 
 
 def _linear_weights(gram: Any, machines: Machines, intercepts: Floats) -> Floats | None:
