@@ -3,162 +3,72 @@
 Run as `python -m benchmarks.sweep`. It makes its own data, and `--seed` draws other cases.
 """
 
+import contextlib
 import json
-import multiprocessing
 import sys
 import tempfile
-import warnings
 from argparse import ArgumentParser, Namespace
-from collections.abc import Callable, Iterator
-from importlib import import_module
-from math import inf
-from multiprocessing.connection import Connection
 from pathlib import Path
 from statistics import geometric_mean
-from time import perf_counter
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import joblib
-
-from benchmarks.cases import AXES, ROWS, Case, Problem, draw, make
-from benchmarks.contenders import CONTENDERS, SUBJECT
+from benchmarks.cases import AXES, ROWS, Case, draw
+from benchmarks.contenders import SUBJECT
+from benchmarks.race import LARGEST_GAP, SHORTEST_LIMIT
+from benchmarks.timing import CALLS, Worker
 
 PEERS = ("intel", "sklearn")
-CALLS = ("fit", "predict one", "predict", "decision_function", "predict_proba")
-CALLS += ("certify", "explain", "save", "load")
-#: A peer is stopped at this multiple of karush's time, or at the other peer's, but never sooner
-#: than the shortest limit.
-PATIENCE, SHORTEST_LIMIT = 10, 2.0
+IN_INTEL = ("SVC", "NuSVC", "SVR", "NuSVR")
+#: A peer is stopped at this multiple of karush's time, or at the other peer's.
+PATIENCE = 10
 MILLISECOND = 1e-3
-
-_PROCESSES = multiprocessing.get_context("forkserver")
-_PROCESSES.set_forkserver_preload(["benchmarks.cases", "sklearn.svm"])
-
-
-def _calls(name: str, case: Case, problem: Problem, path: Path) -> dict[str, Callable[[], Any]]:
-    """A peer has no certificate. Its part is the least that one needs: the training decisions."""
-    X, y, weights, X_test, _ = problem
-    model, row = problem.estimator(CONTENDERS[name].module, case.estimator), X_test[:1]
-    calls = {
-        "fit": lambda: model.fit(X, y, sample_weight=weights),
-        "predict one": lambda: model.predict(row),
-        "predict": lambda: model.predict(X_test),
-    }
-    for method in ("decision_function", "predict_proba"):
-        if hasattr(model, method):
-            calls[method] = lambda method=method: getattr(model, method)(X_test)
-    if name == SUBJECT:
-        karush = import_module("karush")
-        calls["certify"] = lambda: karush.certify(model, X, y, weights)
-        calls["explain"] = lambda: karush.explain(model, X, y, weights)
-        save, load = karush.save, karush.load
-    else:
-        calls["certify"] = lambda: getattr(model, "decision_function", model.predict)(X)
-        save, load = joblib.dump, joblib.load
-    if case.kernel != "callable":
-        calls.update(save=lambda: save(model, path), load=lambda: load(path))
-    return calls
-
-
-def _runs(action: Callable[[], Any], long: float) -> Iterator[float]:
-    """The times of two runs or, if they are short, of up to twenty. A `long` one stands alone."""
-    spent = 0.0
-    for run in range(20):
-        start = perf_counter()
-        action()
-        yield (seconds := perf_counter() - start)
-        if (spent := spent + seconds) > (0.03 if run else long):
-            return
-
-
-def _serve(name: str, parent: Connection) -> None:
-    """For each case, send (call, seconds) as each run starts and ends, and then None."""
-    warnings.simplefilter("ignore")
-    long = 15.0 if name == SUBJECT else 1.0  # a first run may include compilation
-    while True:
-        case, seed, wanted, path = parent.recv()
-        try:
-            for call, action in _calls(name, case, make(case, seed), path).items():
-                if call == "fit" or call in wanted:
-                    parent.send((call, inf))
-                    for seconds in _runs(action, long):
-                        parent.send((call, seconds))
-        except (ValueError, TypeError, RuntimeError) as error:
-            print(f"  {name} refuses: {str(error)[:100]}", file=sys.stderr)
-        parent.send(None)
-
-
-class Worker:
-    """A contender in a process of its own, which is replaced whenever it has to be stopped."""
-
-    def __init__(self, name: str, path: Path) -> None:
-        self.name, self._path = name, path
-        self._start()
-
-    def _start(self) -> None:
-        self._pipe, other_end = _PROCESSES.Pipe()
-        self._child = _PROCESSES.Process(target=_serve, args=(self.name, other_end), daemon=True)
-        self._child.start()
-
-    def stop(self) -> None:
-        self._child.kill()
-
-    def time(self, case: Case, options: Namespace, limits: dict[str, float]) -> dict[str, float]:
-        """Each call's best time. A call that was stopped has the negative of its limit."""
-        self._pipe.send((case, options.seed, options.calls, self._path))
-        times: dict[str, float] = {}
-        while message := self._pipe.recv():
-            call, seconds = message
-            times[call] = min(seconds, times.get(call, inf))
-            if times[call] == inf and not self._pipe.poll(limits.get(call)):
-                times[call] = -limits[call]
-                self.stop()
-                self._start()
-                break
-        return {call: seconds for call, seconds in times.items() if seconds < inf}
 
 
 class Result(NamedTuple):
     case: Case
     call: str
     ours: float
+    #: Whether the peer's fit ended far from the optimum.
+    inaccurate: bool
     #: The best peer's time, which is negative if it is only a lower bound.
     theirs: float
     peer: str
 
     @property
     def ratio(self) -> float:
-        return abs(self.theirs) / self.ours
+        return abs(self.theirs / self.ours)
 
     @property
     def behind(self) -> bool:
-        return self.ours > abs(self.theirs) + MILLISECOND
+        return abs(self.ours) > abs(self.theirs) + MILLISECOND and not self.inaccurate
 
     def __str__(self) -> str:
-        bound = "> " * (self.theirs < 0)
-        times = f"{self.ours * 1e3:.2f} | {bound}{abs(self.theirs) * 1e3:.2f} ({self.peer})"
-        return f"| {self.case} | {self.call} | {times} | {bound}{self.ratio:.2f}× |"
+        ours, theirs = (f"{'> ' * (t < 0)}{abs(t) * 1e3:.2f}" for t in (self.ours, self.theirs))
+        peer, ratio = (
+            self.peer + " †" * self.inaccurate,
+            f"{'> ' * (self.theirs < 0)}{self.ratio:.2f}",
+        )
+        return f"| {self.case} | {self.call} | {ours} | {theirs} ({peer}) | {ratio}× |"
 
 
 def race(case: Case, workers: list[Worker], options: Namespace) -> list[Result]:
-    ours = workers[0].time(case, options, {"fit": options.limit})
-    if ours.get("fit", 0) < 0:
-        print(f"  {SUBJECT} was stopped after {options.limit} s", file=sys.stderr)
-    best: dict[str, tuple[float, str]] = {}
+    """For each call, the fastest peer, which for a fit is an accurate one if there is any."""
+    ours = workers[0].time(case, options.seed, options.calls, {"fit": options.limit})
+    best: dict[str, Result] = {}
     for worker in workers[1:]:
-        if not ours or (worker.name == "intel" and case.estimator not in AXES["estimator"][:4]):
+        if not ours or (worker.name == "intel" and case.estimator not in IN_INTEL):
             continue
         limits = {call: min(PATIENCE * abs(t), options.limit) for call, t in ours.items()}
-        limits.update(
-            {call: min(abs(seconds), limits[call]) for call, (seconds, _) in best.items()}
-        )
+        limits |= {call: abs(r.theirs) for call, r in best.items() if not r.inaccurate}
         limits = {call: max(limit, SHORTEST_LIMIT) for call, limit in limits.items()}
-        for call, seconds in worker.time(case, options, limits).items():
-            if call in ours and abs(seconds) < abs(best.get(call, (inf,))[0]):
-                best[call] = seconds, worker.name
+        theirs = worker.time(case, options.seed, options.calls, limits)
+        for call in ours.keys() & theirs.keys():
+            inaccurate = call == "fit" and not theirs.get("gap", 0) <= LARGEST_GAP
+            found = Result(case, call, ours[call], inaccurate, theirs[call], worker.name)
+            best[call] = min(best.get(call, found), found, key=lambda r: (r.inaccurate, r.ratio))
     if "certify" in best and "explain" in ours:
-        best["explain"] = best["certify"]
-    return [Result(case, call, abs(ours[call]), *peer) for call, peer in best.items()]
+        best["explain"] = best["certify"]._replace(call="explain", ours=ours["explain"])
+    return [best[call] for call in CALLS if call in best]
 
 
 def summary(results: list[Result], shown: int) -> str:
@@ -193,7 +103,7 @@ def parse() -> Namespace:
     add("--peers", nargs="+", default=PEERS, choices=PEERS)
     add("--seed", type=int, default=0)
     add("--together", type=int, default=2, help="how many axes meet in every way (default: 2)")
-    add("--limit", type=float, default=60.0, help="seconds after which any fit is stopped")
+    add("--limit", type=float, default=120.0, help="seconds after which any fit is stopped")
     add("--show", type=int, default=25, help="how many of the worst results to list")
     add("--output", type=Path, metavar="FILE.jsonl", help="append every result")
     return parser.parse_args()
@@ -203,8 +113,10 @@ def main() -> None:
     options, results = parse(), []
     axes = {axis: tuple(getattr(options, axis)) for axis in AXES}
     cases = [case for n in options.rows for case in draw(n, axes, options.together, options.seed)]
-    with tempfile.TemporaryDirectory() as folder:
-        workers = [Worker(name, Path(folder, name)) for name in (SUBJECT, *options.peers)]
+    with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as ending:
+        workers = [Worker(name, Path(folder)) for name in (SUBJECT, *options.peers)]
+        for worker in workers:
+            ending.callback(worker.stop)
         for number, case in enumerate(cases, 1):
             found = race(case, workers, options)
             print(f"{number}/{len(cases)}", found[0] if found else case, file=sys.stderr)
@@ -212,8 +124,6 @@ def main() -> None:
             if options.output:
                 with options.output.open("a") as file:
                     file.writelines(json.dumps(result) + "\n" for result in found)
-        for worker in workers:
-            worker.stop()
     print(summary(results, options.show))
 
 

@@ -44,7 +44,7 @@ def evaluate(function: Callable[[Any, Any], Any], X: Any, Z: Any) -> Floats:
 
 
 def is_pairwise(function: Callable[[Any, Any], Any], X: Any) -> bool:
-    """Whether a value depends on its two rows alone. A function may scale by all that it is given."""
+    """Whether a value depends on its two rows alone, and not on a scale taken from all of them."""
     rows = np.linspace(0, length(X) - 1, 24).astype(np.intp)
     try:
         many = evaluate(function, take(X, rows[:16]), take(X, rows))
@@ -56,19 +56,19 @@ def is_pairwise(function: Callable[[Any, Any], Any], X: Any) -> bool:
 
 def function_gram(kernel: Kernel, X: Any, memory: float) -> tuple[Gram, Kernel]:
     """The matrix for training, which is one call on all pairs if they fit in `memory` bytes."""
-    assert kernel.function is not None
-    n = length(X)
-    if n > _FEW_ROWS and is_pairwise(kernel.function, X):
+    function, n = kernel.function, length(X)
+    assert function is not None
+    if n > _FEW_ROWS and is_pairwise(function, X):
         kernel = replace(kernel, name="pairwise")
     if n <= _FEW_ROWS or 8 * n * n <= memory:
-        return TableGram.square(evaluate(kernel.function, X, X)), kernel
+        return TableGram.square(evaluate(function, X, X)), kernel
     if kernel.name != "pairwise":
         raise ValueError(
-            "The kernel function's value for two rows changes with the other rows that it is given, "
+            "The kernel function's value for two rows changes with the other rows in the call, "
             "so it cannot be called on a few at a time. Fix its parameters beforehand, or raise "
             f"cache_size to {8 * n * n / 2**20 + 1:.0f} so that one call gives the whole matrix."
         )
-    return FunctionGram(kernel.function, X), kernel
+    return FunctionGram(function, X), kernel
 
 
 class FunctionGram:

@@ -17,6 +17,8 @@ from karush.solvers.working_set import Survey, next_working_set, take_survey
 _SHRINK_BEYOND, _SHRINK_TO = 0.4, 0.85
 #: A working set is solved until its violation is this share of the whole problem's.
 _BLOCK_REDUCTION = 0.1
+#: The smallest working set, and the multiple of one up to which all the variables are taken.
+_LEAST_SIZE, _WHOLE = 256, 2.5
 
 
 class _ActiveSet:
@@ -60,12 +62,19 @@ class _ActiveSet:
 def _working_set_size(n_active: int, n_free: int, gram: Gram, memory: float) -> int:
     """Room for the free variables twice over, and enough work to be worth a round."""
     wanted = min(2 * n_free, 1024 if n_free < 2048 else 2048)
-    size = max(math.sqrt(gram.overhead(n_active) / gram.cost), 256, wanted)
+    size = max(math.sqrt(gram.overhead(n_active) / gram.cost), _LEAST_SIZE, wanted)
     # One block of everything saves the last rounds. It makes each SMO step longer, though, which
     # matters where kernel values are cheap.
-    if n_active <= min(2.5 * size, SMALL if gram.cost < 2 else 2560):
+    if n_active <= min(_WHOLE * size, SMALL if gram.cost < 2 else 2560):
         size = n_active
     return 64 * max(1, math.ceil(min(size, math.sqrt(memory / 8)) / 64))
+
+
+def _consider_storing(search: Search, scores: Floats) -> None:
+    """At first every row is a violator, so a little is spent before they are counted."""
+    one_block = len(search.values) <= _LEAST_SIZE * _WHOLE
+    if search.price < math.inf and (one_block or search.work > search.price / 8):
+        search.expect(np.count_nonzero(search.beta) + np.count_nonzero(scores > 0))
 
 
 def descend(
@@ -90,9 +99,7 @@ def descend(
         if spent or not target < violation < math.inf:
             active.restore()
             return violation
-        # At first every row is a violator, which says nothing of how many will be support vectors.
-        if search.price < math.inf and (search.work > search.price / 8 or len(v.values) <= 640):
-            search.expect(np.count_nonzero(v.beta) + np.count_nonzero(survey.scores[:n_active] > 0))
+        _consider_storing(search, survey.scores[:n_active])
         size = _working_set_size(n_active, survey.n_free[0], search.gram, limits.memory)
         if complete := n_active <= size:
             # Extra digits are nearly free here, and leave room for rounding and for the gap.

@@ -64,7 +64,7 @@ class Search:
             self.expect(np.count_nonzero(first))
             self.jump(first)
 
-    def expect(self, n_support: int) -> None:
+    def expect(self, n_support: Any) -> None:
         """Store the matrix, if so many support vectors' rows would cost more, all told."""
         n = len(self.values)
         if _PASSES * min(n_support, n) * n * self.exact.cost > self.price:
