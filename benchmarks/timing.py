@@ -59,10 +59,11 @@ def _runs(action: Callable[[], Any], long: float) -> Iterator[float]:
 
 
 def _gap(model: Any, problem: Problem) -> float:
-    """Recomputed from the public coefficients. A linear peer has no multipliers, and gets 0."""
-    if not hasattr(model, "support_"):
+    """Recomputed from the public coefficients. A peer is given 0 if they do not allow that."""
+    try:
+        return abs(import_module("karush").certify(model, *problem[:3]).gap)
+    except (TypeError, ValueError):
         return 0.0
-    return abs(import_module("karush").certify(model, *problem[:3]).gap)
 
 
 def _serve(name: str, parent: Connection, path: Path) -> None:

@@ -20,7 +20,8 @@ def awkward(seed):
         rng.choice([5, 20, 60, 150, 400]),
         rng.choice([1, 2, 5, 20]),
     )
-    X, y = rng.normal(size=(n, d)), np.arange(n) % 2
+    classes = min(n, rng.choice([2, 2, 3, 7])) if estimator in (SVC, NuSVC) else 2
+    X, y = rng.normal(size=(n, d)), np.arange(n) % classes
     X[:, 0] += rng.choice([0, 1, 3, 10]) * y
     parameters = {"kernel": str(rng.choice(["rbf", "rbf", "poly", "sigmoid"]))}
     if estimator in (SVR, NuSVR):
@@ -52,8 +53,8 @@ def test_no_certificate_claims_more_than_a_naive_check_finds():
                 continue
             raise
         if model.certificate_.converged:
-            (truth,) = audit(model, X, y, weight).values()
-            assert abs(truth.gap) <= 3 * model.tol, seed
-            assert truth.kkt_violation <= 3 * model.tol or not truth.variables_known, seed
+            for truth in audit(model, X, y, weight).values():
+                assert abs(truth.gap) <= 3 * model.tol, seed
+                assert truth.kkt_violation <= 3 * model.tol or not truth.variables_known, seed
             checked += 1
     assert checked > 0.8 * len(seeds)

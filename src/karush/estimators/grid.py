@@ -53,6 +53,12 @@ def _takes_weights(scorer: Any) -> bool:
     return takes
 
 
+def _reads_probabilities(scorer: Any) -> bool:
+    """Calibration costs several solutions, so it is spared for a scorer that says it needs none."""
+    methods = getattr(scorer, "_response_method", "predict_proba")
+    return "proba" in (methods if isinstance(methods, str) else methods[0])
+
+
 def _score_elsewhere(study: Study, fold: int, gamma: Any, Cs: Sequence[float]) -> tuple[Any, int]:
     """One fold's scores along C and how many fits fell short, as a task for a cluster."""
     grid = Grid(replace(study, splits=study.splits[fold : fold + 1]))
@@ -170,14 +176,10 @@ class Grid:
         kernel = getattr(gram, "kernel", self.kernel)
         model = self._with(C=C, gamma=kernel.gamma, probability=False, verbose=False)
         model._adopt(train, kernel, gram, self._solver.solved[column.gamma, C][fold])
+        if getattr(self._estimator, "probability", False) and _reads_probabilities(self._scorer):
+            model.probability = model.warm_start = True
+            model._fit(train)
         X = take(train.given if hasattr(train.given, "iloc") else train.X, rows)
         y = train.targets[rows] if train.labels is None else train.labels[train.targets[rows]]
         extra = {"sample_weight": self._data.weights[rows]} if self._scorer_weighs else {}
-        try:
-            return self._scorer(model, X, y, **extra)
-        except AttributeError:
-            if not getattr(self._estimator, "probability", False):
-                raise
-        # Calibration costs several solutions, so it is done only for a scorer that needs it.
-        model.probability = model.warm_start = True
-        return self._scorer(model._fit(train), X, y, **extra)
+        return self._scorer(model, X, y, **extra)

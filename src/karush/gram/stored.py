@@ -19,8 +19,9 @@ _BATCH = 8
 SMALL = 1536
 #: A block of no more rows is kept in float64, which then costs next to nothing.
 EXACT_ROWS = 300
-#: Cycles that a kernel value must cost for a large block to be quicker read than computed.
-DEAR = 1.5
+#: Cycles that a kernel value must cost for a large block to be quicker read than computed: in
+#: float32 for several problems, and in float64 for one.
+DEAR, VERY_DEAR = 1.5, 6
 
 
 @jit
@@ -87,7 +88,7 @@ def price(gram: Gram, n_rows: Any, memory: float) -> Any:
     Symmetry makes up for the precision, and the rest is for writing and reading the values.
     """
     return np.where(
-        (gram.cost > 3) & (8 * n_rows**2 <= memory), n_rows**2 * (gram.cost + 5), np.inf
+        (gram.cost > VERY_DEAR) & (8 * n_rows**2 <= memory), n_rows**2 * (gram.cost + 10), np.inf
     )
 
 

@@ -1,5 +1,6 @@
 """The Gram matrix of a kernel function that the user supplies."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -18,6 +19,8 @@ from karush.runtime.arrays import Floats, Indices, Matrix
 _PIECE = 2**20
 #: With no more training rows, calling a function on only some of them would save nothing.
 _FEW_ROWS = 200
+#: With more dense columns, each call's passes over its rows cost what symmetry would save.
+_MANY_COLUMNS = 300
 
 
 def take(X: Any, rows: Indices) -> Any:
@@ -44,24 +47,41 @@ def evaluate(function: Callable[[Any, Any], Any], X: Any, Z: Any) -> Floats:
 
 
 def is_pairwise(function: Callable[[Any, Any], Any], X: Any) -> bool:
-    """Whether a value depends on its two rows alone, and not on a scale taken from all of them."""
+    """Whether a value depends only on its two rows, in either order, as a true kernel's does.
+
+    A function that takes a scale from all the rows in a call fails this.
+    """
     rows = np.linspace(0, length(X) - 1, 24).astype(np.intp)
     try:
         many = evaluate(function, take(X, rows[:16]), take(X, rows))
-        few = evaluate(function, take(X, rows[:3]), take(X, rows[-5:]))
+        few = evaluate(function, take(X, rows[-5:]), take(X, rows[:3]))
     except ValueError:
         return False
-    return bool(np.abs(few - many[:3, -5:]).max() <= 1e-5 * np.abs(many).max())
+    return bool(np.abs(few.T - many[:3, -5:]).max() <= 1e-5 * np.abs(many).max())
+
+
+def _by_symmetry(function: Callable[[Any, Any], Any], X: Any) -> Floats:
+    """The whole matrix, from strips of its lower triangle."""
+    n = length(X)
+    K, rows, step = np.empty((n, n)), np.arange(n), max(_FEW_ROWS, n // 12 + 1)
+    for first in range(0, n, step):
+        stop = first + step
+        strip = evaluate(function, take(X, rows[first:stop]), take(X, rows[:stop]))
+        K[first:stop, :stop], K[:first, first:stop] = strip, strip[:, :first].T
+    return K
 
 
 def function_gram(kernel: Kernel, X: Any, memory: float) -> tuple[Gram, Kernel]:
-    """The matrix for training, which is one call on all pairs if they fit in `memory` bytes."""
+    """The matrix for training, which is a table of all pairs if they fit in `memory` bytes."""
     function, n = kernel.function, length(X)
     assert function is not None
     if n > _FEW_ROWS and is_pairwise(function, X):
         kernel = replace(kernel, name="pairwise")
     if n <= _FEW_ROWS or 8 * n * n <= memory:
-        return TableGram.square(evaluate(function, X, X)), kernel
+        wide = math.prod(getattr(X, "shape", ())[1:]) > _MANY_COLUMNS and not sp.issparse(X)
+        halved = kernel.name == "pairwise" and not wide
+        K = _by_symmetry(function, X) if halved else evaluate(function, X, X)
+        return TableGram.square(K), kernel
     if kernel.name != "pairwise":
         raise ValueError(
             "The kernel function's value for two rows changes with the other rows in the call, "

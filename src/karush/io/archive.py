@@ -5,7 +5,6 @@ Only plain data and the classes in `_RECORDS` can be written, and reading runs n
 
 import contextlib
 import dataclasses
-import io
 import json
 import math
 import zipfile
@@ -110,7 +109,10 @@ def _encode_array(array: Any, arrays: Members) -> Any:
 
 
 def _array(archive: zipfile.ZipFile, name: str) -> Any:
-    return np.lib.format.read_array(io.BytesIO(archive.read(name)), allow_pickle=False)
+    with archive.open(name) as member:
+        array = np.lib.format.read_array(member, allow_pickle=False)
+        need(not member.read(1), f"{name} is too long")  # the checksum is tested at its end
+    return array
 
 
 def _decode(node: Any, version: int, array: Callable[[str], Any]) -> Any:

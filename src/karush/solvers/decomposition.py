@@ -65,7 +65,7 @@ def _working_set_size(n_active: int, n_free: int, gram: Gram, memory: float) -> 
     size = max(math.sqrt(gram.overhead(n_active) / gram.cost), _LEAST_SIZE, wanted)
     # One block of everything saves the last rounds. It makes each SMO step longer, though, which
     # matters where kernel values are cheap.
-    if n_active <= min(_WHOLE * size, SMALL if gram.cost < 2 else 2560):
+    if n_active <= min(_WHOLE * size, max(1.6 * size, SMALL if gram.cost < 2 else 2560)):
         size = n_active
     return 64 * max(1, math.ceil(min(size, math.sqrt(memory / 8)) / 64))
 

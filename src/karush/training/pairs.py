@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from karush.gram import Gram
+from karush.gram.stored import VERY_DEAR
 from karush.runtime.arrays import Floats, Indices, Mask
 from karush.runtime.ragged import Ragged, starts_of
 from karush.training.formulations import Task
@@ -20,9 +21,9 @@ from karush.training.machine import Machines
 
 #: The most rows of a class that is stacked, and the most variables in a stack.
 _SMALL_CLASS, _STACK_VARIABLES = 400, 2**14
-#: A tile has no more rows than this, whose block the allocator can reuse, unless a kernel value
-#: costs more cycles than the second: neighbouring tiles compute some of the same values.
-_TILE_ROWS, _DEAR = 2000, 6
+#: A tile has no more rows than this, whose block the allocator can reuse, unless kernel values
+#: are very dear: neighbouring tiles compute some of the same ones.
+_TILE_ROWS = 2000
 
 
 def class_pairs(n_classes: int) -> Indices:
@@ -145,7 +146,7 @@ class Classes:
 
     def tiles(self, gram: Gram, memory: float) -> list[Tile]:
         """The small pairs. Each tile has two groups of classes, so that every pair is in one."""
-        most = min(math.sqrt(memory / 8), math.inf if gram.cost > _DEAR else _TILE_ROWS)
+        most = min(math.sqrt(memory / 8), math.inf if gram.cost > VERY_DEAR else _TILE_ROWS)
         counts = self.members.counts
         small = (counts > 0) & (counts <= min(_SMALL_CLASS, most / 2))
         if np.count_nonzero(small) < 3:

@@ -1,0 +1,140 @@
+"""Many small classes, which are solved, calibrated and certified in stacks."""
+
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+from problems import CLASSIFIERS
+from reference import assert_optimal, audit, kernel_matrix
+from scipy.special import expit
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.model_selection import GridSearchCV
+
+import karush
+from karush import SVC, SVCCV
+from karush.runtime.ragged import Ragged
+from karush.training import pairs
+from karush.training.pairs import Classes
+
+
+def uneven(counts, seed=0, d=3):
+    rng = np.random.default_rng(seed)
+    y = rng.permutation(np.repeat(np.arange(len(counts)), counts))
+    return 2 * rng.normal(size=(len(counts), d))[y] + rng.normal(size=(len(y), d)), y
+
+
+@given(
+    st.lists(st.sampled_from([0, 1, 2, 7, 30, 90, 500]), min_size=2, max_size=25),
+    st.integers(4, 900),
+)
+def test_tiles_hold_each_small_pair_once_with_its_rows(counts, most):
+    codes = np.random.default_rng(0).permutation(np.repeat(np.arange(len(counts)), counts))
+    classes = Classes.of(codes, np.ones(len(codes)), np.ones(len(counts)))
+    seen = []
+    for tile in classes.tiles(SimpleNamespace(cost=1), 8 * most**2):
+        assert len(set(tile.rows)) == len(tile.rows) <= most
+        for numbers in tile.stacks:
+            stack = classes.task(numbers)
+            for pair, rows, signs, weights in zip(classes.pairs[numbers], *stack, strict=True):
+                assert set(rows) == set(np.flatnonzero(np.isin(codes, pair))) <= set(tile.rows)
+                assert_array_equal(signs > 0, codes[rows] == pair[0])
+                assert weights.sum() == len(set(rows))
+                seen.append(tuple(pair))
+    small = [code for code, count in enumerate(counts) if 0 < count <= min(400, most / 2)]
+    assert sorted(seen) == [(i, j) for i in small for j in small if i < j and len(small) > 2]
+
+
+@given(st.lists(st.lists(st.integers(0, 9), max_size=4), min_size=1, max_size=6), st.data())
+def test_ragged_arrays_index_like_a_list(lists, data):
+    ragged = Ragged.chain([Ragged.one(np.array(items, int)) for items in lists])
+    chosen = data.draw(st.lists(st.integers(0, len(lists) - 1), min_size=1))
+    assert [part.tolist() for part in ragged[chosen]] == [lists[number] for number in chosen]
+    assert [part.tolist() for part in ragged[1:]] == lists[1:]
+    assert ragged[-1].tolist() == lists[-1]
+
+
+@pytest.mark.filterwarnings("ignore::karush.DegenerateWarning")  # a lone row inside a class
+@pytest.mark.parametrize("cache_size", [200, 0.05])
+@pytest.mark.parametrize("kernel", ["rbf", "linear", "poly"])
+def test_every_pair_of_uneven_classes_is_optimal(kernel, cache_size):
+    X, y = uneven([1, 30, 2, 9, 60, 3, 25, 14, 1, 33])
+    weights = np.random.default_rng(0).uniform(0.2, 3, len(y))
+    model = SVC(C=5, kernel=kernel, cache_size=cache_size, class_weight={3: 4}).fit(X, y, weights)
+    assert_optimal(model, X, y, weights)
+    found, report = karush.certify(model, X, y, weights), karush.explain(model, X, y, weights)
+    for pair, truth in audit(model, X, y, weights).items():
+        assert found.pairs[pair].primal == pytest.approx(truth.primal)
+        assert report[pair].certificate.dual == pytest.approx(truth.dual)
+        assert_array_equal(report[pair].rows["row"], np.flatnonzero(np.isin(y, pair)))
+    ends = [course[-1] for course in model.history_]
+    duals = [part.dual for part in model.certificate_.pairs.values()]
+    assert_allclose(np.array(ends)[:, :2], np.column_stack([model.n_iter_, duals]))
+
+
+@pytest.mark.parametrize("estimator", CLASSIFIERS)
+def test_stacks_give_what_solving_one_by_one_gives(estimator, monkeypatch):
+    X, y = uneven([40, 25, 33, 50, 28])
+    model = estimator(tol=1e-7, probability=True, random_state=0)
+    values, chances = model.fit(X, y).decision_function(X), model.predict_proba(X)
+    monkeypatch.setattr(pairs, "_SMALL_CLASS", 0)
+    assert_allclose(model.fit(X, y).decision_function(X), values, atol=1e-5)
+    assert_allclose(model.predict_proba(X), chances, atol=0.02)  # the folds have few digits
+
+
+def test_pairs_that_smo_cannot_finish_are_handed_on():
+    X, y = uneven([60] * 4)
+    X[:, 0] *= 1e3
+    assert_optimal(SVC(kernel="linear", C=100).fit(X, y), X, y, accuracy=1e-4)
+
+
+@pytest.mark.parametrize(("limit", "value"), [("max_iter", 3), ("max_time", 1e-9)])
+def test_limits_end_a_stack_and_say_so(limit, value):
+    X, y = uneven([40] * 5)
+    with pytest.warns(ConvergenceWarning, match=limit):
+        model = SVC(**{limit: value}).fit(X, y)
+    assert {part.status for part in model.certificate_.pairs.values()} == {limit}
+    assert model.n_iter_.max() <= 3
+
+
+@pytest.mark.parametrize("estimator", CLASSIFIERS)
+def test_a_warm_stack_starts_at_the_optimum(estimator):
+    X, y = uneven([40, 25, 33, 50])
+    model = estimator(warm_start=True).fit(X, y)
+    cold = model.n_iter_.sum()
+    assert_optimal(model.fit(X, y), X, y)
+    assert model.n_iter_.sum() < cold / 20
+
+
+def test_a_search_over_stacks_scores_as_grid_search_does():
+    X, y = uneven([12, 30, 9, 20, 15, 450])
+    grid = {"C": [0.5, 8, 200], "gamma": [0.05, 0.5]}
+    ours = SVCCV(Cs=grid["C"], gammas=grid["gamma"], cv=3, tol=1e-6).fit(X, y).cv_results_
+    theirs = GridSearchCV(SVC(tol=1e-6), grid, cv=3).fit(X, y).cv_results_
+    assert ours["params"] == theirs["params"]
+    assert_allclose(ours["mean_test_score"], theirs["mean_test_score"])
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("counts", [[50, 50], [30] * 4])
+def test_a_lopsided_table_is_certified_as_it_will_be_read(counts, order):
+    X, y = uneven(counts)
+    K = kernel_matrix(X, X) * (1 + 1e-6 * np.random.default_rng(0).random((len(y), len(y))))
+    K = np.asarray(K, order=order)
+    assert_optimal(SVC(kernel="precomputed").fit(K, y), K, y, accuracy=1e-9)
+
+
+@pytest.mark.parametrize("k", [2, 3, 13])
+def test_coupling_minimises_the_disagreement_of_the_pairs(k):
+    X, y = uneven([15] * k)
+    model = SVC(probability=True, decision_function_shape="ovo", random_state=0).fit(X, y)
+    values = model.decision_function(X[:11]).reshape(11, -1) * (-1 if k == 2 else 1)
+    for f, found in zip(values, model.predict_proba(X[:11]), strict=True):
+        r = np.zeros((k, k))
+        r[np.triu_indices(k, 1)] = expit(-model.probA_ * f - model.probB_)
+        r += np.tril(1 - r.T, -1)
+        Q = np.diag(np.square(r).sum(axis=0)) - r * r.T
+        bordered = np.block([[Q, np.ones((k, 1))], [np.ones(k), 0]])
+        assert_allclose(found, np.linalg.solve(bordered, np.eye(k + 1)[k])[:k], atol=1e-9)
