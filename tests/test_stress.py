@@ -41,15 +41,15 @@ def awkward(seed):
     return estimator(**parameters), X, y, weight
 
 
-@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.filterwarnings("ignore::UserWarning", "error:The specified nu is infeasible")
 def test_no_certificate_claims_more_than_a_naive_check_finds():
     seeds, checked = range(int(os.environ.get("KARUSH_STRESS", 250))), 0
     for seed in seeds:
         model, X, y, weight = awkward(seed)
         try:
             model.fit(X, y, sample_weight=weight)
-        except ValueError:
-            if isinstance(model, NuSVC):  # an infeasible ν, or a margin of zero
+        except (ValueError, UserWarning):
+            if isinstance(model, NuSVC):  # a ν infeasible for some pair, or a margin of zero
                 continue
             raise
         if model.certificate_.converged:
