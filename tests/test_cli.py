@@ -113,7 +113,7 @@ def test_predictions_do_not_depend_on_the_files_form(monkeypatch):
     assert expected.kind.tolist() == model.predict(new).tolist()
     assert list(expected)[1:] == [f"P({label})" for label in model.classes_]
     np.testing.assert_allclose(expected.iloc[:, 1:], model.predict_proba(new), atol=1e-12)
-    monkeypatch.setattr(tables, "_PIECE", 200)
+    monkeypatch.setattr(tables, "_piece_rows", lambda width: 25)
     other = new.drop(columns="kind").iloc[:, ::-1].rename(columns=str.upper)
     other.to_csv("other.csv", sep=";", decimal=",")
     other.to_parquet("other.parquet")
@@ -196,12 +196,13 @@ def test_the_report_stands_alone_and_text_stays_text(model, data):
     )
 
 
-def test_libsvm_text_with_a_huge_index():
+def test_libsvm_text_keeps_its_labels_spelling_and_may_have_a_huge_index():
     X, y = blobs(0, 40, gap=8)
-    rows = (f"{2 * label - 1} 1:{a} 3000000000:{b}\n" for (a, b), label in zip(X, y, strict=True))
+    rows = (f"{2 * label - 1:+} 1:{a} 3000000000:{b}\n" for (a, b), label in zip(X, y, strict=True))
     Path("text").write_text("".join(rows))
     run("fit text -o sparse -C 1 -C 4 --gamma 1")
-    assert read(run("predict sparse text").stdout).label.tolist() == (2 * y - 1).tolist()
+    assert run("predict sparse text").stdout.split()[1:] == [f"{2 * k - 1:+}" for k in y]
+    Path("text").write_text(Path("text").read_text().replace("+1 ", "1.0 ", 5))
     run("certify sparse text")
     assert karush.load("sparse").predict([[4.0], [-4.0]]).tolist() == [1, -1]
 
@@ -265,12 +266,11 @@ def test_a_model_of_decimal_commas_does_not_guess_at_a_point():
     assert read(run("predict eu one.csv --decimal .").stdout).kind.tolist() == ["lo"]
 
 
-@pytest.mark.filterwarnings("default:A quoted cell")
-def test_a_stray_quote_is_reported():
+def test_a_quote_that_holds_rows_must_be_trusted():
     Path("quote.csv").write_text('size,noise,colour,note\n1,2,red,"Hi\n3,4,red,5"\n5,6,red,ok\n')
-    assert "data row 1 holds what looks like 1 row more" in " ".join(
-        run("predict kind quote.csv").stderr.split()
-    )
+    assert "Line 2 of quote.csv opens a quote" in run("predict kind quote.csv", 2).stderr
+    written = read(run("predict kind quote.csv --keep note --trust-quotes").stdout)
+    assert written.note.tolist() == ["Hi\n3,4,red,5", "ok"]
 
 
 def test_formulas_are_written_as_text():

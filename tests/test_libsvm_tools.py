@@ -156,7 +156,8 @@ def test_one_class_and_no_support_vectors(capsys):
         ("-t 4 good", "line 1 of good: a precomputed"),
         ("-s 1 -n 0.9 good", "specified nu is infeasible"),
         ("absent", "absent: No such file"),
-        ("good nowhere/model", "nowhere/model: No such file"),
+        ("good nowhere/model", "no folder nowhere"),
+        ("good .", "is a folder"),
     ],
 )
 def test_mistakes_are_errors(arguments, message, capsys):

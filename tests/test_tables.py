@@ -25,7 +25,7 @@ SEMICOLONS = CLEAN.replace(",", ";").replace("Asia;", "Asia,")
 
 
 def plan_of(path, target="kind", told=None, **options):
-    (table,) = Source(path, **options).stream([target], None, whole=True)
+    (table,) = Source(path, **options).stream([target], others=True, whole=True)
     return make_plan(table, target, None, told or {})
 
 
@@ -94,9 +94,9 @@ def test_other_formats_and_encodings(saved, tmp_path):
         ("1,2\n3,4\n", "has no header"),
         ("x,kinds\n1,a\n", "no column 'kind'. Did you mean 'kinds'"),
         ("x,x,kind\n1,2,a\n", "2 columns called 'x'"),
-        ("x,kind\n1,a\n2,5,b\n", "Data row 2 .* more cells"),
-        ("x,kind\n1,a,,,,,,,,2\n2,b\n", "Data row 1 .* more cells"),
-        ('x,kind\n1,a\n2,"b\n3,a\n', "quote"),
+        ("x,kind\n1,a\n2,5,b\n", "Line 3 .* more cells"),
+        ("x,kind\n1,a,,,,,,,,2\n2,b\n", "Line 2 .* more cells"),
+        ("x,kind\n1\x002,a\n3,b\n", "not utf-8 text"),
         ("x;kind\n1,250;a\n3;b\n", "'1,250' in data row 1.* --decimal"),
         ("x;kind\n1,5;a\n3.5;b\n", "'1,5' in data row 1.* --decimal"),
         ("x,kind\n1,a\n2,b\nabout 3,a\n4,b\n", "'about 3' in data row 3.* --categorical 'x'"),
@@ -110,6 +110,56 @@ def test_other_formats_and_encodings(saved, tmp_path):
 def test_what_is_in_doubt_is_refused(saved, text, message):
     with pytest.raises(ValueError, match=message):
         plan_of(saved(text))
+
+
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [
+        ('1,"b,a\n2,c,b\n', "never closed"),
+        ('1,"b,a\n2,c,b\n3,5",a\n', "several rows, down to line 7"),
+        ('1,"b,a\n\n2,"c, d",b\n', "several rows, down to line 7"),
+        ('"1,b,a\n2,c,b"\n', "several rows, down to line 6"),
+        ('1,b,"a\n"2",c,b\n', "several rows, down to line 6"),
+        ('1,"b\n2,c"\n', "several rows, down to line 6"),
+        ('1,"b,a"\n', "several cells"),
+    ],
+)
+def test_a_stray_quote_is_refused_by_its_line(saved, rows, message):
+    with pytest.raises(ValueError, match=f"Line 5 of .* opens a quote .*{message}"):
+        plan_of(saved(f'Title\nx,note,kind\n0,"two, or\nmore lines",a\n{rows}'))
+
+
+@settings(max_examples=150)
+@given(st.sampled_from([1, 2, 4]), st.lists(st.integers(0, 999), min_size=1, max_size=4))
+def test_no_quotes_lose_a_row_in_silence(tmp_path_factory, width, places):
+    names, path = list("abcd"[:width]), tmp_path_factory.getbasetemp() / "quoted.csv"
+    text = (",".join(["xy"] * width) + "\n") * 5
+    for place in places:
+        at = place % (len(text) - 1)
+        text = f'{text[:at]}"{text[at:]}'
+    path.write_text(f"{','.join(names)}\n{text}")
+    try:
+        (table,) = Source(path).stream(names, whole=True)
+    except ValueError as error:
+        assert str(error).startswith("Line ")  # noqa: PT017
+    else:
+        assert [len(cells.codes) for cells in table.values()] == [5] * width
+
+
+def test_a_missing_number_matches_by_value(saved):
+    for text, missing in ("-999.0", "-999"), ("-999", "-999.00"), ("inf", "inf"):
+        for other in "", "n/a":  # which makes the column text
+            path = saved(f"x,kind\n1.5,a\n{text},b\n2.5,b\n{other},a\n")
+            plan = plan_of(path, spelling=Spelling(missing=(missing,)))
+            assert encoded(plan) == [[1.5], [2], [2.5], [2]]
+
+
+def test_numbers_are_read_exactly_and_by_a_late_decimal_mark(saved):
+    x = np.random.default_rng(0).normal(size=60) * 1e-4
+    plan = plan_of(saved("x,kind\n" + "".join(f"{v:.25f},{v > 0}\n" for v in x)))
+    assert np.ravel(encoded(plan)).tolist() == x.tolist()
+    plan = plan_of(saved("x;kind\n" + "1.250;a\n3;b\n" * 30 + "2,5;a\n"))
+    assert encoded(plan) == [[1250], [3]] * 30 + [[2.5]]
 
 
 def test_flags_settle_the_doubt(saved):
@@ -171,7 +221,7 @@ def test_a_name_is_not_mistaken_for_another_that_is_wanted():
 
 
 def test_pieces_keep_row_numbers_the_decimal_mark_and_empty_cells(saved, monkeypatch):
-    monkeypatch.setattr(tables, "_PIECE", 1)
+    monkeypatch.setattr(tables, "_piece_rows", lambda width: 1)
     pieces = [table["x"] for table in Source(saved("x;y\n1,5;a\n1,250;b\n")).stream(["x"])]
     assert [(*cells.rows, *cells.numbers(Findings())) for cells in pieces] == [(1, 1.5), (2, 1.25)]
     assert [table["x"].words for table in Source(saved("x\n1\n\n2\n")).stream(["x"])] == [

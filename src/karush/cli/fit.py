@@ -2,7 +2,7 @@
 
 import sys
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from types import SimpleNamespace
 from typing import Any
 
@@ -17,9 +17,10 @@ from karush.cli.terminal import show, working
 from karush.estimators.storage import save, snapshot
 from karush.io.cells import Findings
 from karush.io.features import Categorical, Feature, Labels, Numeric, Preparation
+from karush.io.header import listed, locate
 from karush.io.meaning import Plan, make_plan, take_rows
 from karush.io.table_model import TableModel, encode_table
-from karush.io.tables import LABEL, listed, locate
+from karush.io.tables import LABEL
 from karush.runtime.arrays import Floats, Indices, Matrix
 
 
@@ -28,7 +29,7 @@ def _plan(given: SimpleNamespace) -> Plan:
     flags = {Numeric: given.numeric, Categorical: given.categorical, "dropped": given.drop}
     told = {name: kind for kind, names in flags.items() for name in names or ()}
     if given.target is None and (source.tabular or told):
-        names = list(next(source.stream([], None)))
+        names = list(next(source.stream([], others=True)))
         raise ValueError(f"Give --target, the column to predict. The columns are {listed(names)}.")
     if given.target is None:
         try:
@@ -38,9 +39,10 @@ def _plan(given: SimpleNamespace) -> Plan:
                 f"{error} If it is a table, and not LIBSVM text, give --target."
             ) from None
     else:
-        (table,) = source.stream([given.target], None, whole=True)
+        source = replace(source, verbatim=[given.target])
+        (table,) = source.stream([given.target], others=True, whole=True)
     names = list(table)
-    told = {names[at]: told[name] for name, at in locate(names, list(told), (), given.data).items()}
+    told = {names[at]: told[name] for name, at in locate(names, list(told), given.data).items()}
     return make_plan(
         table, given.target or LABEL, given.task and given.task == "classification", told
     )

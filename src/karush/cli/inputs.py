@@ -26,7 +26,9 @@ def source_of(given: SimpleNamespace, missing: Sequence[str] = (), mark: Any = N
         raise ValueError(f"--separator takes one character or 'tab', not {separator!r}.")
     spelling = Spelling(given.decimal, (*missing, *(given.missing or ())), given.lenient, mark)
     worded = [name for flag in ("drop", "categorical") for name in getattr(given, flag, ()) or ()]
-    return Source(given.data, separator, given.encoding, given.sheet, spelling, worded)
+    return Source(
+        given.data, separator, given.encoding, given.sheet, given.trust_quotes, spelling, worded
+    )
 
 
 @dataclass(frozen=True)
@@ -84,7 +86,7 @@ def _bare(saved: Saved, given: SimpleNamespace) -> TableModel:
         features, name = [_AsGiven(width, _first_index(source, width))], LABEL
     else:
         if names is None:
-            names = list(next(source.stream([name] if name else [], None)))[bool(name) :]
+            names = list(next(source.stream([name] if name else [], others=True)))[bool(name) :]
         if len(names) != width:
             raise ValueError(
                 f"The model has {width} unnamed features, and {source.path} has {len(names)} "
@@ -115,7 +117,8 @@ def tables_for(
     if not isinstance(model.features[0], Indexed | _AsGiven):
         numbers = {c.name for c in (*model.features, model.target) if isinstance(c, Numeric)}
         wanted = [*model.feature_names_in_, *also]
-        return replace(source, worded=sorted({*wanted} - numbers)).stream(wanted, whole=whole)
+        source = replace(source, worded=sorted({*wanted} - numbers), verbatim=also)
+        return source.stream(wanted, whole=whole)
     if source.tabular or set(also) - {LABEL}:
         raise ValueError(f"{given.model} is a model of LIBSVM text, which has no named columns.")
     return source.stream_libsvm(whole)

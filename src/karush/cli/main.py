@@ -1,6 +1,6 @@
 """The `karush` command's arguments. The work is imported late, so that --help is quick."""
 
-import importlib
+from inspect import Signature, signature
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Annotated, Any, Literal
@@ -9,13 +9,14 @@ import typer
 
 import karush
 from karush.cli.errors import guarded
-from karush.io.files import refuse_overwriting
+from karush.cli.loading import load
+from karush.io.files import check_output
 
 main = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
 
-def _reading(help: str, **options: Any) -> Any:
-    return typer.Option(help=help, rich_help_panel="Reading the data", **options)
+def _reading(help: str, *names: str, **options: Any) -> Any:
+    return typer.Option(*names, help=help, rich_help_panel="Reading the data", **options)
 
 
 def _columns(help: str) -> Any:
@@ -34,31 +35,43 @@ Data = Annotated[Path, typer.Argument(help="CSV, TSV, Parquet, xlsx or LIBSVM te
 Model = Annotated[Path, typer.Argument(help="A file from 'karush fit' or karush.save.")]
 Target = Annotated[str | None, typer.Option(help="The target's column, if the model lacks it.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-Separator = Annotated[str | None, _reading("One character, or 'tab'. By default , ; | or tab.")]
-Decimal = Annotated[Literal[".", ","] | None, _reading("The decimal mark, if it is in doubt.")]
-Encoding = Annotated[str, _reading("Such as cp1252 or utf-16.")]
-Sheet = Annotated[str | None, _reading("A workbook's sheet.")]
-Missing = Annotated[
-    list[str] | None, _reading("A cell that means empty. Repeatable.", metavar="TEXT")
-]
-Lenient = Annotated[
-    bool,
-    typer.Option(
-        "--lenient",
-        help="Take unreadable numbers as empty, and count them.",
-        rich_help_panel="Reading the data",
-    ),
-]
+
+
+def _reading_options(
+    separator: Annotated[
+        str | None, _reading("One character, or 'tab'. By default , ; | or tab.")
+    ] = None,
+    decimal: Annotated[
+        Literal[".", ","] | None, _reading("The decimal mark, if it is in doubt.")
+    ] = None,
+    encoding: Annotated[str, _reading("Such as cp1252 or utf-16.")] = "utf-8",
+    sheet: Annotated[str | None, _reading("A workbook's sheet.")] = None,
+    missing: Annotated[
+        list[str] | None, _reading("A cell that means empty. Repeatable.", metavar="TEXT")
+    ] = None,
+    lenient: Annotated[
+        bool, _reading("Take unreadable numbers as empty, and count them.", "--lenient")
+    ] = False,
+    trust_quotes: Annotated[
+        bool, _reading("Let a quoted cell hold what looks like more rows.", "--trust-quotes")
+    ] = False,
+) -> None:
+    """The options of every command that reads data."""
+
+
+def _reads_data(command: Any) -> Any:
+    """Show Typer those options in place of a command's `**reading`."""
+    *own, _ = signature(command).parameters.values()
+    command.__signature__ = Signature([*own, *signature(_reading_options).parameters.values()])
+    return command
 
 
 def _run(module: str, command: str, arguments: dict[str, Any]) -> None:
     def action() -> int | None:
-        output = arguments.get("output")
-        refuse_overwriting(output, *(arguments[k] for k in ("model", "data") if k in arguments))
-        if output and not output.parent.is_dir():
-            raise ValueError(f"There is no folder {output.parent} to write {output.name} in.")
-        function = getattr(importlib.import_module(f"karush.cli.{module}"), command)
-        return function(SimpleNamespace(**arguments))
+        inputs = (arguments[name] for name in ("model", "data") if name in arguments)
+        check_output(arguments.get("output"), *inputs)
+        function = getattr(load(f"karush.cli.{module}"), command)
+        return function(SimpleNamespace(**arguments, **arguments.get("reading", {})))
 
     raise typer.Exit(guarded(action, failure=2))
 
@@ -79,6 +92,7 @@ def _(
 
 
 @main.command()
+@_reads_data
 def fit(
     data: Data,
     target: Annotated[str | None, typer.Option(help="The column to predict, in a table.")] = None,
@@ -117,18 +131,14 @@ def fit(
     scale: Annotated[
         bool, typer.Option(help="Standardise numbers.", rich_help_panel="Columns")
     ] = True,
-    separator: Separator = None,
-    decimal: Decimal = None,
-    encoding: Encoding = "utf-8",
-    sheet: Sheet = None,
-    missing: Missing = None,
-    lenient: Lenient = False,
+    **reading: Any,
 ) -> None:
     """Prepare the columns, tune, score on held-out rows, and save a certified model."""
     _run("fit", "fit", locals())
 
 
 @main.command()
+@_reads_data
 def predict(
     model: Model,
     data: Data,
@@ -137,30 +147,21 @@ def predict(
     keep: Annotated[list[str] | None, _columns("Copy to the output, such as an id.")] = None,
     target: Target = None,
     json: Annotated[bool, typer.Option("--json", help="Write a JSON object a line.")] = False,
-    separator: Separator = None,
-    decimal: Decimal = None,
-    encoding: Encoding = "utf-8",
-    sheet: Sheet = None,
-    missing: Missing = None,
-    lenient: Lenient = False,
+    **reading: Any,
 ) -> None:
     """Write one prediction for each row, in order."""
     _run("predict", "predict", locals())
 
 
 @main.command()
+@_reads_data
 def certify(
     model: Model,
     data: Data,
     target: Target = None,
     tol: Annotated[float | None, typer.Option(help="By default, the model's own.", min=0)] = None,
     json: Json = False,
-    separator: Separator = None,
-    decimal: Decimal = None,
-    encoding: Encoding = "utf-8",
-    sheet: Sheet = None,
-    missing: Missing = None,
-    lenient: Lenient = False,
+    **reading: Any,
 ) -> None:
     """Recompute the certificate from the training data. Exit status 1 if it is not optimal."""
     _run("examine", "certify", locals())
@@ -173,18 +174,14 @@ def inspect(model: Model, json: Json = False) -> None:
 
 
 @main.command()
+@_reads_data
 def report(
     model: Model,
     data: Data,
     output: Annotated[Path, _output("The page to write.")] = Path("report.html"),
     target: Target = None,
     json: Json = False,
-    separator: Separator = None,
-    decimal: Decimal = None,
-    encoding: Encoding = "utf-8",
-    sheet: Sheet = None,
-    missing: Missing = None,
-    lenient: Lenient = False,
+    **reading: Any,
 ) -> None:
     """Write one self-contained page with the certificate, scores and plots."""
     _run("report", "report", locals())

@@ -1,18 +1,17 @@
 """What the cells of a column say: numbers, words, or nothing."""
 
-import contextlib
 import math
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from numbers import Real
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from karush.runtime.arrays import Floats, Indices, Mask
 
@@ -23,6 +22,7 @@ _STRAY = 0.01
 _FORM = r"[+-]?((\d+|[1-9]\d{{0,2}}([{1} ']\d{{3}})+)([{0}]\d*)?|[{0}]\d+)([eE][+-]?\d+)?"
 #: A number, by its decimal mark. The other mark may group thousands.
 _NUMBER = {".": re.compile(_FORM.format(".", ",")), ",": re.compile(_FORM.format(",", "."))}
+_WHOLE = re.compile(r"(-?\d+)\.0+")
 
 
 @dataclass(frozen=True)
@@ -38,19 +38,47 @@ class Spelling:
     #: The decimal mark of the file that the model was fitted to.
     learned: str | None = None
 
-    def settled(self, columns: Iterable["Cells"]) -> "Spelling":
+    def settled(self, columns: Sequence[list[str]]) -> "Spelling":
         """The same, with the decimal mark of any cell that can be read in only one way."""
-        if self.decimal is None:
-            # A remark such as "1,2" among words says nothing about the numbers.
-            by_column = ([c for c in cells.distinct if isinstance(c, str)] for cells in columns)
-            texts = [text for texts in by_column if _mostly_numbers(texts) for text in texts]
-            for mark, other in (".", ","), (",", "."):
-                marked = (_tidy(text) for text in texts if mark in text)
-                if any(
-                    _NUMBER[mark].fullmatch(t) and not _NUMBER[other].fullmatch(t) for t in marked
-                ):
-                    return replace(self, decimal=mark)
+        if self.decimal:
+            return self
+        for mark, other in (".", ","), (",", "."):
+            for texts in columns:
+                # A remark such as "1,2" among words says nothing about the numbers.
+                if mark in "".join(texts) and _mostly_numbers(texts):
+                    marked = (_tidy(text) for text in texts if mark in text)
+                    own, rival = _NUMBER[mark].fullmatch, _NUMBER[other].fullmatch
+                    if any(own(text) and not rival(text) for text in marked):
+                        return replace(self, decimal=mark)
         return self
+
+    @cached_property
+    def missing_words(self) -> set[str]:
+        return set(map(_word, self.missing))
+
+    @cached_property
+    def missing_numbers(self) -> list[float]:
+        """So that -999 stands for -999.0 as well."""
+        return [number for number in map(self._number, self.missing) if number is not None]
+
+    def value(self, cell: str | float) -> float:
+        """A cell as a number: NaN if there is none, and infinite if it is unreadable."""
+        number = self._number(cell) if isinstance(cell, str) else cell
+        if number is not None:
+            return math.nan if number in self.missing_numbers else number
+        word = _word(cell)
+        return math.nan if word.casefold() in _NO_NUMBER or word in self.missing_words else math.inf
+
+    def _number(self, text: str) -> float | None:
+        if self.decimal != "," and "_" not in text:  # Python reads the age band 18_24 as a number
+            try:
+                return float(text)
+            except ValueError:
+                pass
+        mark, text = self.decimal or ".", _tidy(text)
+        if not _NUMBER[mark].fullmatch(text) or ("," in text and not self.decimal):
+            return None
+        return float(re.sub(rf"[^\deE+\-{mark}]", "", text).replace(",", "."))
 
 
 @dataclass
@@ -82,6 +110,12 @@ def _tidy(text: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", text).replace("−", "-").split())
 
 
+def _word(cell: Any) -> str:
+    """A cell as a category, without what does not tell categories apart."""
+    word = _tidy(str(cell)) if cell == cell else ""
+    return whole[1] if (whole := _WHOLE.fullmatch(word)) else word
+
+
 def loosely(word: str) -> Any:
     """What is left of a word when a spreadsheet or a data frame has had it: `TRUE` for `true`."""
     word = word.casefold()
@@ -99,10 +133,6 @@ def _mostly_numbers(texts: list[str]) -> bool:
     return 2 * sum(map(is_number, filled)) > len(filled)
 
 
-def _text_or_number(cell: Any) -> Any:
-    return cell if isinstance(cell, Real) and not isinstance(cell, bool) else str(cell)
-
-
 @dataclass(frozen=True)
 class Cells:
     """One column. Each distinct cell is read once."""
@@ -110,24 +140,36 @@ class Cells:
     name: str
     #: Each row's place in `distinct`.
     codes: Indices
-    #: Texts, and numbers where the source has types.
-    distinct: list[Any]
+    #: Numbers, or else objects: texts, and floats where the source has types.
+    distinct: NDArray[Any]
     #: Each row's number among the data rows of its file, from 1.
     rows: Indices
     spelling: Spelling = Spelling()
 
     @classmethod
     def of(cls, name: str, column: Any, first_row: int) -> "Cells":
-        codes, distinct = pd.factorize(column)
-        cells = [cell if type(cell) is str else _text_or_number(cell) for cell in distinct.tolist()]
-        if (codes < 0).any():
-            codes, cells = np.where(codes < 0, len(cells), codes), [*cells, ""]
-        return cls(name, codes, cells, first_row + np.arange(len(codes)))
+        codes, distinct = pd.factorize(column, use_na_sentinel=False)
+        if isinstance(distinct.dtype, np.dtype) and distinct.dtype.kind in "iuf":
+            cells = np.asarray(distinct)
+        else:
+            plain = [c if isinstance(c, str | float) else str(c) for c in distinct.tolist()]
+            cells = np.where(pd.isna(distinct), "", np.array(plain, object))
+        return cls(name, codes, cells, np.arange(first_row, first_row + len(codes)))
 
     def __getitem__(self, chosen: Indices | Mask) -> "Cells":
-        codes, kept = pd.factorize(self.codes[chosen])
-        distinct = [self.distinct[code] for code in kept.tolist()]
-        return replace(self, codes=codes, distinct=distinct, rows=self.rows[chosen])
+        codes, kept = self.codes[chosen], np.zeros(len(self.distinct), bool)
+        kept[codes] = True
+        codes = (kept.cumsum() - 1)[codes]
+        return Cells(self.name, codes, self.distinct[kept], self.rows[chosen], self.spelling)
+
+    @property
+    def texts(self) -> list[str]:
+        """The distinct cells that are not numbers already."""
+        return [] if self._typed else [cell for cell in self.distinct if isinstance(cell, str)]
+
+    @property
+    def _typed(self) -> bool:
+        return self.distinct.dtype != object
 
     @cached_property
     def counts(self) -> Indices:
@@ -135,10 +177,9 @@ class Cells:
 
     @cached_property
     def words(self) -> list[str]:
-        """Each distinct cell as a category, without what does not tell categories apart."""
-        missing = {_tidy(word) for word in self.spelling.missing}
-        words = (_tidy(str(cell)) for cell in self.distinct)
-        return ["" if word in missing else re.sub(r"^(-?\d+)\.0+$", r"\1", word) for word in words]
+        """Each distinct cell as a category."""
+        missing = self.spelling.missing_words
+        return ["" if word in missing else word for word in map(_word, self.distinct.tolist())]
 
     def word_counts(self) -> Counter[str]:
         counts: Counter[str] = Counter()
@@ -149,27 +190,18 @@ class Cells:
     @cached_property
     def values(self) -> Floats:
         """Each distinct cell as a number: NaN if there is none, and infinite if unreadable."""
-        if self.spelling.decimal != "," and not self.spelling.missing:
-            with contextlib.suppress(ValueError):
-                values = np.array([cell if cell != "" else "nan" for cell in self.distinct], object)
-                # Python reads the age band 18_24 as a number.
-                if not any("_" in cell for cell in self.distinct if type(cell) is str):
-                    return values.astype(np.float64)
-        return np.array([*map(self._value, self.distinct, self.words)], np.float64)
-
-    def _value(self, cell: Any, word: str) -> float:
-        if word.casefold() in _NO_NUMBER:
-            return math.nan
-        if not isinstance(cell, str):
-            return cell
-        mark, text = self.spelling.decimal or ".", _tidy(cell)
-        if not _NUMBER[mark].fullmatch(text) or ("," in text and not self.spelling.decimal):
-            return math.inf
-        return float(re.sub(rf"[^\deE+\-{mark}]", "", text).replace(",", "."))
+        if not self._typed:
+            return np.fromiter(map(self.spelling.value, self.distinct), np.float64)
+        values = self.distinct.astype(np.float64)
+        for number in self.spelling.missing_numbers:
+            values[values == number] = np.nan
+        return values
 
     @property
     def dotted(self) -> Mask:
         """The distinct cells that are numbers written with a point."""
+        if self._typed:
+            return np.zeros(len(self.distinct), bool)
         return np.array([type(c) is str and "." in c and is_number(c) for c in self.distinct], bool)
 
     def cite(self, among: Mask) -> str:

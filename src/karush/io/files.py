@@ -12,11 +12,22 @@ from typing import BinaryIO, TypeAlias
 PathLike: TypeAlias = str | os.PathLike[str]
 
 
-def refuse_overwriting(output: PathLike | None, *inputs: PathLike) -> None:
-    if output and os.path.isfile(output):
-        for given in inputs:
-            if os.path.exists(given) and os.path.samefile(given, output):
-                raise ValueError(f"{output} is an input, and would be lost. Choose another output.")
+def check_output(output: PathLike | None, *inputs: PathLike) -> None:
+    """Refuse, before the work is done, an output that is an input or cannot be written."""
+    if not output:
+        return
+    path = Path(output)
+    if path.is_dir():
+        raise ValueError(f"{output} is a folder. Give the name of a file to write.")
+    if path.exists() and not path.is_file():  # a pipe or device
+        return
+    if path.exists() and any(os.path.exists(given) and path.samefile(given) for given in inputs):
+        raise ValueError(f"{output} is an input, and would be lost. Choose another output.")
+    folder = path.resolve().parent
+    if not folder.is_dir():
+        raise ValueError(f"There is no folder {path.parent} to write {path.name} in.")
+    if not os.access(folder, os.W_OK) or (path.exists() and not os.access(path, os.W_OK)):
+        raise ValueError(f"{output} cannot be written: permission denied. Choose another output.")
 
 
 @contextlib.contextmanager

@@ -201,7 +201,8 @@ def read_model(path: PathLike) -> LibsvmModel:
         k, total = header.numbers("nr_class").item(), header.numbers("total_sv").item()
         lists = _read_lists(header, svm_type, k)
         none = Examples(sp.csr_array((0, 1)), np.empty((0, k - 1)))
-        vectors, table = joined([none, *scan_lines(file, path, header.end + 1, k - 1)])
+        pieces = (piece for piece, _ in scan_lines(file, path, header.end + 1, k - 1))
+        vectors, table = joined([none, *pieces])
     if len(table) != total:
         raise header.error("total_sv", f"is {total}, but {len(table)} support vectors follow")
     if "nr_sv" in lists and lists["nr_sv"].sum() != total:

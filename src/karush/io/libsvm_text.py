@@ -2,8 +2,8 @@
 
 import codecs
 import itertools
-from collections.abc import Callable, Iterator
-from io import BufferedReader
+from collections.abc import Callable, Iterator, Sequence
+from io import BufferedReader, BytesIO
 from typing import NamedTuple
 
 import numpy as np
@@ -35,21 +35,30 @@ def format_error(path: PathLike, line: int | np.integer, cause: str) -> ValueErr
 
 
 def read_examples(path: PathLike) -> Examples:
-    return joined(list(stream_examples(path)))
+    return joined([examples for examples, _ in _stream(path)])
 
 
-def stream_examples(path: PathLike) -> Iterator[Examples]:
-    """A data file's rows, a few thousand at a time."""
+def stream_labelled(path: PathLike) -> Iterator[tuple[Examples, list[bytes]]]:
+    """A data file's rows, a few thousand at a time, and their labels as they are written."""
+    for examples, text in _stream(path):
+        yield examples, [line.split(None, 1)[0].partition(b"#")[0] for line in BytesIO(text)]
+
+
+def _stream(path: PathLike) -> Iterator[tuple[Examples, bytes]]:
     with open(path, "rb") as file:
         if not file.peek().strip():
             raise ValueError(f"{path} is empty. It needs a line for each row.")
-        yield from (Examples(X, y[:, 0]) for X, y in scan_lines(file, path, 1, 1))
+        for (X, y), text in scan_lines(file, path, 1, 1):
+            yield Examples(X, y[:, 0]), text
 
 
 def scan_lines(
     file: BufferedReader, path: PathLike, line: int, n_labels: int
-) -> Iterator[Examples]:
-    """The rest of a file, from the line of that number. y has a column for each leading number."""
+) -> Iterator[tuple[Examples, bytes]]:
+    """The rest of a file, from the line of that number, in pieces that each come with their text.
+
+    y has a column for each leading number.
+    """
     while text := file.read(_PIECE) + file.readline():
         if not file.peek():  # editors leave blank lines at the end, or no line feed at all
             if text.isspace():
@@ -58,7 +67,7 @@ def scan_lines(
         text = text.removeprefix(codecs.BOM_UTF8)
         piece = _scan_piece(text, path, line, n_labels)
         line += len(piece.y)
-        yield piece
+        yield piece, text
 
 
 def _scan_piece(text: bytes, path: PathLike, line: int, n_labels: int) -> Examples:
@@ -84,7 +93,7 @@ def _scan_piece(text: bytes, path: PathLike, line: int, n_labels: int) -> Exampl
     return Examples(sp.csr_array((values, indices, starts), (n, indices.max(initial=0) + 1)), y)
 
 
-def joined(pieces: list[Examples]) -> Examples:
+def joined(pieces: Sequence[Examples]) -> Examples:
     width = max(piece.X.shape[1] for piece in pieces)
     X = sp.vstack([widened(piece.X, width) for piece in pieces], format="csr")
     return Examples(X, np.concatenate([piece.y for piece in pieces]))

@@ -10,7 +10,8 @@ import numpy as np
 
 from karush.io.cells import Cells, Findings, is_number, rows_text
 from karush.io.features import Categorical, Indexed, Numeric
-from karush.io.tables import Table, listed, name_key
+from karush.io.header import listed, name_key
+from karush.io.tables import Table
 from karush.runtime.arrays import Mask
 
 #: A target of whole numbers is classes, if it has no more values than this.

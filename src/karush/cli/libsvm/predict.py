@@ -3,7 +3,7 @@
 import numpy as np
 
 from karush.cli.libsvm.options import Option, Tool, up_to
-from karush.io.files import refuse_overwriting, replacing
+from karush.io.files import check_output, replacing
 from karush.io.libsvm_model import REGRESSORS, LibsvmModel, read_model
 from karush.io.libsvm_text import read_examples
 from karush.runtime import threads
@@ -40,7 +40,7 @@ def _summary(model: LibsvmModel, predicted: Floats, y: Floats, probability: bool
 
 
 def _predict(data: str, model_file: str, output: str, probability: bool, quiet: bool) -> None:
-    refuse_overwriting(output, data, model_file)
+    check_output(output, data, model_file)
     model, (X, y) = read_model(model_file), read_examples(data)
     if probability and not model.calibrated:
         raise ValueError(f"{model_file} does not support probability estimates. Train with -b 1.")

@@ -6,7 +6,7 @@ import numpy as np
 
 from karush.cli.errors import warn
 from karush.cli.libsvm.options import NUMBER, PATH, Option, Tool
-from karush.io.files import refuse_overwriting
+from karush.io.files import check_output
 from karush.io.libsvm_range import Ranges, Stretch, extremes, read_ranges, write_ranges
 from karush.io.libsvm_text import format_lines, read_examples
 
@@ -26,7 +26,7 @@ def _scale(
         raise ValueError("inconsistent lower/upper specification: the lower limit must be less.")
     if save and restore:
         raise ValueError("cannot use -r and -s simultaneously.")
-    refuse_overwriting(save, data)
+    check_output(save, data)
     X, y = read_examples(data)
     varying, least, most = extremes(X)
     for_y = y_limits and Stretch(y_limits[0], y_limits[1], y.min()[None], y.max()[None])

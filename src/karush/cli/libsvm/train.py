@@ -20,7 +20,7 @@ from karush.cli.libsvm.options import (
 )
 from karush.cli.libsvm.predict import noise_model, regression_scores
 from karush.gram import make_gram
-from karush.io.files import refuse_overwriting
+from karush.io.files import check_output
 from karush.io.libsvm_model import (
     CLASSIFIERS,
     KERNELS,
@@ -106,7 +106,8 @@ def _cross_validate(job: Job, given: SimpleNamespace) -> None:
 
 def _train(data: str, model_file: str | None = None, **settings: Any) -> None:
     given = SimpleNamespace(**settings)
-    refuse_overwriting(model_file, data)
+    model_file = model_file or f"{Path(data).name}.model"
+    check_output(None if given.folds else model_file, data)
     with threads.using(thread_count(None)):
         job = _job(data, given)
         if given.folds:
@@ -115,7 +116,7 @@ def _train(data: str, model_file: str | None = None, **settings: Any) -> None:
     if given.probability and job.svm_type in REGRESSORS:
         fit.log.append(noise_model(fit.model))
     _announce([fit], given.quiet)
-    write_model(fit.model, model_file or f"{Path(data).name}.model")
+    write_model(fit.model, model_file)
 
 
 def _numbered(names: Any) -> str:
