@@ -142,6 +142,9 @@ def test_one_row_with_an_unknown_category():
         ("fit train.csv --target kind --drop sise", "no column 'sise'. Did you mean 'size'?"),
         ("fit train.csv --target kind --task regression", "--task classification"),
         ("fit train.csv --target kind -o train.csv", "is an input"),
+        ("fit train.csv --target price --drop kind --balanced", "--balanced weighs classes"),
+        ("fit train.csv --target price --categorical PRICE", "'price' is the target"),
+        ("fit train.csv --target kind --drop id --numeric ID", "Give 'id' one of"),
         ("fit train.csv --target kind -C -1 -C 1", "C"),
         ("predict kind short.csv -o untouched", "has no column 'colour'"),
         ("predict price new.csv --proba", "needs a calibrated classifier"),
@@ -271,6 +274,38 @@ def test_a_quote_that_holds_rows_must_be_trusted():
     assert "Line 2 of quote.csv opens a quote" in run("predict kind quote.csv", 2).stderr
     written = read(run("predict kind quote.csv --keep note --trust-quotes").stdout)
     assert written.note.tolist() == ["Hi\n3,4,red,5", "ok"]
+
+
+def test_json_keeps_the_digits_of_small_numbers():
+    (frame := make_frame(0).eval("price = price * 1e-20")).to_csv("small.csv", index=False)
+    run("fit small.csv --target price -C 1 --gamma 0.1 -o small")
+    run("predict small small.csv -o out.jsonl")
+    written = [json.loads(line)["price"] for line in Path("out.jsonl").read_text().splitlines()]
+    np.testing.assert_allclose(written, frame.price, rtol=0.2)
+
+
+def test_a_wide_table_gets_a_short_summary():
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(rng.normal(size=(300, 200)) * (np.arange(200) % 2)).add_prefix("x")
+    frame.iloc[0, 1::2] = np.nan
+    frame.assign(a=np.arange(300) % 150, y=frame.x1 > 0).to_csv("wide.csv")
+    text = run("fit wide.csv --target y --categorical a -C 1 --gamma 0.01 -o wide").stdout
+    assert "a: only the 100 commonest of 150 are used" in text
+    assert "and 70 more: constant" in " ".join(text.split())
+    assert len(text.splitlines()) < 70
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="it has no /dev/stdin")
+def test_a_pipe_is_read_and_a_closed_one_is_no_error():
+    script = "from karush.cli.main import main; main()"
+    pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
+    command = [sys.executable, "-c", script, "predict", "kind", "/dev/stdin"]
+    with subprocess.Popen(command, **pipes) as process:
+        process.stdout.close()
+        process.stdin.write(Path("new.csv").read_bytes())
+        process.stdin.close()
+        assert b"Error" not in process.stderr.read()
+    assert process.returncode == 0
 
 
 def test_formulas_are_written_as_text():

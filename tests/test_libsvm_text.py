@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from sklearn.datasets import dump_svmlight_file, load_svmlight_file
 
 from karush.io import libsvm_text
-from karush.io.libsvm_text import read_examples
+from karush.io.libsvm_text import format_lines, read_examples
 
 NUMBER = r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
 
@@ -74,6 +74,21 @@ def test_numbers_are_rounded_as_python_does(read):
     words += ["1e23", "8.5e22", "0e999999999999999999999", "0." + "0" * 400 + "1", "4.9e-324"]
     X, y = read("".join(f"{word} 1:{word}\n" for word in words))
     assert y.tolist() == X.data.tolist() == [float(word) for word in words]
+
+
+def test_numbers_are_written_as_python_does():
+    rng, tens, steps = np.random.default_rng(0), 10.0 ** np.arange(-45, 45), np.arange(999)
+    ties = [steps / 128, 1234565.0 + 10 * steps, (steps + 123456.5) / 1e6]
+    edges = [tens, np.nextafter(tens, 0), np.nextafter(tens, np.inf), 0.9999996 * tens]
+    spread = rng.normal(size=3000) * 10.0 ** rng.integers(-50, 50, 3000)
+    values = np.concatenate([spread, rng.normal(size=999).round(4), *ties, *edges, [5e-324]])
+    n = len(values)
+    X = sp.csr_array((values, np.full(n, 10**18 - 1), np.arange(n + 1)), (n, 10**18))
+    labels, features = np.reshape(format_lines(-values[:, None], X, 6).decode().split(), (-1, 2)).T
+    assert features.tolist() == [f"{10**18 - 1}:{value:g}" for value in values]
+    assert list(map(float, labels)) == (-values).tolist()
+    text = format_lines(np.array([[0.1, -20, 1e15, 1 / 3]]), sp.csr_array((1, 1)))
+    assert text == b"0.1 -20 1000000000000000 0.33333333333333331 \n"
 
 
 @settings(max_examples=300)

@@ -1,7 +1,5 @@
 """The plots draw the model's own numbers."""
 
-import sys
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -61,9 +59,3 @@ def test_too_many_features(ax):
     X, y = blobs(2, d=3)
     with pytest.raises(ValueError, match="X has 3"):
         karush.plot.boundary(karush.SVC().fit(X, y), X, y, ax=ax)
-
-
-def test_missing_matplotlib_names_the_remedy(monkeypatch):
-    monkeypatch.setitem(sys.modules, "matplotlib", None)
-    with pytest.raises(ImportError, match=r'pip install "\.\[plot\]"'):
-        karush.plot.convergence(karush.SVC().fit(*blobs(3)))

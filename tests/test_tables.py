@@ -96,7 +96,9 @@ def test_other_formats_and_encodings(saved, tmp_path):
         ("x,x,kind\n1,2,a\n", "2 columns called 'x'"),
         ("x,kind\n1,a\n2,5,b\n", "Line 3 .* more cells"),
         ("x,kind\n1,a,,,,,,,,2\n2,b\n", "Line 2 .* more cells"),
-        ("x,kind\n1\x002,a\n3,b\n", "not utf-8 text"),
+        ("x,kind\n1\x002,a\n3,b\n", "Line 2 .* NUL"),
+        ("x,kind\n1,a\n\ufeffx,kind\n3,b\n", "Line 3 .* repeats the header"),
+        ("kind\na\nb\na\n", "the only column"),
         ("x;kind\n1,250;a\n3;b\n", "'1,250' in data row 1.* --decimal"),
         ("x;kind\n1,5;a\n3.5;b\n", "'1,5' in data row 1.* --decimal"),
         ("x,kind\n1,a\n2,b\nabout 3,a\n4,b\n", "'about 3' in data row 3.* --categorical 'x'"),
@@ -170,12 +172,19 @@ def test_flags_settle_the_doubt(saved):
     assert np.shape(encoded(plan_of(path, told={"x": Categorical}))) == (4, 4)
 
 
+DATES = "%Y-%m-%d", "%d.%m.%Y", "%m/%d/%y %H:%M", "%d %b %Y", "%B %d, %Y", "%H:%M:%S"
+
+
 def test_kinds_of_column(tmp_path):
     n, rng = 200, np.random.default_rng(0)
+    days = pd.to_datetime(rng.integers(0, 50, n) * 90000, unit="s")
     columns = {
         "row": np.arange(n),
         "CustomerId": rng.permutation(n) * 37,
         "cents": rng.permutation(n) * 37,
+        "paid": rng.permutation(n) * 37,
+        "order no.": rng.permutation(n) * 37,
+        **{form: days.strftime(form) for form in DATES},
         "remark": [f"remark number {i}" for i in range(n)],
         "ticket": [f"{i}" if i % 4 else f"PC {i}" for i in range(n)],
         "band": ["18_24", "25_34"] * (n // 2),
@@ -190,8 +199,10 @@ def test_kinds_of_column(tmp_path):
         "band": Categorical,
         "cents": Numeric,
         "flag": Categorical,
+        "paid": Numeric,
         "stray": Numeric,
     }
+    assert {plan.set_aside[form] for form in DATES} == {"dates or times"}
     assert not plan.classifies
     assert plan.table["stray"].numbers(findings := Findings()).shape == (n,)
     assert findings.lines() == [

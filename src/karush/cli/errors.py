@@ -1,5 +1,6 @@
 """How every command tells of trouble."""
 
+import functools
 import os
 import sys
 import warnings
@@ -8,9 +9,10 @@ from collections.abc import Callable
 
 def guarded(action: Callable[[], int | None], failure: int) -> int:
     """The exit status of an action. Warnings, and faults in its input, are one line each."""
+    once = functools.cache(warn)
     try:
         with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_, **__: warn(str(message))
+            warnings.showwarning = lambda message, *_, **__: once(str(message))
             status = action() or 0
         sys.stdout.flush()
     except BrokenPipeError:  # the reader has seen enough; Python would flush again on leaving
@@ -18,8 +20,8 @@ def guarded(action: Callable[[], int | None], failure: int) -> int:
         return 0
     except (ValueError, OSError, ImportError, MemoryError) as error:
         cause = str(error)
-        if isinstance(error, OSError) and error.filename:
-            cause = f"{error.filename}: {error.strerror}."
+        if isinstance(error, OSError) and error.strerror:
+            cause = f"{error.filename}: " * bool(error.filename) + f"{error.strerror}."
         print(f"ERROR: {printable(cause)}", file=sys.stderr)
         return failure
     except KeyboardInterrupt:

@@ -11,7 +11,7 @@ from karush.estimators.storage import load, restore
 from karush.io import archive
 from karush.io.cells import Findings
 from karush.io.features import Labels
-from karush.io.meaning import rows_with_target, take_rows
+from karush.io.meaning import with_target
 from karush.io.table_model import TableModel, encode_table
 from karush.runtime.arrays import Matrix
 
@@ -32,9 +32,7 @@ def encoded(model: TableModel, given: SimpleNamespace) -> Encoded:
         raise ValueError(f"{given.model} does not know the name of its target. Give --target.")
     (table,) = tables_for(model, given, [target.name] if supervised else [], whole=True)
     if supervised:
-        table = take_rows(
-            table, rows_with_target(table, target.name, isinstance(target, Labels), notes)
-        )
+        table = with_target(table, target.name, isinstance(target, Labels), notes)
         y = target.encode(table[target.name], findings).ravel()
     X = encode_table(model.features, table, findings)
     return Encoded(X, y, notes + findings.lines())

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-import karush
+from karush.plot.tuning import draw_scores
 from karush.runtime.arrays import Floats, Mask
 from karush.runtime.extras import require
 
@@ -14,8 +14,12 @@ _BLUE, _GREY = "#2b6cb0", "#718096"
 _MOST_POINTS = 5000
 
 
+def figure_class() -> Any:
+    return require("matplotlib.figure", "plot").Figure
+
+
 def png(draw: Callable[..., None], *data: Any) -> bytes:
-    figure = require("matplotlib.figure", "plot").Figure((4.6, 3.6), layout="constrained")
+    figure = figure_class()((4.6, 3.6), layout="constrained")
     axes = figure.subplots()
     axes.spines[["top", "right"]].set_visible(False)
     draw(axes, *data)
@@ -55,7 +59,5 @@ def histogram(axes: Any, values: Floats, label: str, marks: tuple[float, ...]) -
 
 def search(axes: Any, tuning: dict[str, Any]) -> None:
     """The heat map of a search, of which a model file keeps only the scores."""
-    tried, best, remembered = tuning["tried"], tuning["best"], karush.SVCCV()
-    remembered.cv_results_ = {"params": tried, "mean_test_score": [s["score"] for s in tried]}
-    remembered.best_index_, remembered.best_score_ = best, tried[best]["score"]
-    karush.plot.heat_map(remembered, ax=axes)
+    tried = tuning["tried"]
+    draw_scores(axes, tried, [setting["score"] for setting in tried], tuning["best"])

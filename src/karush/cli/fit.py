@@ -3,6 +3,7 @@
 import sys
 import warnings
 from dataclasses import dataclass, replace
+from functools import cache
 from types import SimpleNamespace
 from typing import Any
 
@@ -16,36 +17,43 @@ from karush.cli.summary import summarise
 from karush.cli.terminal import show, working
 from karush.estimators.storage import save, snapshot
 from karush.io.cells import Findings
-from karush.io.features import Categorical, Feature, Labels, Numeric, Preparation
+from karush.io.features import UNSEEN, Categorical, Feature, Labels, Numeric, Preparation
 from karush.io.header import listed, locate
 from karush.io.meaning import Plan, make_plan, take_rows
 from karush.io.table_model import TableModel, encode_table
-from karush.io.tables import LABEL
+from karush.io.tables import LABEL, Table
 from karush.runtime.arrays import Floats, Indices, Matrix
 
 
-def _plan(given: SimpleNamespace) -> Plan:
+def _table(given: SimpleNamespace) -> Table:
     source = source_of(given)
-    flags = {Numeric: given.numeric, Categorical: given.categorical, "dropped": given.drop}
-    told = {name: kind for kind, names in flags.items() for name in names or ()}
-    if given.target is None and (source.tabular or told):
-        names = list(next(source.stream([], others=True)))
-        raise ValueError(f"Give --target, the column to predict. The columns are {listed(names)}.")
-    if given.target is None:
-        try:
-            (table,) = source.stream_libsvm(whole=True)
-        except ValueError as error:
-            raise ValueError(
-                f"{error} If it is a table, and not LIBSVM text, give --target."
-            ) from None
-    else:
+    if given.target is not None:
         source = replace(source, verbatim=[given.target])
         (table,) = source.stream([given.target], others=True, whole=True)
-    names = list(table)
-    told = {names[at]: told[name] for name, at in locate(names, list(told), given.data).items()}
-    return make_plan(
-        table, given.target or LABEL, given.task and given.task == "classification", told
-    )
+        return table
+    if source.tabular or given.numeric or given.categorical or given.drop:
+        names = list(next(source.stream([], others=True)))
+        raise ValueError(f"Give --target, the column to predict. The columns are {listed(names)}.")
+    try:
+        return next(source.stream_libsvm(whole=True))
+    except ValueError as error:
+        raise ValueError(f"{error} If it is a table, and not LIBSVM text, give --target.") from None
+
+
+def _plan(given: SimpleNamespace) -> Plan:
+    table, target = _table(given), given.target or LABEL
+    names, told = list(table), dict[str, Any]()
+    flags = {Numeric: given.numeric, Categorical: given.categorical, "dropped": given.drop}
+    for kind, chosen in flags.items():
+        for at in locate(names, chosen or (), given.data).values():
+            if names[at] == target:
+                raise ValueError(f"{target!r} is the target, whose meaning is set by --task.")
+            if told.setdefault(names[at], kind) != kind:
+                raise ValueError(f"Give {names[at]!r} one of --numeric, --categorical and --drop.")
+    plan = make_plan(table, target, given.task and given.task == "classification", told)
+    if given.balanced and not plan.classifies:
+        raise ValueError(f"--balanced weighs classes. If {target!r} holds them, give --task.")
+    return plan
 
 
 @dataclass(frozen=True)
@@ -59,12 +67,8 @@ class _Training:
     findings: Findings
 
     @classmethod
-    def of(cls, plan: Plan, rows: Indices, given: SimpleNamespace) -> "_Training":
-        table, how, findings = (
-            take_rows(plan.table, rows),
-            Preparation(given.scale, given.impute),
-            Findings(),
-        )
+    def of(cls, plan: Plan, table: Table, given: SimpleNamespace) -> "_Training":
+        how, findings = Preparation(given.scale, given.impute), Findings()
         features = tuple(kind.learn(table[name], how) for name, kind in plan.kinds.items())
         cells = table[plan.target]
         target = Labels.learn(cells) if plan.classifies else Numeric.learn(cells, Preparation())
@@ -119,6 +123,11 @@ def _search(training: _Training, n: int, n_folds: int, given: SimpleNamespace) -
         return search.set_params(**training.settings(given)).fit(training.X[:n], training.y[:n])
 
 
+def _untuned(given: SimpleNamespace, why: str) -> tuple[dict[str, Any], dict[str, Any]]:
+    chosen = {"C": (given.C or [1.0])[0], "gamma": (given.gamma or ["scale"])[0]}
+    return chosen, {"description": f"none: {why}"}
+
+
 def _tune(training: _Training, given: SimpleNamespace) -> tuple[dict[str, Any], dict[str, Any]]:
     """C and gamma, and an account of how they were found."""
     total = len(training.y)
@@ -126,10 +135,8 @@ def _tune(training: _Training, given: SimpleNamespace) -> tuple[dict[str, Any], 
     n_folds = min(given.folds, n // 2)
     if isinstance(training.target, Labels):  # every fold must train on two classes
         n_folds = min(n_folds, int(np.sort(np.bincount(training.y[:n], minlength=2))[-2]))
-    fixed = len(given.C or ()) == 1 and (given.kernel == "linear" or len(given.gamma or ()) == 1)
-    if fixed or n_folds < 2:
-        chosen = {"C": (given.C or [1.0])[0], "gamma": (given.gamma or ["scale"])[0]}
-        return chosen, {"description": f"none: {'given by flags' if fixed else 'too few rows'}"}
+    if n_folds < 2:
+        return _untuned(given, "too few rows")
     search = _search(training, n, n_folds, given)
     settings = zip(search.cv_results_["params"], search.cv_results_["mean_test_score"], strict=True)
     tried = [setting | {"score": float(score)} for setting, score in settings]
@@ -152,35 +159,41 @@ def _held_out(plan: Plan, training: _Training, model: TableModel, rows: Indices)
 
 
 def _why(plan: Plan, given: SimpleNamespace) -> str:
-    count = len(set(plan.table[plan.target].words))
     if given.task:
         return "as --task says"
-    if plan.classifies:
-        return f"it has {count} different values (--task overrides)"
-    return f"it has {count:,} different numbers (--task overrides)"
+    count = len(set(plan.table[plan.target].words))
+    what = "values" if plan.classifies else "numbers"
+    return f"it has {count:,} different {what} (--task overrides)"
+
+
+def _choose(plan: Plan, given: SimpleNamespace) -> tuple[dict[str, Any], dict[str, Any]]:
+    """C and gamma, and the history of their tuning and scoring."""
+    order = _shuffled(plan, given.seed)
+    kept, held = np.split(order, [len(order) - int(given.holdout * len(order))])
+    training = cache(lambda: _Training.of(plan, take_rows(plan.table, kept), given))
+    fixed = len(given.C or ()) == 1 and (given.kernel == "linear" or len(given.gamma or ()) == 1)
+    parameters, tuning = _untuned(given, "given by flags") if fixed else _tune(training(), given)
+    held_out = None
+    if len(held) > 1:
+        _stage(f"Fitting {len(kept):,} rows, to score the other {len(held):,}")
+        held_out = _held_out(plan, training(), training().model(parameters, given, {}), held)
+    elif given.holdout:
+        plan.notes.append("Too few rows were held out to give a score.")
+    return parameters, {"rows": len(order), "tuning": tuning, "held_out": held_out}
 
 
 def fit(given: SimpleNamespace) -> None:
     with working("Reading"):
         plan = _plan(given)
-    order = _shuffled(plan, given.seed)
-    kept, held = np.split(order, [len(order) - int(given.holdout * len(order))])
-    training = _Training.of(plan, kept, given)
-    parameters, tuning = _tune(training, given)
-    held_out = None
-    if len(held) > 1:
-        _stage(f"Fitting {len(kept):,} rows, to score the other {len(held):,}")
-        held_out = _held_out(plan, training, training.model(parameters, given, {}), held)
-    else:
-        plan.notes.append("Too few rows were held out to give a score.")
-    _stage(f"Fitting all {len(order):,} rows")
-    training = _Training.of(plan, np.arange(len(order)), given)
-    history = {"why": _why(plan, given), "rows": len(order), "set_aside": plan.set_aside}
+    parameters, history = _choose(plan, given)
+    _stage(f"Fitting all {history['rows']:,} rows")
+    training = _Training.of(plan, plan.table, given)
     history |= {
+        "why": _why(plan, given),
+        "set_aside": plan.set_aside,
         "decimal": plan.table[plan.target].spelling.decimal,
-        "tuning": tuning,
-        "held_out": held_out,
-        "notes": plan.notes + training.findings.lines(),
+        # The plan has told of the categories that are too rare to be known.
+        "notes": plan.notes + [line for line in training.findings.lines() if UNSEEN not in line],
     }
     model = training.model(parameters, given, history)
     save(model, given.output)

@@ -82,6 +82,8 @@ def _bare(saved: Saved, given: SimpleNamespace) -> TableModel:
     found, name = dict(saved.attributes), given.target
     names, width = found.pop("feature_names_in_", None), found["n_features_in_"]
     features: Any
+    if names is None and source.path.is_fifo():
+        raise ValueError(f"A model of unnamed features reads {source.path} twice. Give it a file.")
     if not source.tabular and names is None and name is None:
         features, name = [_AsGiven(width, _first_index(source, width))], LABEL
     else:

@@ -1,6 +1,9 @@
 """karush predict, which holds one piece of the data at a time."""
 
 import contextlib
+import csv
+import io
+import json
 import re
 import sys
 from collections.abc import Sequence
@@ -8,10 +11,10 @@ from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from karush.cli.errors import warn
 from karush.cli.inputs import model_of, tables_for
+from karush.cli.summary import abridged
 from karush.cli.terminal import working
 from karush.io.cells import Findings
 from karush.io.features import Labels
@@ -23,30 +26,41 @@ from karush.io.tables import Table
 _FORMULA = re.compile(r"\s*([=@].|[+-].*[(|!])", re.DOTALL)
 
 
-def _written(texts: Sequence[Any], as_json: bool) -> Any:
-    """Cells for the output. In CSV, an apostrophe keeps what looks like a formula as text."""
-    cells = np.array(texts, object)
-    for place, text in enumerate(() if as_json else texts):
-        if isinstance(text, str) and _FORMULA.match(text):
-            cells[place] = "'" + text
-    return cells
+def _as_text(cells: Sequence[Any]) -> list[Any]:
+    """For CSV, where an apostrophe keeps what looks like a formula as text."""
+    return [f"'{cell}" if type(cell) is str and _FORMULA.match(cell) else cell for cell in cells]
 
 
-def _frame(
-    model: TableModel, table: Table, given: SimpleNamespace, findings: Findings
-) -> pd.DataFrame:
+def _columns(
+    model: TableModel, table: Table, given: SimpleNamespace, findings: Findings, as_json: bool
+) -> dict[str, list[Any]]:
+    def spelled(distinct: Sequence[Any], codes: Any) -> list[Any]:
+        cells = [cell if cell == cell else "" for cell in distinct]
+        return np.array(cells if as_json else _as_text(cells), object)[codes].tolist()
+
     predicted, probabilities = model.outputs(encode_table(model.features, table, findings))
     target, kept = model.target, [table[name] for name in given.keep or ()]
-    columns = {cells.name: _written(cells.distinct, given.json)[cells.codes] for cells in kept}
+    columns = {cells.name: spelled(cells.distinct.tolist(), cells.codes) for cells in kept}
     name = f"predicted {target.name}" if target.name in columns else target.name
-    if isinstance(target, Labels):
-        columns[name] = _written(target.spellings, given.json)[predicted]
-        if given.proba and probabilities is not None:
-            names = (f"P({label})" for label in target.spellings)
-            columns |= zip(names, probabilities.T, strict=True)
-    else:
-        columns[name] = predicted
-    return pd.DataFrame(columns).set_axis(_written(list(columns), given.json), axis=1)
+    if not isinstance(target, Labels):
+        return columns | {name: predicted.tolist()}
+    columns[name] = spelled(target.spellings, predicted)
+    if given.proba and probabilities is not None:
+        names = (f"P({label})" for label in target.spellings)
+        columns |= zip(names, probabilities.T.tolist(), strict=True)
+    return columns
+
+
+def _lines(columns: dict[str, list[Any]], separator: str | None, header: bool) -> str:
+    """With no separator, a JSON object a line."""
+    rows = zip(*columns.values(), strict=True)
+    if separator is None:
+        return "".join(json.dumps(dict(zip(columns, row, strict=True))) + "\n" for row in rows)
+    writer = csv.writer(text := io.StringIO(), delimiter=separator, lineterminator="\n")
+    if header:
+        writer.writerow(_as_text(list(columns)))
+    writer.writerows(rows)
+    return text.getvalue()
 
 
 def predict(given: SimpleNamespace) -> None:
@@ -54,19 +68,16 @@ def predict(given: SimpleNamespace) -> None:
     if given.proba and not model.calibrated:
         raise ValueError(f"--proba needs a calibrated classifier, and {given.model} is not one.")
     suffix = given.output.suffix.lower() if given.output else ""
-    if suffix in (".parquet", ".xlsx"):
-        raise ValueError("Predictions are written as text. End --output in .csv or .tsv.")
+    if suffix in (".parquet", ".pq", ".xlsx", ".gz", ".zip"):
+        raise ValueError("Predictions are written as text. End --output in .csv, .tsv or .jsonl.")
+    as_json = given.json or suffix in (".json", ".jsonl")
+    separator = None if as_json else "\t" if suffix == ".tsv" else ","
     output = replacing(given.output) if given.output else contextlib.nullcontext(sys.stdout.buffer)
     with output as file, working("Predicting", shown=bool(given.output)) as status:
         for table in tables_for(model, given, given.keep or ()):
-            frame = _frame(model, table, given, findings)
-            if given.json:
-                text = frame.to_json(orient="records", lines=True, double_precision=15)
-            else:
-                separator = "\t" if suffix == ".tsv" else ","
-                text = frame.to_csv(sep=separator, header=not n_rows, index=False)
-            file.write(text.encode())
-            n_rows += len(frame)
+            columns = _columns(model, table, given, findings, as_json)
+            file.write(_lines(columns, separator, header=not n_rows).encode())
+            n_rows += len(next(iter(columns.values())))
             status(f"Predicted {n_rows:,} rows")
-    for line in findings.lines():
+    for line in abridged(findings.lines()):
         warn(line)

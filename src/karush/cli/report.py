@@ -15,7 +15,7 @@ from karush.cli.scoring import scores
 from karush.cli.summary import Section, sections, summarise
 from karush.cli.terminal import show, working
 from karush.estimators.storage import restore
-from karush.io.cells import rows_text
+from karush.io.cells import counted
 from karush.io.features import Labels
 from karush.io.files import replacing
 from karush.io.table_model import TableModel
@@ -111,7 +111,7 @@ def _margins(estimator: Any, data: Encoded) -> Floats:
 def _page(model: TableModel, given: SimpleNamespace) -> tuple[str, dict[str, Any]]:
     summary, data, name = summarise(model), encoded(model, given), given.data.name
     predicted, probabilities = model.outputs(data.X)
-    certificate, rows = recomputed(model, data), rows_text(len(predicted))
+    certificate, rows = recomputed(model, data), counted(len(predicted))
     notes, title = [f"In {name}, {note}" for note in data.notes], f"Scores on the {rows} of {name}"
     if "reason" in certificate:
         notes.append(f"The certificate is the fit's own, as {name} is not the training data.")
@@ -136,6 +136,7 @@ def _page(model: TableModel, given: SimpleNamespace) -> tuple[str, dict[str, Any
 
 
 def report(given: SimpleNamespace) -> None:
+    figures.figure_class()  # which says at once if matplotlib is missing
     with working("Writing the report"):
         page, summary = _page(model_of(given), given)
     with replacing(given.output) as file:

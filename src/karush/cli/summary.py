@@ -5,12 +5,14 @@ from dataclasses import asdict
 from typing import Any, NamedTuple
 
 from karush.certificate import Certificate
+from karush.io.cells import counted
 from karush.io.features import Categorical, Labels, Numeric
 from karush.io.soundness import Saved
 from karush.io.table_model import TableModel
 
 _PARAMETERS = "kernel", "C", "nu", "gamma", "epsilon", "loss", "penalty", "class_weight", "tol"
-_MOST_NAMES = 30
+#: A table may have thousands of columns, and something to say of each.
+_MOST_TEXTS = 30
 
 
 class Section(NamedTuple):
@@ -72,9 +74,21 @@ def figure(value: Any) -> str:
     return f"{value:,.0f}" if 1e4 <= abs(value) < 1e12 else f"{value:.4g}"
 
 
+def abridged(texts: list[str]) -> list[str]:
+    rest = len(texts) - _MOST_TEXTS
+    return [*texts[:_MOST_TEXTS], f"and {rest:,} more"] if rest > 1 else texts
+
+
 def _some(names: list[str]) -> str:
-    more = f" and {len(names) - _MOST_NAMES} more" if len(names) > _MOST_NAMES else ""
-    return ", ".join(names[:_MOST_NAMES]) + more
+    return ", ".join(abridged(names))
+
+
+def _grouped(described: dict[str, str]) -> list[list[str]]:
+    """A row for each description, after the names that have it."""
+    groups: dict[str, list[str]] = {}
+    for name, description in described.items():
+        groups.setdefault(description, []).append(name)
+    return [[_some(names), description] for description, names in groups.items()]
 
 
 def _data_rows(summary: dict[str, Any]) -> list[list[str]]:
@@ -87,7 +101,7 @@ def _data_rows(summary: dict[str, Any]) -> list[list[str]]:
             if column["kind"] == kind
         ]
         rows += [[kind, _some(names)]] if names else []
-    aside = [f"{name}: {why}" for name, why in summary["set_aside"].items()]
+    aside = abridged([f"{names}: {why}" for names, why in _grouped(summary["set_aside"])])
     rows += [["" if place else "set aside", line] for place, line in enumerate(aside)]
     return rows
 
@@ -101,8 +115,8 @@ def _model_rows(summary: dict[str, Any]) -> list[list[str]]:
         calibrated = "; probabilities are calibrated" if summary["calibrated"] else ""
         rows.append(["classes", _some(summary["classes"]) + calibrated])
     vectors = summary["support_vectors"]
-    size = "" if vectors is None else f", {vectors:,} support vectors"
-    return [*rows, ["size", f"{summary['features']:,} features{size}"]]
+    size = "" if vectors is None else f", {counted(vectors, 'support vector')}"
+    return [*rows, ["size", counted(summary["features"], "feature") + size]]
 
 
 def _score_section(scores: dict[str, Any]) -> Section:
@@ -133,15 +147,19 @@ def _certificate_section(certificate: dict[str, Any]) -> Section:
 
 def sections(summary: dict[str, Any]) -> list[Section]:
     """A section for each part that the summary has."""
-    found = [Section("Data", _data_rows(summary))] if "columns" in summary else []
-    found += [Section("Model", _model_rows(summary))] if "estimator" in summary else []
+    found = []
+    if "columns" in summary:
+        found.append(Section("Data", _data_rows(summary)))
+    if "estimator" in summary:
+        found.append(Section("Model", _model_rows(summary)))
     found += [_score_section(summary[key]) for key in ("held_out", "scores") if summary.get(key)]
-    found += [_certificate_section(summary["certificate"])] if "certificate" in summary else []
-    found += (
-        [Section("Notes", [[note] for note in summary["notes"]])] if summary.get("notes") else []
-    )
+    if "certificate" in summary:
+        found.append(_certificate_section(summary["certificate"]))
+    if summary.get("notes"):
+        found.append(Section("Notes", [[note] for note in abridged(summary["notes"])]))
     for key in "inputs", "outputs":
-        found += (
-            [Section(key.title(), [*map(list, summary[key].items())])] if key in summary else []
-        )
-    return found + ([Section("Written", [[summary["output"]]])] if "output" in summary else [])
+        if key in summary:
+            found.append(Section(key.title(), _grouped(summary[key])))
+    if "output" in summary:
+        found.append(Section("Written", [[summary["output"]]]))
+    return found

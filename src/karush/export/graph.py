@@ -6,14 +6,17 @@ import numpy as np
 
 from karush.runtime.extras import require
 
-onnx = require("onnx", "onnx")
-
 #: The first that compares strings.
 _OPSET = 19
 
 
-def tensor_type(dtype: Any) -> int:
-    return onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+def _onnx() -> Any:
+    """Imported on use, so that `from karush import *` does not need it."""
+    return require("onnx", "onnx")
+
+
+def _tensor_type(dtype: Any) -> int:
+    return _onnx().helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
 
 
 class Graph:
@@ -28,17 +31,17 @@ class Graph:
     def __call__(self, operator: str, *operands: Any, **attributes: Any) -> str:
         names = [part if isinstance(part, str) else self._constant(part) for part in operands]
         result = f"karush/{operator}{len(self._nodes)}"
-        self._nodes.append(onnx.helper.make_node(operator, names, [result], **attributes))
+        self._nodes.append(_onnx().helper.make_node(operator, names, [result], **attributes))
         return result
 
     def _constant(self, value: Any) -> str:
         array, name = np.asarray(value), f"karush/constant{len(self._constants)}"
         array = array.astype(object) if array.dtype.kind in "SU" else array
-        self._constants.append(onnx.numpy_helper.from_array(array, name))
+        self._constants.append(_onnx().numpy_helper.from_array(array, name))
         return name
 
     def double(self, value: str) -> str:
-        return self("Cast", value, to=tensor_type(np.float64))
+        return self("Cast", value, to=_tensor_type(np.float64))
 
     def input(self, name: str, dtype: Any, *width: int) -> str:
         self._inputs.append(_described(name, dtype, width))
@@ -47,11 +50,11 @@ class Graph:
     def output(self, name: str, value: str, dtype: Any, *width: int) -> None:
         while any(name == given.name for given in self._inputs):
             name += "_"
-        self._nodes.append(onnx.helper.make_node("Identity", [value], [name]))
+        self._nodes.append(_onnx().helper.make_node("Identity", [value], [name]))
         self._outputs.append(_described(name, dtype, width))
 
     def model(self, description: str) -> Any:
-        helper = onnx.helper
+        helper = _onnx().helper
         graph = helper.make_graph(
             self._nodes, "karush", self._inputs, self._outputs, self._constants
         )
@@ -62,10 +65,10 @@ class Graph:
 
 
 def _described(name: str, dtype: Any, width: tuple[int, ...]) -> Any:
-    return onnx.helper.make_tensor_value_info(name, tensor_type(dtype), ["rows", *width])
+    return _onnx().helper.make_tensor_value_info(name, _tensor_type(dtype), ["rows", *width])
 
 
 def signature(values: Any) -> dict[str, str]:
     """The type and shape of each of a graph's inputs or outputs."""
-    described = {value.name: onnx.helper.printable_type(value.type) for value in values}
+    described = {value.name: _onnx().helper.printable_type(value.type) for value in values}
     return {name: text.lower().replace("rowsx", "rows × ") for name, text in described.items()}

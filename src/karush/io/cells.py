@@ -97,13 +97,13 @@ class Findings:
 
     def lines(self) -> list[str]:
         return [
-            f"{column}: {kind} in {rows_text(count)}{self.examples[column, kind]}."
+            f"{column}: {kind} in {counted(count)}{self.examples[column, kind]}."
             for (column, kind), count in self.counts.items()
         ]
 
 
-def rows_text(count: Any) -> str:
-    return f"{count:,} row{'s' * bool(count != 1)}"
+def counted(count: Any, noun: str = "row") -> str:
+    return f"{count:,} {noun}{'s' * bool(count != 1)}"
 
 
 def _tidy(text: str) -> str:
@@ -229,7 +229,7 @@ class Cells:
             count = findings.add(self.name, "not a number (taken as empty)", count, example)
             if count > _STRAY * self.rows.max() and not self.spelling.lenient:
                 raise ValueError(
-                    f"Column {self.name!r} holds numbers, but not in {rows_text(count)}, such as "
+                    f"Column {self.name!r} holds numbers, but not in {counted(count)}, such as "
                     f"{example}. Correct that, or give --lenient to take them as empty{remedy}."
                 )
         return np.where(unreadable, np.nan, self.values)[self.codes]

@@ -8,6 +8,7 @@ from typing import Any
 
 import pandas as pd
 
+from karush.io.cells import is_number
 from karush.io.files import PathLike
 from karush.io.header import HEAD, find_header
 
@@ -48,7 +49,7 @@ class Delimited:
         list(islice(titles, header.row))
         #: The number of the last line that was read.
         self._line = titles.line_num + 1
-        self._checked(next(self._lines))
+        self._header = self._checked(next(self._lines))
 
     def first_cells(self, place: int) -> list[str]:
         """The top of a column."""
@@ -64,8 +65,6 @@ class Delimited:
         header, rows = self._separator.join(map(str, range(len(self.names)))) + "\n", self._rows()
         while first := next(rows, None):
             text = "".join([header, first, *islice(rows, size and size - 1)]).encode()
-            if b"\0" in text:  # at which pandas would cut a cell short
-                raise UnicodeError
             frame = pd.read_csv(
                 io.BytesIO(text),
                 sep=self._separator,
@@ -86,9 +85,12 @@ class Delimited:
     def _rows(self) -> Iterator[str]:
         """The text of each row. In a lone column a blank line is an empty cell."""
         separator, width = self._separator, len(self.names)
+        named = width > 1 and not all(map(is_number, self.names))  # or else a row may look the same
         for line in self._lines:
             self._line += 1
-            if '"' in line or line.count(separator) >= width:
+            if named and line.removeprefix("\ufeff") == self._header:
+                raise self._fault("repeats the header, as when files are joined. Remove it")
+            if '"' in line or "\0" in line or line.count(separator) >= width:
                 yield self._checked(line)
             elif width == 1 or separator in line or not line.isspace():
                 yield line
@@ -115,8 +117,10 @@ class Delimited:
                 f"has more cells than the header's {width}. Name every column, quote any cell "
                 f"that holds {self._separator!r}, or give the right --separator"
             )
+        if "\0" in (text := "".join(taken)):  # at which pandas would cut a cell short
+            raise self._fault("has a NUL character. Remove it, or give the right --encoding")
         self._line += len(taken) - 1
-        return "".join(taken)
+        return text
 
     def _swallowed(self, lines: list[str], n_cells: int) -> str:
         """What a stray quote has taken in, if the lines make better rows without their quotes."""

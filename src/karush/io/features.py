@@ -37,17 +37,18 @@ class Numeric:
     @classmethod
     def learn(cls, cells: Cells, how: Preparation) -> Self:
         x = cells.numbers(Findings())
-        x = np.zeros(1) if np.isnan(x).all() else x
-        fill = float(_FILLS[how.impute](x[~np.isnan(x)]))
-        x = np.nan_to_num(x, nan=fill)
+        empty = np.isnan(x)
+        fill = 0.0 if empty.all() else float(_FILLS[how.impute](x[~empty]))
+        x = np.where(empty, fill, x)
         if not how.scale:
             return cls(cells.name, fill)
         return cls(cells.name, fill, float(x.mean()), float(x.std()) if np.ptp(x) > 1e-150 else 1.0)
 
     def encode(self, cells: Cells, findings: Findings) -> Floats:
         x = cells.numbers(findings)
-        findings.add(self.name, f"empty (taken as {self.fill:g})", np.isnan(x).sum())
-        return (np.nan_to_num(x, nan=self.fill)[:, None] - self.centre) / self.scale
+        empty = np.isnan(x)
+        findings.add(self.name, f"empty (taken as {self.fill:g})", np.count_nonzero(empty))
+        return (np.where(empty, self.fill, x)[:, None] - self.centre) / self.scale
 
 
 @dataclass(frozen=True)

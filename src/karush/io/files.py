@@ -10,6 +10,8 @@ from pathlib import Path
 from typing import BinaryIO, TypeAlias
 
 PathLike: TypeAlias = str | os.PathLike[str]
+#: It may lead to a file that is being added to, which must not be replaced.
+_STANDARD_OUTPUT = "/dev/stdout"
 
 
 def check_output(output: PathLike | None, *inputs: PathLike) -> None:
@@ -23,6 +25,8 @@ def check_output(output: PathLike | None, *inputs: PathLike) -> None:
         return
     if path.exists() and any(os.path.exists(given) and path.samefile(given) for given in inputs):
         raise ValueError(f"{output} is an input, and would be lost. Choose another output.")
+    if os.fspath(output) == _STANDARD_OUTPUT:
+        return
     folder = path.resolve().parent
     if not folder.is_dir():
         raise ValueError(f"There is no folder {path.parent} to write {path.name} in.")
@@ -33,7 +37,7 @@ def check_output(output: PathLike | None, *inputs: PathLike) -> None:
 @contextlib.contextmanager
 def replacing(path: PathLike) -> Iterator[BinaryIO]:
     """A new file, which takes the place of `path` only if the block succeeds."""
-    if os.fspath(path) == "/dev/stdout":  # which may lead to a file that is being added to
+    if os.fspath(path) == _STANDARD_OUTPUT:
         yield sys.stdout.buffer
         return
     if os.path.exists(path) and not os.path.isfile(path):  # a pipe or device must stay what it is

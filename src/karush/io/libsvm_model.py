@@ -132,11 +132,7 @@ def write_model(model: LibsvmModel, path: PathLike) -> None:
         file.write("\n".join([*lines, "SV", ""]).encode())
         for start in range(0, model.vectors.shape[0], 2048):
             rows = slice(start, start + 2048)
-            file.write(format_lines(model.table.T[rows], model.vectors[rows], _shortest))
-
-
-def _shortest(value: float) -> str:
-    return repr(value).removesuffix(".0")
+            file.write(format_lines(model.table.T[rows], model.vectors[rows]))
 
 
 class _Header:

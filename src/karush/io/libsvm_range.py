@@ -30,7 +30,7 @@ class Stretch(NamedTuple):
 
 def extremes(X: Matrix) -> tuple[Indices, Floats, Floats]:
     """The columns that vary, with their least and greatest values. An absent value is 0."""
-    used = np.unique(X.indices)
+    used = np.flatnonzero(np.bincount(X.indices)) if X.shape[1] <= X.nnz else np.unique(X.indices)
     columns = select_columns(X, used).tocsc()
     least, most = columns.min(axis=0).toarray().ravel(), columns.max(axis=0).toarray().ravel()
     return used[least < most], least[least < most], most[least < most]

@@ -1,15 +1,14 @@
 """LIBSVM's data format. Row i is line i + 1, and a feature's index is its column, from 0."""
 
 import codecs
-import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from io import BufferedReader, BytesIO
 from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
 
-from karush.io import scanner
+from karush.io import printer, scanner
 from karush.io.files import PathLike
 from karush.runtime.arrays import Floats, Indices, Matrix, frozen
 
@@ -104,20 +103,22 @@ def widened(X: Matrix, width: int) -> Matrix:
 
 
 def select_columns(X: Matrix, columns: Indices) -> Matrix:
-    """X[:, columns] for rising columns, which X need not reach. SciPy would allocate by width."""
+    """X[:, columns] for rising columns, which X need not reach. SciPy allocates by width."""
+    width = max(X.shape[1], columns.max(initial=0) + 1)
+    if width <= X.nnz:
+        return widened(X, width)[:, columns]
     places = np.searchsorted(columns, X.indices)
     kept = np.append(columns, -1)[places] == X.indices
     starts = np.append(0, np.cumsum(kept))[X.indptr]
     return sp.csr_array((X.data[kept], places[kept], starts), (X.shape[0], len(columns)))
 
 
-def format_lines(labels: Floats, X: Matrix, spell: Callable[[float], str]) -> bytes:
-    """A line for each row of `labels` and X, with values as `spell` writes them."""
-    distinct, places = np.unique(X.data, return_inverse=True)
-    spelled = np.array([spell(value) for value in distinct.tolist()], object)[places].tolist()
-    words = [f"{index}:{value} " for index, value in zip(X.indices.tolist(), spelled, strict=True)]
-    lead, spans = "%.17g " * labels.shape[1], itertools.pairwise(X.indptr.tolist())
-    return "".join(
-        f"{lead % tuple(row)}{''.join(words[start:stop])}\n"
-        for row, (start, stop) in zip(labels.tolist(), spans, strict=True)
-    ).encode()
+def format_lines(labels: Floats, X: Matrix, precision: int = printer.EXACT) -> bytes:
+    """A line for each row of `labels` and X, with so many significant digits in X's values."""
+    count = labels.size + X.nnz
+    page = printer.Page(np.empty(printer.WIDEST * count + len(labels), np.uint8), np.empty(count))
+    numbers = frozen(labels, np.float64), frozen(X.data, np.float64)
+    places = frozen(X.indices, np.int64), frozen(X.indptr, np.int64)
+    size, n_left = printer.print_lines(*numbers, *places, precision, page)
+    text = page.text[:size].tobytes()
+    return text % tuple(page.left[:n_left]) if n_left else text

@@ -8,11 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from karush.io.cells import Cells, Findings, is_number, rows_text
-from karush.io.features import Categorical, Indexed, Numeric
+from karush.io.cells import Cells, Findings, counted, is_number
+from karush.io.features import MOST_CATEGORIES, Categorical, Indexed, Numeric
 from karush.io.header import listed, name_key
 from karush.io.tables import Table
-from karush.runtime.arrays import Mask
 
 #: A target of whole numbers is classes, if it has no more values than this.
 _MOST_CLASSES = 20
@@ -20,6 +19,15 @@ _MOST_CLASSES = 20
 _FEW = 10
 #: A number with a sign of currency, a unit, brackets or the like.
 _AMOUNT = re.compile(r"\W{0,3}\d[\d.,' ]*\W{0,2}([^\W\d]{1,8}\d?([/.][^\W\d]{0,4}\d?)?)?")
+#: The start of 2024-01-31, 31.01.2024, 1/31/24, 31 Jan 2024, Jan 31, 2024 or 9:30.
+_DATE = re.compile(
+    r"\d{4}([-/.])\d\d?\1\d\d?(?!\d)|\d\d?([-/. ])(\d\d?|[A-Za-z]{3,9})\2(\d\d){1,2}\b"
+    r"|[A-Za-z]{3,9}\.? \d\d?, \d{4}|\d\d?:\d\d\b"
+)
+#: `order id` and `OrderID`, but not `paid`.
+_IDENTIFIER = re.compile(
+    r"(?i:(^|[\W_])(id|index|key|no|nr|number)|^(row|unnamed)\W*\d*)\W*$|[a-z](Id|ID|Key|No)$"
+)
 
 
 @dataclass
@@ -56,12 +64,20 @@ def _counts_rows(cells: Cells) -> bool:
     x = cells.values
     if not (_FEW < len(x) == len(cells.codes) and np.isfinite(x).all() and (x % 1 == 0).all()):
         return False
-    named = re.search(r"(id|index|key)$|^(no|nr|row|unnamed)\W*\d*$", name_key(cells.name))
-    return bool(named) or np.ptp(x) < len(x)
+    return bool(_IDENTIFIER.search(cells.name)) or np.ptp(x) < len(x)
+
+
+def _holds_dates(cells: Cells) -> bool:
+    """Whether it has too many dates or times for each to be a category."""
+    if np.isinf(cells.values).sum() <= 2 * _FEW:
+        return False
+    return sum(map(bool, map(_DATE.match, cells.words))) > 0.9 * (~np.isnan(cells.values)).sum()
 
 
 def _kind(cells: Cells) -> Any:
     """A class of feature, or else the reason for having none."""
+    if _holds_dates(cells):
+        return "dates or times"
     share, n_distinct = _numeric_share(cells), len(cells.distinct)
     if np.isnan(cells.values).all() and len(set(cells.words)) == 1:
         return "empty"
@@ -78,11 +94,11 @@ def _kind(cells: Cells) -> Any:
     # Codes such as ticket numbers are digits in some rows, and many different words in others.
     n_words = np.isinf(cells.values).sum()
     if n_words > _FEW and 2 * len(counts) > filled:
-        return f"free text or identifiers, {len(counts):,} different in {rows_text(filled)}"
+        return f"free text or identifiers, {len(counts):,} different in {counted(filled)}"
     return Numeric if share > 0.5 else Categorical
 
 
-def rows_with_target(table: Table, target: str, classifies: bool, notes: list[str]) -> Mask:
+def with_target(table: Table, target: str, classifies: bool, notes: list[str]) -> Table:
     """All but a closing row of totals, and rows without a target."""
     cells, findings = table[target], Findings()
     columns = [column for column in table.values() if isinstance(column, Cells)]
@@ -94,7 +110,7 @@ def rows_with_target(table: Table, target: str, classifies: bool, notes: list[st
     else:
         known = ~np.isnan(cells.numbers(findings, ", or --task classification"))
     if count := np.count_nonzero(~known):
-        notes += [*findings.lines(), f"{target}: empty in {rows_text(count)}, left out."]
+        notes += [*findings.lines(), f"{target}: empty in {counted(count)}, left out."]
     if not known.any():
         raise ValueError(f"Column {target!r} is empty, so there is nothing to learn or score.")
     last = np.flatnonzero(known)[-1]
@@ -104,7 +120,7 @@ def rows_with_target(table: Table, target: str, classifies: bool, notes: list[st
         if column.counts[code] == 1 and word in ("total", "totals", "grand total", "sum"):
             notes.append(f"Data row {column.rows[last]} is a total, and is left out.")
             known[last] = False
-    return known
+    return dict(table) if known.all() else take_rows(table, known)
 
 
 def _classifies(cells: Cells) -> bool:
@@ -119,25 +135,30 @@ def make_plan(table: Table, target: str, classifies: bool | None, told: Mapping[
     """`told` gives some columns their kind, in place of what `_kind` would."""
     classifies = _classifies(table[target]) if classifies is None else classifies
     notes: list[str] = []
-    table = take_rows(table, rows_with_target(table, target, classifies, notes))
+    table = with_target(table, target, classifies, notes)
     plan = Plan(table, target, classifies, notes=notes)
     _check_target(plan)
     for name in sorted(table.keys() - {target}, key=lambda name: (name_key(name), name)):
         column = table[name]
         kind = told.get(name) or (_kind(column) if isinstance(column, Cells) else Indexed)
-        chosen: Any = plan.set_aside if isinstance(kind, str) else plan.kinds
-        chosen[name] = kind
+        if isinstance(kind, str):
+            plan.set_aside[name] = kind
+            continue
+        plan.kinds[name] = kind
         if kind is Numeric:
             column.numbers(Findings(), f", or --categorical {name!r}, or --drop {name!r}")
             # That was the verdict on the whole column, which holds for any part of it.
             table[name] = replace(column, spelling=replace(column.spelling, lenient=True))
         elif kind is Categorical:
             notes += _remarks(column)
+            if (n := len(column.word_counts())) > MOST_CATEGORIES:
+                notes.append(f"{name}: only the {MOST_CATEGORIES} commonest of {n:,} are used.")
+    if len(table) == 1:
+        raise ValueError(f"{target!r} is the only column, so there is nothing to learn it from.")
     if not plan.kinds:
-        reasons = "; ".join(f"{name!r} is {why}" for name, why in plan.set_aside.items())
+        reasons = "; ".join(f"{name!r} is {why}" for name, why in [*plan.set_aside.items()][:20])
         raise ValueError(
-            f"No column is left to learn from: {reasons or 'there is only the target'}. "
-            "--numeric or --categorical keeps a column."
+            f"No column is left to learn from: {reasons}. --numeric or --categorical keeps one."
         )
     return plan
 

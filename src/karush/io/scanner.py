@@ -3,13 +3,11 @@
 Text must end with a line feed. Every loop stops at one, so none needs to check its bounds.
 """
 
-from fractions import Fraction
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba.core import types
-from numba.extending import intrinsic
 
+from karush.io.decimals import from_digits
 from karush.runtime.arrays import Floats, Indices
 from karush.runtime.jit import inner, jit
 
@@ -19,10 +17,6 @@ BAD_LABEL, BAD_INDEX, BAD_ORDER, BAD_VALUE = 1, 2, 3, 4
 _TAB, _FEED, _RETURN, _SPACE, _HASH, _PLUS, _MINUS, _POINT, _ZERO, _COLON, _E = b"\t\n\r #+-.0:e"
 #: Below this, an integer can take one more digit.
 _ROOM = 10**17
-#: Each power of ten within this reach, as the sum of two floats.
-_REACH = 60
-_EXACT_POWERS = [Fraction(10) ** exponent for exponent in range(-_REACH, _REACH + 1)]
-_POWERS = np.array([(float(p), float(p - Fraction(float(p)))) for p in _EXACT_POWERS])
 
 
 class Scan(NamedTuple):
@@ -32,29 +26,6 @@ class Scan(NamedTuple):
     values: Floats
     indices: Indices
     starts: Indices
-
-
-@intrinsic
-def _fma(_: Any, a: Any, b: Any, c: Any) -> Any:
-    """a·b + c, rounded once."""
-    return types.float64(a, b, c), lambda context, builder, signature, values: builder.fma(*values)
-
-
-@inner
-def _scaled(digits: int, exponent: int) -> float:
-    """digits·10^exponent, correctly rounded, or NaN if that is in doubt."""
-    if exponent == 0:
-        return float(digits)
-    if digits < 2**53 and -22 <= exponent < 0:  # both are exact, so there is only one rounding
-        return digits / _POWERS[_REACH - exponent, 0]
-    if abs(exponent) > _REACH:
-        return np.nan
-    power, power_rest = _POWERS[_REACH + exponent, 0], _POWERS[_REACH + exponent, 1]
-    upper = float(digits)
-    product = upper * power
-    rest = _fma(upper, power, -product) + upper * power_rest + (digits - int(upper)) * power
-    doubt = 1e-30 * product
-    return product + rest if product + (rest - doubt) == product + (rest + doubt) else np.nan
 
 
 @inner
@@ -89,7 +60,7 @@ def _number(text: Indices, at: int) -> tuple[int, float]:
         digits = digits if power >= 0 else -1
     if count == 0 or not (text[np.uintp(at)] <= _SPACE or text[np.uintp(at)] == _HASH):
         return -1, 0.0
-    return at, sign * _scaled(digits, exponent) if digits >= 0 else np.nan
+    return at, sign * from_digits(digits, exponent) if digits >= 0 else np.nan
 
 
 @inner

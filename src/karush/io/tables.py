@@ -107,7 +107,7 @@ def _piece_rows(width: int) -> int:
 
 
 @contextlib.contextmanager
-def _explained(source: Source) -> Iterator[None]:
+def _explained(source: Source, *faults: type[Exception]) -> Iterator[None]:
     """Say what to do about a file that its reader refuses."""
     try:
         yield
@@ -116,15 +116,16 @@ def _explained(source: Source) -> Iterator[None]:
             f"{source.path} is not {source.encoding} text. Name its encoding: Excel writes "
             "--encoding cp1252 or --encoding utf-16."
         ) from error
-    except (zipfile.BadZipFile, LookupError, ParseError, pd.errors.ParserError) as error:
-        raise ValueError(f"Cannot read {source.path}: {str(error).strip()}.") from error
+    except faults as error:
+        raise ValueError(f"Cannot read {source.path}: {str(error).strip().rstrip('.')}.") from error
 
 
 def _text(source: Source, wanted: Sequence[str], others: bool, whole: bool) -> Iterator[_Piece]:
     path, separators = source.path, source.separator or ",;\t|"
     if path.suffix.lower() in (".gz", ".bz2", ".xz", ".zip", ".xls", ".ods"):
         raise ValueError(f"{path} is not plain text. Save it as CSV, Parquet or xlsx first.")
-    with _explained(source), open(path, encoding=source.encoding) as file:
+    faults = LookupError, pd.errors.ParserError  # the first is an unknown encoding
+    with _explained(source, *faults), open(path, encoding=source.encoding) as file:
         text = Delimited(file, path, wanted, separators, source.trust_quotes)
         places = locate(text.names, wanted, path, others)
         tops = {at: text.first_cells(at) for n, at in places.items() if source.may_hold_numbers(n)}
@@ -140,9 +141,15 @@ def _text(source: Source, wanted: Sequence[str], others: bool, whole: bool) -> I
 def _workbook(source: Source, wanted: Sequence[str], others: bool, whole: bool) -> Iterator[_Piece]:
     require("openpyxl", "xlsx")
     path = source.path
-    with _explained(source), warnings.catch_warnings(action="ignore"):  # of styles that it drops
-        options = {"header": None, "dtype": object, "na_filter": False, "engine": "openpyxl"}
-        sheets = pd.read_excel(path, source.sheet and [source.sheet], **options)
+    with (
+        _explained(source, zipfile.BadZipFile, LookupError, ParseError),
+        warnings.catch_warnings(action="ignore"),  # of styles that it drops
+        pd.ExcelFile(path, "openpyxl") as book,
+    ):
+        if source.sheet not in (None, *book.sheet_names):
+            raise ValueError(f"The sheets of {path} are {listed(book.sheet_names)}.")
+        chosen = source.sheet and [source.sheet]
+        sheets = pd.read_excel(book, chosen, header=None, dtype=object, na_filter=False)
     tops = {name: sheet.head(HEAD).fillna("").map(str).to_numpy() for name, sheet in sheets.items()}
     headers = {name: find_header(top, wanted) for name, top in tops.items()}
     best, header = max(headers.items(), key=lambda item: item[1].merit)
@@ -162,7 +169,8 @@ def _workbook(source: Source, wanted: Sequence[str], others: bool, whole: bool) 
 
 
 def _parquet(source: Source, wanted: Sequence[str], others: bool, whole: bool) -> Iterator[_Piece]:
-    with require("pyarrow.parquet", "parquet").ParquetFile(source.path) as file:
+    parquet, arrow = require("pyarrow.parquet", "parquet"), require("pyarrow", "parquet")
+    with _explained(source, arrow.ArrowInvalid), parquet.ParquetFile(source.path) as file:
         names = file.schema_arrow.names
         places = locate(names, wanted, source.path, others)
         for piece in [file.read()] if whole else file.iter_batches(_piece_rows(len(names))):

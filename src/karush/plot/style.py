@@ -14,10 +14,7 @@ def axes(ax: Any) -> Any:
     """The given axes, or those of a new figure."""
     if ax is not None:
         return ax
-    require("matplotlib", "plot")
-    from matplotlib import pyplot
-
-    return pyplot.subplots(layout="constrained")[1]
+    return require("matplotlib.pyplot", "plot").subplots(layout="constrained")[1]
 
 
 def legend(ax: Any, handles: Any = None) -> None:

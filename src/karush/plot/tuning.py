@@ -36,9 +36,14 @@ def heat_map(search: Any, *, ax: Any = None) -> Any:
 
     The colours span the better half of the cells, where the differences matter.
     """
+    ax = axes(ax)
     check_is_fitted(search, "cv_results_")
-    ax, means = axes(ax), search.cv_results_["mean_test_score"]
-    cells = [(float(cell["C"]), cell.get("gamma", "none")) for cell in search.cv_results_["params"]]
+    results = search.cv_results_
+    return draw_scores(ax, results["params"], results["mean_test_score"], search.best_index_)
+
+
+def draw_scores(ax: Any, settings: list[dict[str, Any]], means: Any, best: int) -> Any:
+    cells = [(float(cell["C"]), cell.get("gamma", "none")) for cell in settings]
     Cs = sorted({C for C, _ in cells})
     gammas = sorted({gamma for _, gamma in cells}, key=lambda g: (isinstance(g, str), g))
     places = [(gammas.index(gamma), Cs.index(C)) for C, gamma in cells]
@@ -48,8 +53,8 @@ def heat_map(search: Any, *, ax: Any = None) -> Any:
     low = middle if middle < top else np.nanmin(means)
     image = ax.imshow(table, origin="lower", aspect="auto", cmap="viridis", vmin=low, vmax=top)
     ax.figure.colorbar(image, ax=ax, extend="min", label="mean cross-validated score")
-    row, column = places[search.best_index_]
-    label = f"best: {search.best_score_:.4g}"
+    row, column = places[best]
+    label = f"best: {means[best]:.4g}"
     ax.plot(column, row, "*", color="white", mec="black", ms=16, label=label)
     ax.set_xticks(*_ticks(Cs), fontsize="small", rotation=45 if len(Cs) > 7 else 0)
     ax.set_yticks(*_ticks(gammas), fontsize="small")

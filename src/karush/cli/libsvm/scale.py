@@ -11,7 +11,9 @@ from karush.io.libsvm_range import Ranges, Stretch, extremes, read_ranges, write
 from karush.io.libsvm_text import format_lines, read_examples
 
 #: The most values written at a time.
-_BATCH_VALUES = 2**22
+_BATCH_VALUES = 2**20
+#: As svm-scale writes.
+_DIGITS = 6
 
 
 def _scale(
@@ -42,7 +44,7 @@ def _scale(
     step, written = 1 + _BATCH_VALUES // (1 + len(ranges.indices)), 0
     for start in range(0, len(y), step):
         scaled = ranges.scale(X[start : start + step])
-        sys.stdout.buffer.write(format_lines(y[start : start + step, None], scaled, "{:g}".format))
+        sys.stdout.buffer.write(format_lines(y[start : start + step, None], scaled, _DIGITS))
         written += scaled.nnz
     if written > 2 * X.nnz:
         warn(f"scaling turned {X.nnz} non-zeros into {written}. -l 0 keeps such data sparse.")
