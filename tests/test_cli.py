@@ -284,6 +284,20 @@ def test_json_keeps_the_digits_of_small_numbers():
     np.testing.assert_allclose(written, frame.price, rtol=0.2)
 
 
+def test_many_categories_are_encoded_sparsely_and_work_in_every_command():
+    codes = np.arange(300) % 60
+    shops = [f"s{code:02}" for code in codes]
+    frame = pd.DataFrame({"x": np.sin(np.arange(300)), "shop": shops, "y": codes % 3})
+    frame.to_csv("shops.csv", index=False)
+    run("fit shops.csv --target y -C 9 --gamma 0.5 -o shops")
+    for command in "certify shops shops.csv", "export shops":
+        run(command)
+    assert karush.load("shops").transform(frame)[:, :60].indices.tolist() == codes.tolist()
+    assert read(run("predict shops shops.csv").stdout).y.equals(frame.y)
+    inputs = {name: frame[name].to_numpy() for name in ("x", "shop")}
+    assert (onnxruntime.InferenceSession("model.onnx").run(None, inputs)[0] == frame.y).all()
+
+
 def test_a_wide_table_gets_a_short_summary():
     rng = np.random.default_rng(0)
     frame = pd.DataFrame(rng.normal(size=(300, 200)) * (np.arange(200) % 2)).add_prefix("x")

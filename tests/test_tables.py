@@ -216,7 +216,7 @@ def test_categories_match_exactly_and_else_loosely():
     feature, findings = Categorical("c", ("007", "AA", "Aa", "NA", "true")), Findings()
     frame = pd.DataFrame({"C": ["Aa", " AA ", True, 7.0, None, "aa", "new"]})
     X = feature.encode(from_frame(frame, ["c"], Spelling())["c"], findings)
-    assert [row.nonzero()[0].tolist() for row in X] == [[2], [1], [4], [0], [3], [], []]
+    assert [row.nonzero()[0].tolist() for row in X.toarray()] == [[2], [1], [4], [0], [3], [], []]
     assert findings.lines() == ["c: an unknown category in 2 rows, such as 'aa' in data row 6."]
 
 

@@ -68,20 +68,23 @@ class Categorical:
         commonest = sorted(counts, key=lambda word: (-counts[word], word))[:MOST_CATEGORIES]
         return cls(cells.name, tuple(sorted(commonest)))
 
-    def encode(self, cells: Cells, findings: Findings) -> Floats:
+    def encode(self, cells: Cells, findings: Findings) -> Matrix:
         places = places_of(cells, self.levels)
         empty = (places < 0) & np.array([not word for word in cells.words], bool)
         findings.add(self.name, "empty (taken as no category)", cells.counts[empty].sum())
         if (unseen := (places < 0) & ~empty).any():
             findings.add(self.name, UNSEEN, cells.counts[unseen].sum(), cells.cite(unseen))
-        return (places[cells.codes, None] == np.arange(self.width)).astype(np.float64)
+        known = (places := places[cells.codes]) >= 0
+        starts = np.append(0, known.cumsum())
+        return sp.csr_array((np.ones(starts[-1]), places[known], starts), (len(known), self.width))
 
 
 def places_of(cells: Cells, levels: tuple[str, ...]) -> Indices:
     """Each distinct cell's level, or -1. Failing an exact match, a single loose one will do."""
     exact, rivals = {word: i for i, word in enumerate(levels)}, Counter(map(loosely, levels))
     loose = {loosely(word): i for word, i in exact.items() if rivals[loosely(word)] == 1}
-    return np.array([exact.get(word, loose.get(loosely(word), -1)) for word in cells.words], int)
+    places = [exact[w] if w in exact else loose.get(loosely(w), -1) for w in cells.words]
+    return np.array(places, int)
 
 
 @dataclass(frozen=True)

@@ -16,10 +16,17 @@ from karush.runtime import threads
 from karush.runtime.arrays import Floats, Matrix
 from karush.runtime.cores import thread_count
 
+#: If a column becomes more features than this on average, the encoded rows are sparse.
+_SPARSE_WIDTH = 8
+
 
 def encode_table(features: tuple[Feature, ...], table: Table, findings: Findings) -> Matrix:
     blocks = [feature.encode(table[feature.name], findings) for feature in features]
-    return blocks[0] if len(blocks) == 1 else np.hstack(blocks)
+    if isinstance(features[0], Indexed):
+        return blocks[0]
+    if sum(feature.width for feature in features) > _SPARSE_WIDTH * len(features):
+        return sp.hstack([sp.csr_array(block) for block in blocks], format="csr")
+    return np.hstack([block.toarray() if sp.issparse(block) else block for block in blocks])
 
 
 @dataclass(frozen=True)
@@ -69,7 +76,7 @@ class TableModel:
         return probabilities.argmax(axis=1), probabilities
 
     def transform(self, X: Any) -> Matrix:
-        """The rows as the SVM sees them."""
+        """The rows as the SVM sees them: an array, or CSR if nearly all values are 0."""
         first, findings = self.features[0], Findings()
         if isinstance(first, Indexed):
             X = sp.csr_array(X, dtype=np.float64).tocoo()  # which checks and sorts the indices
