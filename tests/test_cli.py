@@ -262,9 +262,11 @@ def test_a_comma_among_words_says_nothing_of_the_numbers():
 
 
 def test_a_model_of_decimal_commas_does_not_guess_at_a_point():
-    sizes().replace(r"(\d)\.(\d\d)\d", r"\1,\2", regex=True).to_csv("eu.csv", sep=";", index=False)
+    frame = sizes().replace(r"(\d)\.(\d\d)\d", r"\1,\2", regex=True)
+    frame.assign(fee=["2,5", ""] * 100).to_csv("eu.csv", sep=";", index=False)
     run("fit eu.csv --target kind -C 9 --gamma 1 -o eu")
-    Path("one.csv").write_text("size\n1.500\n")
+    run("certify eu eu.csv")
+    Path("one.csv").write_text("size;fee\n1.500;\n")
     assert "--decimal" in run("predict eu one.csv", status=2).stderr
     assert read(run("predict eu one.csv --decimal .").stdout).kind.tolist() == ["lo"]
 

@@ -7,9 +7,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from karush.io import tables
-from karush.io.cells import Findings, Spelling
+from karush.io.cells import Findings
 from karush.io.features import Categorical, Labels, Numeric, Preparation
 from karush.io.meaning import make_plan
+from karush.io.spelling import Spelling
 from karush.io.table_model import encode_table
 from karush.io.tables import Source, from_frame
 

@@ -66,11 +66,13 @@ def _reads_data(command: Any) -> Any:
     return command
 
 
-def _run(module: str, command: str, arguments: dict[str, Any]) -> None:
+def _run(command: str, arguments: dict[str, Any]) -> None:
+    """Call the function of that name, in the module of that name."""
+
     def action() -> int | None:
         inputs = (arguments[name] for name in ("model", "data") if name in arguments)
         check_output(arguments.get("output"), *inputs)
-        function = getattr(load(f"karush.cli.{module}"), command)
+        function = getattr(load(f"karush.cli.{command}"), command)
         return function(SimpleNamespace(**arguments, **arguments.get("reading", {})))
 
     raise typer.Exit(guarded(action, failure=2))
@@ -134,7 +136,7 @@ def fit(
     **reading: Any,
 ) -> None:
     """Prepare the columns, tune, score on held-out rows, and save a certified model."""
-    _run("fit", "fit", locals())
+    _run("fit", locals())
 
 
 @main.command()
@@ -150,7 +152,7 @@ def predict(
     **reading: Any,
 ) -> None:
     """Write one prediction for each row, in order."""
-    _run("predict", "predict", locals())
+    _run("predict", locals())
 
 
 @main.command()
@@ -164,13 +166,13 @@ def certify(
     **reading: Any,
 ) -> None:
     """Recompute the certificate from the training data. Exit status 1 if it is not optimal."""
-    _run("examine", "certify", locals())
+    _run("certify", locals())
 
 
 @main.command()
 def inspect(model: Model, json: Json = False) -> None:
     """Show a model's columns, parameters, scores and certificate."""
-    _run("examine", "inspect", locals())
+    _run("inspect", locals())
 
 
 @main.command()
@@ -184,7 +186,7 @@ def report(
     **reading: Any,
 ) -> None:
     """Write one self-contained page with the certificate, scores and plots."""
-    _run("report", "report", locals())
+    _run("report", locals())
 
 
 @main.command()
@@ -197,4 +199,4 @@ def export(
     json: Json = False,
 ) -> None:
     """Write the model as ONNX, with its preprocessing."""
-    _run("examine", "export", locals())
+    _run("export", locals())

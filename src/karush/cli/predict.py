@@ -11,10 +11,11 @@ from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from karush.cli.errors import warn
 from karush.cli.inputs import model_of, tables_for
-from karush.cli.summary import abridged
+from karush.cli.sections import abridged
 from karush.cli.terminal import working
 from karush.io.cells import Findings
 from karush.io.features import Labels
@@ -35,7 +36,7 @@ def _columns(
     model: TableModel, table: Table, given: SimpleNamespace, findings: Findings, as_json: bool
 ) -> dict[str, list[Any]]:
     def spelled(distinct: Sequence[Any], codes: Any) -> list[Any]:
-        cells = [cell if cell == cell else "" for cell in distinct]
+        cells = np.where(pd.isna(distinct), "", np.array(distinct, object)).tolist()
         return np.array(cells if as_json else _as_text(cells), object)[codes].tolist()
 
     predicted, probabilities = model.outputs(encode_table(model.features, table, findings))
@@ -44,7 +45,7 @@ def _columns(
     name = f"predicted {target.name}" if target.name in columns else target.name
     if not isinstance(target, Labels):
         return columns | {name: predicted.tolist()}
-    columns[name] = spelled(target.spellings, predicted)
+    columns[name] = spelled(list(target.spellings), predicted)
     if given.proba and probabilities is not None:
         names = (f"P({label})" for label in target.spellings)
         columns |= zip(names, probabilities.T.tolist(), strict=True)

@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 
 from karush.cli import figures
-from karush.cli.examine import Encoded, encoded, recomputed
+from karush.cli.certify import Encoded, encoded, recomputed
 from karush.cli.inputs import model_of
 from karush.cli.scoring import scores
-from karush.cli.summary import Section, sections, summarise
+from karush.cli.sections import Section, sections
+from karush.cli.summary import summarise
 from karush.cli.terminal import show, working
 from karush.estimators.storage import restore
 from karush.io.cells import counted

@@ -11,7 +11,7 @@ from rich.table import Table
 from rich.text import Text
 
 from karush.cli.errors import printable
-from karush.cli.summary import sections
+from karush.cli.sections import sections
 
 
 @contextlib.contextmanager

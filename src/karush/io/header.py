@@ -6,8 +6,8 @@ from collections.abc import Iterable, Sequence
 from itertools import islice
 from typing import NamedTuple
 
-from karush.io.cells import is_number
 from karush.io.files import PathLike
+from karush.io.spelling import is_number
 
 #: The header must be among this many rows.
 HEAD = 40

@@ -86,10 +86,10 @@ def print_lines(
     labels: Floats, values: Floats, indices: Indices, starts: Indices, precision: int, page: Page
 ) -> tuple[int, int]:
     """Write exact labels and CSR rows. Returns how much of each part of the page is used."""
-    at = n_left = np.intp(0)
+    at = n_left = 0
     for row in range(len(labels)):
         for label in range(labels.shape[1]):
-            at, n_left = _number(page, at, n_left, labels[row, label], np.intp(EXACT))
+            at, n_left = _number(page, at, n_left, labels[row, label], EXACT)
         for entry in range(starts[row], starts[row + 1]):
             at = _put(page.text, _integer(page.text, at, indices[entry], 1), _COLON)
             at, n_left = _number(page, at, n_left, values[entry], precision)

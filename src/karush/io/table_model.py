@@ -8,9 +8,10 @@ import numpy as np
 import scipy.sparse as sp
 
 from karush.certificate import Certificate
-from karush.io.cells import Findings, Spelling
+from karush.io.cells import Findings
 from karush.io.features import UNSEEN, Categorical, Feature, Indexed, Labels, Numeric
 from karush.io.soundness import Saved, check, finite, need, need_array
+from karush.io.spelling import Spelling
 from karush.io.tables import FEATURES, Table, from_frame
 from karush.runtime import threads
 from karush.runtime.arrays import Floats, Matrix
@@ -21,7 +22,7 @@ _SPARSE_WIDTH = 8
 
 
 def encode_table(features: tuple[Feature, ...], table: Table, findings: Findings) -> Matrix:
-    blocks = [feature.encode(table[feature.name], findings) for feature in features]
+    blocks: list[Matrix] = [feature.encode(table[feature.name], findings) for feature in features]
     if isinstance(features[0], Indexed):
         return blocks[0]
     if sum(feature.width for feature in features) > _SPARSE_WIDTH * len(features):

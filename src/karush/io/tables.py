@@ -13,10 +13,11 @@ from xml.etree.ElementTree import ParseError
 import numpy as np
 import pandas as pd
 
-from karush.io.cells import Cells, Spelling, is_number
+from karush.io.cells import Cells
 from karush.io.delimited import Delimited
 from karush.io.header import HEAD, find_header, listed, locate, name_key
 from karush.io.libsvm_text import joined, stream_labelled
+from karush.io.spelling import Spelling, is_number
 from karush.runtime.extras import require
 
 #: Columns by name. Of LIBSVM text there are two: `LABEL`, and `FEATURES`, which is a CSR matrix.
@@ -24,7 +25,7 @@ Table: TypeAlias = dict[str, Any]
 LABEL, FEATURES = "label", "features"
 
 #: A piece of a file that is streamed has so many cells, and at least so many rows.
-_PIECE_CELLS, _PIECE_ROWS = 2**19, 2000
+_PIECE_CELLS, _PIECE_ROWS = 2**19, 1000
 #: Columns by name, and their decimal mark if the reader has found one.
 _Piece: TypeAlias = tuple[dict[str, Any], str | None]
 
@@ -57,7 +58,8 @@ class Source:
         spelling, n_rows, dotted = self.spelling, 0, False
         for columns, decimal in read(self, wanted, others, whole):
             spelling = replace(spelling, decimal=spelling.decimal or decimal)
-            table = {name: Cells.of(name, cells, n_rows + 1) for name, cells in columns.items()}
+            rows = n_rows + 1 + np.arange(len(next(iter(columns.values()))))
+            table = {name: Cells.of(name, cells, rows) for name, cells in columns.items()}
             numeric = [cells for name, cells in table.items() if self.may_hold_numbers(name)]
             spelling = spelling.settled([cells.texts for cells in numeric])
             if dotted and spelling.decimal == ",":
@@ -66,8 +68,8 @@ class Source:
                     "as decimal. Give --decimal . or --decimal , to say which it has."
                 )
             dotted |= spelling.decimal is None and any(cells.dotted.any() for cells in numeric)
-            if size := len(next(iter(columns.values()))):
-                n_rows += size
+            if len(rows):
+                n_rows += len(rows)
                 yield {name: replace(cells, spelling=spelling) for name, cells in table.items()}
         if not n_rows:
             raise ValueError(f"{self.path} has a header but no rows of data.")
@@ -96,10 +98,9 @@ def from_frame(frame: Any, wanted: Sequence[str], spelling: Spelling) -> Table:
     """From a data frame of any library, or a dictionary of columns."""
     names = list(getattr(frame, "columns", frame if isinstance(frame, dict) else ()))
     places = locate([str(name) for name in names], wanted, "The data frame")
-    return {
-        name: replace(Cells.of(name, pd.Series(frame[names[at]]), 1), spelling=spelling)
-        for name, at in places.items()
-    }
+    columns = {name: pd.Series(frame[names[at]]) for name, at in places.items()}
+    rows = 1 + np.arange(max(map(len, columns.values())))
+    return {n: replace(Cells.of(n, cells, rows), spelling=spelling) for n, cells in columns.items()}
 
 
 def _piece_rows(width: int) -> int:
@@ -120,6 +121,11 @@ def _explained(source: Source, *faults: type[Exception]) -> Iterator[None]:
         raise ValueError(f"Cannot read {source.path}: {str(error).strip().rstrip('.')}.") from error
 
 
+def _worth_typing(top: list[str], decimal: str | None) -> bool:
+    """Whether a column starts like numbers. A lone 1,5 may prove a category, so it stays text."""
+    return any(map(is_number, top)) and (decimal != "," or len(set(top) - {""}) > 1)
+
+
 def _text(source: Source, wanted: Sequence[str], others: bool, whole: bool) -> Iterator[_Piece]:
     path, separators = source.path, source.separator or ",;\t|"
     if path.suffix.lower() in (".gz", ".bz2", ".xz", ".zip", ".xls", ".ods"):
@@ -130,7 +136,7 @@ def _text(source: Source, wanted: Sequence[str], others: bool, whole: bool) -> I
         places = locate(text.names, wanted, path, others)
         tops = {at: text.first_cells(at) for n, at in places.items() if source.may_hold_numbers(n)}
         decimal = source.spelling.settled(list(tops.values())).decimal
-        numeric = {at for at, cells in tops.items() if any(map(is_number, cells))}
+        numeric = {at for at, cells in tops.items() if _worth_typing(cells, decimal)}
         texts = [at for n, at in places.items() if at not in numeric or n in source.verbatim]
         size = None if whole else _piece_rows(len(text.names))
         for frame in text.frames(list(places.values()), texts, decimal, size):

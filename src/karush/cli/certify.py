@@ -1,18 +1,18 @@
-"""karush inspect, certify and export."""
+"""karush certify."""
 
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import karush
 from karush.cli.inputs import model_of, tables_for
-from karush.cli.summary import certificate_summary, summarise
+from karush.cli.summary import certificate_summary
 from karush.cli.terminal import show, working
-from karush.estimators.storage import load, restore
-from karush.io import archive
+from karush.estimators.storage import restore
 from karush.io.cells import Findings
 from karush.io.features import Labels
 from karush.io.meaning import with_target
 from karush.io.table_model import TableModel, encode_table
+from karush.io.tables import LABEL
 from karush.runtime.arrays import Matrix
 
 
@@ -28,7 +28,7 @@ class Encoded(NamedTuple):
 def encoded(model: TableModel, given: SimpleNamespace) -> Encoded:
     target, findings, notes, y = model.target, Findings(), list[str](), None
     supervised = model.estimator.name != "OneClassSVM"
-    if supervised and not model.history and target.name == "prediction" != given.target:
+    if supervised and not (model.history or given.target or target.name == LABEL):
         raise ValueError(f"{given.model} does not know the name of its target. Give --target.")
     (table,) = tables_for(model, given, [target.name] if supervised else [], whole=True)
     if supervised:
@@ -60,17 +60,3 @@ def certify(given: SimpleNamespace) -> int:
         certificate = recomputed(model, encoded(model, given), given.tol)
     show({"certificate": certificate}, given.json)
     return int(certificate["status"] != "optimal")
-
-
-def inspect(given: SimpleNamespace) -> None:
-    model = archive.read(given.model)
-    with archive.blaming(given.model):
-        show(summarise(model), given.json)
-
-
-def export(given: SimpleNamespace) -> None:
-    from karush.export.graph import signature
-
-    graph = karush.to_onnx(load(given.model), given.output, dtype=given.dtype).graph
-    ends = {"inputs": signature(graph.input), "outputs": signature(graph.output)}
-    show({**ends, "output": str(given.output)}, given.json)
