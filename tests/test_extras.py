@@ -4,6 +4,7 @@ import re
 import sys
 from pathlib import Path
 
+import dask.array
 import pytest
 from problems import blobs
 from typer.testing import CliRunner
@@ -61,6 +62,12 @@ def test_plots(name, model, monkeypatch):
     uninstall(monkeypatch, "matplotlib")
     with pytest.raises(ImportError, match=remedy("plot")):
         getattr(karush.plot, name)(model, *((X, y) if name in ("boundary", "slackness") else ()))
+
+
+def test_a_dask_array_without_distributed(monkeypatch):
+    uninstall(monkeypatch, "distributed")
+    with pytest.raises(ImportError, match=remedy("dask")):
+        karush.SVC().fit(dask.array.from_array(X), y)
 
 
 def test_onnx_is_needed_only_to_export(model, monkeypatch):

@@ -44,7 +44,7 @@ def test_tiles_hold_each_small_pair_once_with_its_rows(counts, most):
                 assert weights.sum() == len(set(rows))
                 seen.append(tuple(pair))
     small = [code for code, count in enumerate(counts) if 0 < count <= min(400, most / 2)]
-    assert sorted(seen) == [(i, j) for i in small for j in small if i < j and len(small) > 2]
+    assert sorted(seen) == [(i, j) for i in small for j in small if i < j and len(small) > 3]
 
 
 @given(st.lists(st.lists(st.integers(0, 9), max_size=4), min_size=1, max_size=6), st.data())

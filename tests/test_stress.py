@@ -20,7 +20,7 @@ def awkward(seed):
         rng.choice([5, 20, 60, 150, 400]),
         rng.choice([1, 2, 5, 20]),
     )
-    classes = min(n, rng.choice([2, 2, 3, 7])) if estimator in (SVC, NuSVC) else 2
+    classes = min(n, rng.choice([2, 2, 4, 7])) if estimator in (SVC, NuSVC) else 2
     X, y = rng.normal(size=(n, d)), np.arange(n) % classes
     X[:, 0] += rng.choice([0, 1, 3, 10]) * y
     parameters = {"kernel": str(rng.choice(["rbf", "rbf", "poly", "sigmoid"]))}

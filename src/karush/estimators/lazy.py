@@ -9,6 +9,7 @@ import numpy as np
 
 from karush.gram.remote import RemoteMatrix
 from karush.runtime.arrays import Matrix
+from karush.runtime.extras import require
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
@@ -30,8 +31,7 @@ def _rows_of(X: Any) -> Any:
 
 def on_cluster(X: Any, check: Callable[[Any], Matrix]) -> RemoteMatrix:
     """A Dask array as shards on the current client's workers, each passed through `check`."""
-    from distributed import get_client
-
+    get_client = require("distributed", "dask").get_client
     X = _rows_of(X)
     try:
         client = get_client()

@@ -12,7 +12,7 @@ from karush.gram.moments import require_finite_values
 from karush.gram.products import BATCH, make_scratch
 from karush.gram.protocol import ROUND_OVERHEAD
 from karush.gram.rows import Layout, Rows, gathered, single_precision
-from karush.gram.tiles import FAR, Formula, Terms, sweep
+from karush.gram.tiles import FAR, Formula, Queues, Terms, sweep
 from karush.kernels import Kernel
 from karush.runtime import simd, threads
 from karush.runtime.arrays import Floats, Indices, Matrix
@@ -127,7 +127,7 @@ class CpuGram:
 
     def block(self, rows: Indices) -> Floats:
         block = empty_block(len(rows), self.sources.values.dtype)
-        no_terms = Terms(np.empty(0, block.dtype), rows[:0], np.zeros(1, np.intp))
+        no_terms = Terms.of(np.empty((0, 0)), block.dtype)
         self._sweep(rows, rows, no_terms, _NO_SUMS, block, simd.WIDE)
         mirror(block, np.arange(len(rows)))
         return block
@@ -166,7 +166,7 @@ class CpuGram:
 
         def task() -> None:
             scratch = make_scratch(self.targets, self.layout.n_columns, width)
-            own = scratch, np.empty(len(sums), np.intp)
+            own = scratch, Queues.empty(min(step, len(sources)), len(sums))
             while sweep(*matrix, span, terms, sums, block, *own, counter, most_panels):
                 threads.checkpoint()
 

@@ -8,7 +8,7 @@ import numpy as np
 from karush.gram.products import BATCH, Scratch, clear, multiply, pack, squared_distance
 from karush.gram.rows import Rows
 from karush.kernels import Kernel
-from karush.runtime.arrays import Floats, Indices, Matrix
+from karush.runtime.arrays import Floats, Indices, Matrix, frozen
 from karush.runtime.jit import inner, jit
 from karush.runtime.simd import (
     add_to,
@@ -55,15 +55,27 @@ class Terms(NamedTuple):
     @classmethod
     def of(cls, coefficients: Matrix, dtype: np.dtype[Any]) -> "Terms":
         if isinstance(coefficients, np.ndarray):
-            count, size = coefficients.shape[-1], coefficients.size
-            if coefficients.ndim == 1:
-                return cls(coefficients.astype(dtype), np.arange(count), np.array([0, count]))
-            starts = np.arange(len(coefficients) + 1) * count
-            return cls(coefficients.astype(dtype).ravel(), np.arange(size) % max(count, 1), starts)
-        positions, starts = coefficients.indices, coefficients.indptr
-        return cls(
-            coefficients.data.astype(dtype), positions.astype(np.intp), starts.astype(np.intp)
-        )
+            count, rows = coefficients.shape[-1], len(coefficients) if coefficients.ndim > 1 else 1
+            positions = np.arange(count) if rows == 1 else np.tile(np.arange(count), rows)
+            values, starts = coefficients.ravel(), np.arange(rows + 1) * count
+        else:
+            values, positions, starts = coefficients.data, coefficients.indices, coefficients.indptr
+        return cls(frozen(values, dtype), frozen(positions, np.intp), frozen(starts, np.intp))
+
+
+class Queues(NamedTuple):
+    """Each sum waits at the batch of its next term, so a batch meets only its own sums."""
+
+    #: For each batch of a span, the first sum that waits there. For each sum, the one behind it.
+    #: Both are −1 if there is none.
+    heads: Indices
+    behind: Indices
+    #: Each sum's next term.
+    cursors: Indices
+
+    @classmethod
+    def empty(cls, n_sources: int, n_sums: int) -> "Queues":
+        return cls(np.empty(n_sources // BATCH + 1, np.intp), *np.empty((2, n_sums), np.intp))
 
 
 @inner
@@ -132,21 +144,37 @@ def _first_term(terms: Terms, output: int, position: int) -> int:
 
 
 @inner
+def _enqueue(terms: Terms, queues: Queues, output: int, entry: int, span: tuple[int, int]) -> None:
+    if entry < terms.starts[output + 1] and terms.positions[entry] < span[1]:
+        batch = (terms.positions[entry] - span[0]) // BATCH
+        queues.cursors[output], queues.behind[output] = entry, queues.heads[batch]
+        queues.heads[batch] = output
+
+
+@inner
 def _add_terms(
-    terms: Terms, cursors: Indices, first: int, tile: Floats, sums: Floats, start: int, zero: Any
+    terms: Terms,
+    queues: Queues,
+    span: tuple[int, int],
+    first: int,
+    tile: Floats,
+    sums: Floats,
+    start: int,
+    zero: Any,
 ) -> None:
-    """Add the terms of the batch that begins at source `first` to each sum."""
-    for output in range(len(cursors)):
-        total, count = zero, 0
-        for entry in range(np.uintp(cursors[output]), np.uintp(terms.starts[output + 1])):
+    """Add the terms of the batch that begins at source `first` to their sums."""
+    output = queues.heads[(first - span[0]) // BATCH]
+    while output >= 0:
+        total, count, following = zero, 0, queues.behind[output]
+        for entry in range(np.uintp(queues.cursors[output]), np.uintp(terms.starts[output + 1])):
             place = terms.positions[entry] - first
             if place >= BATCH:
                 break
             total = fma(load(zero, tile, place * lanes(zero)), terms.values[entry], total)
             count += 1
-        if count:
-            add_to(total, sums, output * sums.shape[1] + start)
-            cursors[output] += count
+        add_to(total, sums, output * sums.shape[1] + start)
+        _enqueue(terms, queues, output, queues.cursors[output] + count, span)
+        output = following
 
 
 @jit
@@ -162,7 +190,7 @@ def sweep(
     sums: Floats,
     block: Floats,
     scratch: Scratch,
-    cursors: Indices,
+    queues: Queues,
     counter: Indices,
     most_panels: int,
 ) -> bool:
@@ -182,8 +210,11 @@ def sweep(
             return False
         panel = targets[start : start + step]
         pack(target_rows, panel, scratch, zero)
-        for output in range(len(cursors)):
-            cursors[output] = _first_term(terms, output, span[0])
+        for number in range(len(queues.heads)):
+            queues.heads[number] = -1
+        for output in range(len(sums)):
+            entry = _first_term(terms, output, span[0]) if span[0] else terms.starts[output]
+            _enqueue(terms, queues, output, entry, span)
         diagonal = start - start % BATCH if len(block) else 0
         for first in range(max(span[0], diagonal), span[1], BATCH):
             batch = sources[first : first + BATCH]
@@ -191,7 +222,7 @@ def sweep(
             if far is not None:
                 _mend_distances(formula.gamma, target_rows, panel, source_rows, batch, tile)
             _apply(formula, tile, len(batch), zero)
-            _add_terms(terms, cursors, first, tile, sums, start, zero)
+            _add_terms(terms, queues, span, first, tile, sums, start, zero)
             if len(block):
                 for j in range(len(batch)):
                     store(load(zero, tile, j * step), block, (first + j) * block.shape[1] + start)

@@ -167,6 +167,11 @@ def read(path: PathLike) -> Any:
     with open(path, "rb") as file:
         if file.peek().startswith(b"svm_type"):
             raise ValueError(f"{path} is a LIBSVM model. Use it with karush-svm-predict.")
+        if not file.peek().startswith(b"PK"):
+            raise ValueError(
+                f"{path} is not a sound karush model, nor the start of one. Give a file that "
+                "karush.save or karush fit wrote."
+            )
         with blaming(path):
             archive = zipfile.ZipFile(file)
             document = json.loads(archive.read(_DOCUMENT))

@@ -10,5 +10,5 @@ def require(module: str, extra: str) -> Any:
         return importlib.import_module(module)
     except ImportError as error:
         package = module.partition(".")[0]
-        remedy = f'In karush\'s folder, run: pip install ".[{extra}]"'
+        remedy = f'Run pip install {package}, or in karush\'s folder: pip install ".[{extra}]"'
         raise ImportError(f"This needs {package}. {remedy}") from error

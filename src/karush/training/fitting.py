@@ -38,7 +38,8 @@ class Fitting:
             left[numbers] = False
         if self.progress:
             self.progress.finish(np.flatnonzero(~left).tolist())
-        return Machines.in_order(parts + self._one_by_one(left.nonzero()[0]))
+        parts += self._one_by_one(left.nonzero()[0])
+        return Machines.in_order(parts)
 
     def _in_tiles(self) -> list[Part]:
         """The small tasks that plain SMO can finish."""

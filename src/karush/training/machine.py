@@ -55,12 +55,16 @@ class Machines:
         return cls(*joined)
 
     @classmethod
-    def in_order(cls, parts: Sequence[tuple[Any, "Machines"]]) -> "Machines":
-        """From (numbers, machines), where the numbers are 0, 1, 2 and so on, in any order."""
+    def in_order(cls, parts: list[tuple[Any, "Machines"]]) -> "Machines":
+        """From (numbers, machines), where the numbers are 0, 1, 2 and so on, in any order.
+
+        The list is emptied, to free its memory.
+        """
         machines = cls.chain([machines for _, machines in parts])
         if len(machines) == 1:
             return machines
         numbers = np.hstack([numbers for numbers, _ in parts])
+        parts.clear()
         return machines if (numbers[1:] > numbers[:-1]).all() else machines[numbers.argsort()]
 
     def __len__(self) -> int:

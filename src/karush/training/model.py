@@ -111,7 +111,8 @@ class Model:
             width = length(self.vectors) // 8  # few calls, as each may go over all the vectors
         else:
             width = 1 + X.nnz // n if sp.issparse(X) and self._keeps_sparse else X.shape[1]
-        step = 128 * max(1, _BATCH_VALUES // (128 * max(width, 4 * len(self.intercepts))))
+        step = _BATCH_VALUES // max(width, 4 * len(self.intercepts))
+        step = max(64, step - step % 64)  # whole panels
         if n <= step:
             return function(X)
         starts = range(0, n, step)
@@ -128,10 +129,12 @@ class Model:
         return self._evaluate(self._gram.facing(X), np.arange(length(X)))
 
     def _evaluate(self, gram: Gram, rows: Indices) -> Floats:
-        return gram.accumulate(rows, self._sources, self.coefficients) + self.intercepts[:, None]
+        sums = gram.accumulate(rows, self._sources, self.coefficients)
+        sums += self.intercepts[:, None]
+        return sums
 
     def _tally(self, decisions: Floats) -> Tally:
-        return tally(decisions, self._pairs, self.n_classes, 1 / self._sizes)
+        return tally(decisions, self._pairs, self.n_classes, self._sizes)
 
     def _winners(self, decisions: Floats, break_ties: bool) -> Indices:
         if self.n_classes == 2:

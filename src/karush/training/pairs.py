@@ -149,7 +149,7 @@ class Classes:
         most = min(math.sqrt(memory / 8), math.inf if gram.cost > VERY_DEAR else _TILE_ROWS)
         counts = self.members.counts
         small = (counts > 0) & (counts <= min(_SMALL_CLASS, most / 2))
-        if np.count_nonzero(small) < 3:
+        if np.count_nonzero(small) < 4:  # a few pairs can afford the whole solver
             return []
         if counts[small].sum() <= most:
             numbers = np.flatnonzero(small[self.pairs[:, 0]] & small[self.pairs[:, 1]])

@@ -14,7 +14,7 @@ class Tally(NamedTuple):
     votes: Floats
     #: The sum of the decision values, signed in the class's favour.
     confidence: Floats
-    #: The least |decision value|·weight of the class's pairs.
+    #: The least |decision value| / unit of the class's pairs.
     narrowest: Floats
 
     def winners(self, break_ties: bool) -> Indices:
@@ -36,9 +36,9 @@ class Tally(NamedTuple):
 
 
 @jit
-def _count(decisions: Floats, pairs: Indices, weights: Floats, tally: Tally) -> None:
+def _count(decisions: Floats, pairs: Indices, units: Floats, tally: Tally) -> None:
     for pair in range(len(pairs)):
-        values, weight = decisions[pair], weights[pair]
+        values, weight = decisions[pair], 1 / units[pair]
         for side in range(2):
             own, sign = pairs[pair, side], 1.0 - 2.0 * side
             wins_ties = own > pairs[pair, 1 - side]
@@ -51,8 +51,8 @@ def _count(decisions: Floats, pairs: Indices, weights: Floats, tally: Tally) -> 
                 narrowest[sample] = min(narrowest[sample], abs(value) * weight)
 
 
-def tally(decisions: Floats, pairs: Indices, n_classes: int, weights: Floats) -> Tally:
+def tally(decisions: Floats, pairs: Indices, n_classes: int, units: Floats) -> Tally:
     shape = n_classes, decisions.shape[1]
     counts = Tally(np.zeros(shape), np.zeros(shape), np.full(shape, np.inf))
-    _count(np.ascontiguousarray(decisions), pairs, weights, counts)
+    _count(np.ascontiguousarray(decisions), pairs, units, counts)
     return counts
