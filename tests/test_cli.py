@@ -9,7 +9,6 @@ from html.parser import HTMLParser
 from pathlib import Path
 
 import numpy as np
-import onnxruntime
 import pandas as pd
 import pytest
 from problems import blobs
@@ -175,7 +174,7 @@ def test_export_includes_the_preprocessing(model):
     run(f"export {model} -o model.onnx")
     new, loaded = make_frame(1), karush.load(model)
     inputs = {name: new[name].to_numpy() for name in ("size", "noise", "colour")}
-    outputs = onnxruntime.InferenceSession("model.onnx").run(None, inputs)
+    outputs = pytest.importorskip("onnxruntime").InferenceSession("model.onnx").run(None, inputs)
     assert outputs[0].tolist() == pytest.approx(loaded.predict(new).tolist())
     if model == "kind":
         np.testing.assert_allclose(outputs[1], loaded.predict_proba(new), atol=1e-9)
@@ -297,7 +296,10 @@ def test_many_categories_are_encoded_sparsely_and_work_in_every_command():
     assert karush.load("shops").transform(frame)[:, :60].indices.tolist() == codes.tolist()
     assert read(run("predict shops shops.csv").stdout).y.equals(frame.y)
     inputs = {name: frame[name].to_numpy() for name in ("x", "shop")}
-    assert (onnxruntime.InferenceSession("model.onnx").run(None, inputs)[0] == frame.y).all()
+    assert (
+        pytest.importorskip("onnxruntime").InferenceSession("model.onnx").run(None, inputs)[0]
+        == frame.y
+    ).all()
 
 
 def test_a_wide_table_gets_a_short_summary():

@@ -41,6 +41,8 @@ def test_page_runs_and_draws_its_figures(page, tmp_path):
         table, model = tmp_path / "new.csv", tmp_path / "model.karush"
         pd.DataFrame({"a": X[:, 0], "b": X[:, 1], "kind": y}).to_csv(table, index=False)
         CliRunner().invoke(main, ["fit", str(table), "--target", "kind", "-o", str(model)])
+    if "import onnxruntime" in script_of(page):
+        pytest.importorskip("onnxruntime")
     if page.name == "scaling.md":  # its workers are processes, which import the script
         (tmp_path / "page.py").write_text(script_of(page), "utf-8")
         subprocess.run([sys.executable, tmp_path / "page.py"], check=True)

@@ -2,12 +2,13 @@
 
 import numpy as np
 import onnx
-import onnxruntime
 import pytest
 import scipy.sparse as sp
 from problems import ESTIMATORS, blobs, data_for
 
 import karush
+
+onnxruntime = pytest.importorskip("onnxruntime")  # its wheels lag behind a new Python
 
 
 def run(model, X, **options):
