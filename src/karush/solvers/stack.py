@@ -29,6 +29,8 @@ from karush.solvers.working_set import Variables, find_ends
 
 #: Descents to ever tighter targets, and the least share of one target that the next can be.
 _ROUNDS, _LEAST_SHARE = 5, 1e-4
+#: Steps × variables in one compiled call, if every problem should use its whole budget.
+_CALL_WORK = 10**8
 
 
 class _State(NamedTuple):
@@ -101,10 +103,11 @@ def _descend_each(
     last_steps: Indices,
     trace: Floats,
     starts: Indices,
+    span: tuple[int, int],
 ) -> None:
     linear, lower, upper, group, _ = problems
     beta, values, places, reached, steps = state
-    for k in range(len(targets)):
+    for k in range(*span):
         starts[k + 1] = starts[k]
         if not reached[k] <= targets[k]:
             v = Variables(
@@ -137,13 +140,20 @@ class _Search:
 
     def descend(self, targets: Any, last_steps: Any = np.inf) -> Ragged:
         """Lower the violations to `targets`. Returns each search's course, but for its last row."""
-        threads.checkpoint()
-        count = len(self.state.steps)
+        count, width = self.state.beta.shape
         last_steps = np.full(count, np.minimum(last_steps, self._budget), np.intp)
         trace = np.empty((count * trace_rows(self._budget), 3))
         starts = np.zeros(count + 1, np.intp)
         memory = self._problem.stacked, self._gram.K, self.state, self._scratch
-        _descend_each(*memory, np.full(count, targets), last_steps, trace, starts)
+        targets, step = (
+            np.full(count, targets),
+            1 + _CALL_WORK // (1 + self._budget * (150 + width)),
+        )
+        for first in range(0, count, step):
+            threads.checkpoint()
+            _descend_each(
+                *memory, targets, last_steps, trace, starts, (first, min(first + step, count))
+            )
         return Ragged(trace[: starts[-1]].copy(), starts)
 
     def first_descent(self, target: Any) -> Ragged:

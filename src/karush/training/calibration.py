@@ -1,6 +1,5 @@
 """A cross-validated sigmoid for each pair of classes, which turns its values into chances."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -10,7 +9,7 @@ import scipy.sparse as sp
 
 from karush.gram import Gram
 from karush.gram.remote import RemoteMatrix
-from karush.gram.stored import StoredGram, stored
+from karush.gram.stored import EXACT_ROWS, StoredGram, stored
 from karush.runtime.arrays import Floats, Indices
 from karush.solvers.limits import Limits
 from karush.solvers.search import Start
@@ -70,12 +69,11 @@ def calibrate(trainer: Trainer, task: Task, solution: Solution, folds: Folds) ->
     soft = task._replace(weights=scale * (problem.upper - problem.lower))
     limits = replace(trainer.limits, tol=max(trainer.limits.tol, _FOLD_TOL), report=None)
     held_out, gram = folds.held_out[:, task.rows], trainer.gram
-    if task.rows.ndim == 1:
-        scores = _scores_from_the_margin(soft, whole, held_out, gram, limits)
-    else:
-        assert isinstance(gram, StoredGram)
-        found = _refit(soft, whole, held_out, partial(estimate_stack, gram=gram, limits=limits))
-        scores = np.array([fold.values + fold.bias[:, None] for fold in found])
+    bounds = _fold_bounds(soft, held_out)
+    small = task.rows.shape[-1] <= EXACT_ROWS or task.rows.ndim > 1
+    scores = (_scores_in_a_stack if small else _scores_near_the_margin)(
+        soft, whole, bounds, gram, limits
+    )
     # Platt's targets: a class of m copies is taken to be right (m + 1) / (m + 2) of the time.
     copies, positive = folds.copies[task.rows] * (task.weights > 0), task.targets > 0
     doubts = [
@@ -85,19 +83,27 @@ def calibrate(trainer: Trainer, task: Task, solution: Solution, folds: Folds) ->
     return fit_sigmoids(scores, targets, task.weights * held_out)
 
 
-def _refit(
-    task: Task, whole: Estimate, held_out: Floats, solve: Callable[..., Estimate]
-) -> list[Estimate]:
-    """Each fold's solution, starting from the whole one. A class's only row stays in."""
+def _fold_bounds(task: Task, held_out: Floats) -> Floats:
+    """The task's weights in each fold. A class's only row stays in."""
     bounds = task.weights * (1 - held_out)
     signed = bounds * task.targets
-    both = ((signed > 0).any(axis=-1) & (signed < 0).any(axis=-1))[..., None]
-    folds = (task._replace(weights=left) for left in np.where(both, bounds, task.weights))
-    return [solve(class_problem(fold), start=Start(whole.beta, whole.values)) for fold in folds]
+    both = (signed > 0).any(axis=-1) & (signed < 0).any(axis=-1)
+    return np.where(both[..., None], bounds, task.weights)
 
 
-def _scores_from_the_margin(
-    task: Task, whole: Estimate, held_out: Floats, gram: Gram, limits: Limits
+def _scores_in_a_stack(
+    task: Task, whole: Estimate, bounds: Floats, gram: Gram, limits: Limits
+) -> Floats:
+    """Each fold's decision values, starting from the whole solution."""
+    block = gram if isinstance(gram, StoredGram) else StoredGram(gram, task.rows)
+    rows, signs, beta = (np.tile(a, (_FOLDS, 1)) for a in (task.rows, task.targets, whole.beta))
+    problem = class_problem(Task(rows, signs, bounds.reshape(rows.shape)))
+    found = estimate_stack(problem, block, limits, Start(beta))
+    return (found.values + found.bias[:, None]).reshape(bounds.shape)
+
+
+def _scores_near_the_margin(
+    task: Task, whole: Estimate, bounds: Floats, gram: Gram, limits: Limits
 ) -> Floats:
     """Each fold's decision values, which are right for the rows that it holds out.
 
@@ -108,15 +114,13 @@ def _scores_from_the_margin(
     margins = np.where(beta == 0, task.targets * (values + whole.bias), -np.inf)
     count = min(len(beta), 2 * int(np.count_nonzero(beta)) + 100)
     near = np.sort(margins.argpartition(count - 1)[:count])
-    part = Task(*(column[near] for column in task))
-    start = whole._replace(beta=beta[near], values=values[near])
-    solve = partial(
-        estimate, gram=gram, limits=limits, rough=stored(gram, part.rows, limits.memory)
-    )
-    found, scores = _refit(part, start, held_out[:, near], solve), np.tile(values, (_FOLDS, 1))
+    rows, signs, start = task.rows[near], task.targets[near], Start(beta[near], values[near])
+    rough, scores = stored(gram, rows, limits.memory), np.tile(values, (_FOLDS, 1))
+    problems = (class_problem(Task(rows, signs, left)) for left in bounds[:, near])
+    found = [estimate(problem, gram, limits, start, rough) for problem in problems]
     scores[:, near] = [fold.values for fold in found]
     if count < len(beta):
-        changes = np.array([fold.beta - start.beta for fold in found])
+        changes = np.array([fold.beta - beta[near] for fold in found])
         far, moved = np.delete(np.arange(len(beta)), near), changes.any(axis=0)
-        scores[:, far] += gram.rough.accumulate(task.rows[far], part.rows[moved], changes[:, moved])
+        scores[:, far] += gram.rough.accumulate(task.rows[far], rows[moved], changes[:, moved])
     return scores + np.array([[fold.bias] for fold in found])
