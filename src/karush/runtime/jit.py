@@ -41,8 +41,11 @@ def jit(function: Function) -> Function:
 
 
 def inner(function: Function) -> Function:
-    """Compile a function that only compiled code calls, which is quicker than `jit`."""
-    return cast(Function, register_jitable(**_OPTIONS)(function))
+    """Compile a function that only compiled code calls, which is quicker than `jit`.
+
+    It is always inlined: a call would pass seven words for each array in a named tuple.
+    """
+    return cast(Function, register_jitable(forceinline=True, **_OPTIONS)(function))
 
 
 def summing(function: Function) -> Function:
