@@ -1,5 +1,8 @@
 """Many small classes, which are solved, calibrated and certified in stacks."""
 
+import time
+import warnings
+from fractions import Fraction
 from types import SimpleNamespace
 
 import numpy as np
@@ -10,13 +13,14 @@ from numpy.testing import assert_allclose, assert_array_equal
 from problems import CLASSIFIERS
 from reference import assert_optimal, audit, kernel_matrix
 from scipy.special import expit
+from sklearn.datasets import make_blobs
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import GridSearchCV
 
 import karush
 from karush import SVC, SVCCV
 from karush.runtime.ragged import Ragged
-from karush.training import pairs
+from karush.training import cohorts, trainer
 from karush.training.pairs import Classes
 
 
@@ -30,16 +34,16 @@ def uneven(counts, seed=0, d=3):
     st.lists(st.sampled_from([0, 1, 2, 7, 30, 90, 500]), min_size=2, max_size=25),
     st.integers(4, 900),
 )
-def test_tiles_hold_each_small_pair_once_with_its_rows(counts, most):
+def test_cohorts_hold_each_small_pair_once_with_its_rows(counts, most):
     codes = np.random.default_rng(0).permutation(np.repeat(np.arange(len(counts)), counts))
     classes = Classes.of(codes, np.ones(len(codes)), np.ones(len(counts)))
     seen = []
-    for tile in classes.tiles(SimpleNamespace(cost=1), 8 * most**2):
-        assert len(set(tile.rows)) == len(tile.rows) <= most
-        for numbers in tile.stacks:
+    for cohort in cohorts.cohorts(classes, SimpleNamespace(cost=1, most_stored=most), 1e9):
+        assert len(set(cohort.rows)) == len(cohort.rows) <= most
+        for numbers in cohort.stacks:
             stack = classes.task(numbers)
             for pair, rows, signs, weights in zip(classes.pairs[numbers], *stack, strict=True):
-                assert set(rows) == set(np.flatnonzero(np.isin(codes, pair))) <= set(tile.rows)
+                assert set(rows) == set(np.flatnonzero(np.isin(codes, pair))) <= set(cohort.rows)
                 assert_array_equal(signs > 0, codes[rows] == pair[0])
                 assert weights.sum() == len(set(rows))
                 seen.append(tuple(pair))
@@ -69,6 +73,7 @@ def test_every_pair_of_uneven_classes_is_optimal(kernel, cache_size):
         assert found.pairs[pair].primal == pytest.approx(truth.primal)
         assert report[pair].certificate.dual == pytest.approx(truth.dual)
         assert_array_equal(report[pair].rows["row"], np.flatnonzero(np.isin(y, pair)))
+    assert all(course[0, 0] == 0 for course in model.history_)
     ends = [course[-1] for course in model.history_]
     duals = [part.dual for part in model.certificate_.pairs.values()]
     assert_allclose(np.array(ends)[:, :2], np.column_stack([model.n_iter_, duals]))
@@ -79,7 +84,7 @@ def test_stacks_give_what_solving_one_by_one_gives(estimator, monkeypatch):
     X, y = uneven([40, 25, 33, 50, 28])
     model = estimator(tol=1e-7, probability=True, random_state=0)
     values, chances = model.fit(X, y).decision_function(X), model.predict_proba(X)
-    monkeypatch.setattr(pairs, "_SMALL_CLASS", 0)
+    monkeypatch.setattr(cohorts, "_SMALL_CLASS", 0)
     assert_allclose(model.fit(X, y).decision_function(X), values, atol=1e-5)
     assert_allclose(model.predict_proba(X), chances, atol=0.02)  # the folds have few digits
 
@@ -88,6 +93,38 @@ def test_pairs_that_smo_cannot_finish_are_handed_on():
     X, y = uneven([60] * 4)
     X[:, 0] *= 1e3
     assert_optimal(SVC(kernel="linear", C=100).fit(X, y), X, y, accuracy=1e-4)
+
+
+def test_a_deadline_after_the_stack_keeps_its_work(monkeypatch):
+    X, y = uneven([100] * 4)
+    X, clock, solve_stack = X / 4, SimpleNamespace(now=0.0), trainer.solve_stack
+
+    def slow(*arguments):
+        found = solve_stack(*arguments)
+        clock.now = 1e9
+        return found
+
+    monkeypatch.setattr(time, "monotonic", lambda: clock.now)
+    monkeypatch.setattr(trainer, "solve_stack", slow)
+    with pytest.warns(ConvergenceWarning, match="max_time"):
+        model = SVC(C=1e6, gamma=0.1, max_time=10).fit(X, y)
+    assert model.n_iter_.min() > 0
+    assert min(part.dual for part in model.certificate_.pairs.values()) > 0
+
+
+@pytest.mark.parametrize("classes", [2, 4])
+@pytest.mark.parametrize("seed", range(12))
+def test_a_margin_within_rounding_is_not_taken_for_an_optimum(seed, classes):
+    """C times the last digit of a decision value is a large share of this objective."""
+    X, y = make_blobs(120, centers=classes, cluster_std=0.3, random_state=seed)
+    with warnings.catch_warnings(action="ignore"):
+        model = SVC(kernel="linear", C=1e6).fit(1000 * X, y)
+    exact = np.vectorize(Fraction, otypes=[object])
+    parts = model.certificate_.pairs or {(1, 0): model.certificate_}
+    for ((i, j), part), w, b in zip(parts.items(), model.coef_, model.intercept_, strict=True):
+        margins = (exact(1000 * X) @ exact(w) + Fraction(b)) * (1 * (y == i) - (y == j))
+        primal = w @ w / 2 + 1e6 * float(np.maximum(1 - margins, 0)[np.isin(y, (i, j))].sum())
+        assert not part.converged or primal - part.dual <= 2e-3 * primal
 
 
 @pytest.mark.parametrize(("limit", "value"), [("max_iter", 3), ("max_time", 1e-9)])
@@ -106,6 +143,7 @@ def test_a_warm_stack_starts_at_the_optimum(estimator):
     cold = model.n_iter_.sum()
     assert_optimal(model.fit(X, y), X, y)
     assert model.n_iter_.sum() < cold / 20
+    assert model.set_params(max_iter=0, tol=2e-3).fit(X, y).certificate_.converged
 
 
 def test_a_search_over_stacks_scores_as_grid_search_does():

@@ -5,14 +5,10 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from problems import ESTIMATORS, blobs, data_for
-from reference import assert_optimal, kernel_matrix
+from reference import assert_certificate_true, assert_optimal, kernel_matrix
 
 import karush
 from karush import SVC
-
-
-def self_scaling(A, B):
-    return kernel_matrix(A, B, gamma=1 / np.var(B))
 
 
 def test_a_true_kernel_function_predicts_from_the_support_vectors_alone():
@@ -29,13 +25,47 @@ def test_a_true_kernel_function_predicts_from_the_support_vectors_alone():
     assert_allclose(karush.explain(model, X, y).decision_function(X + 0.1), expected, atol=1e-5)
 
 
-def test_a_function_that_scales_by_its_rows_is_always_given_them_all():
-    X, y = blobs(0, n=500, gap=4)
-    table = SVC(kernel="precomputed").fit(self_scaling(X, X), y)
-    found = SVC(kernel=self_scaling).fit(X, y).decision_function(X + 0.1)
-    assert_allclose(found, table.decision_function(self_scaling(X + 0.1, X)))
-    with pytest.raises(ValueError, match=r"changes with the other rows.* cache_size to 3 "):
-        SVC(kernel=self_scaling, cache_size=1).fit(X, y)
+def narrow_and_self_scaling(A, B):
+    return kernel_matrix(A, B, gamma=10 / np.var(B))
+
+
+def with_a_ridge(A, B):
+    return kernel_matrix(A, B, gamma=0.5) + (np.eye(len(A)) if A is B else 0)
+
+
+def insisting_on_all_rows(A, B):
+    assert len(B) == 900
+    return kernel_matrix(A, B, gamma=0.5)
+
+
+@pytest.mark.parametrize("kernel", [narrow_and_self_scaling, with_a_ridge, insisting_on_all_rows])
+def test_a_function_of_more_than_two_rows_gives_what_its_table_gives(kernel):
+    X = np.linspace(0, 10, 900)[:, None]
+    y = np.sin(3 * X[:, 0]) > 0
+    table = SVC(kernel="precomputed", C=10).fit(kernel(X, X), y)
+    found = SVC(kernel=kernel, C=10).fit(X, y).decision_function(X + 0.1)
+    assert_allclose(found, table.decision_function(kernel(X + 0.1, X)), atol=1e-9)
+    if kernel is not insisting_on_all_rows:
+        with pytest.raises(ValueError, match=r"changes with the other rows.* cache_size to 7 "):
+            SVC(kernel=kernel, cache_size=1).fit(X, y)
+
+
+def test_a_table_of_half_precision_may_have_large_sums():
+    X, y = blobs(0, n=600)
+    K = (100 * kernel_matrix(X, X) + 200).astype(np.float16)
+    expected = SVC(kernel="precomputed").fit(K.astype(float), y).predict(K)
+    assert (SVC(kernel="precomputed").fit(K, y).predict(K) == expected).all()
+
+
+@pytest.mark.parametrize("order", "CF")
+def test_a_table_that_is_not_symmetric_is_measured_as_it_is_and_bounds_nothing(order):
+    X, y = blobs(0, n=900)
+    K = kernel_matrix(X, X)
+    for row in np.argsort(X[:, 0] * (1 - 2 * y))[:5]:
+        K[row] = np.arange(900) == row
+    model = SVC(kernel="precomputed").fit(np.asarray(K, order=order), y)
+    assert model.certificate_.status == "stationary"
+    assert_certificate_true(model, K, y)
 
 
 @pytest.mark.parametrize("form", [np.asarray, np.asfortranarray, pd.DataFrame])

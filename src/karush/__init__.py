@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from karush.estimators.tuning import SVRCV as SVRCV
     from karush.export.to_onnx import to_onnx as to_onnx
     from karush.inspection.certification import certify as certify
-    from karush.inspection.explanation import explain as explain
+    from karush.inspection.explain import explain as explain
     from karush.training.hard_margin import NotSeparableError as NotSeparableError
 
 _HOMES = {
@@ -50,7 +50,7 @@ _HOMES = {
     "NotSeparableError": "training.hard_margin",
     "PolynomialMap": "estimators.feature_map",
     "certify": "inspection.certification",
-    "explain": "inspection.explanation",
+    "explain": "inspection.explain",
     "load": "estimators.storage",
     "save": "estimators.storage",
     "to_onnx": "export.to_onnx",

@@ -16,7 +16,7 @@ class Kernel:
     sigmoid      tanh(gamma x·z + coef0)
     precomputed  the data are the kernel values
     callable     function(X, Z), called on all the training rows
-    pairwise     the same, seen to allow any part of them
+    pairwise     the same, called on the support vectors alone
     ===========  ===============================================
     """
 

@@ -50,17 +50,22 @@ def residuals_of(problem: DualProblem, values: Floats, multipliers: Floats) -> F
 
 
 def in_doubt(
-    remeasure: Callable[[Floats], Measurement], values: Floats, noise: Any, tol: float
+    remeasure: Callable[[Floats], Measurement],
+    terms: Floats,
+    values: Floats,
+    noise: Any,
+    tol: float,
 ) -> Any:
-    """Whether a measurement of `values` owes its success to rounding, which a solver can fit too.
+    """Whether a measurement of values = K·terms owes its success to rounding.
 
-    It is repeated with errors of the usual size, given that `noise` is about the largest. Figures
-    below a millionth are never doubted.
+    A solver can fit that too. So it is repeated with errors of the usual size, given that `noise`
+    is about the largest: at random, and all against the support vectors, which no change of bias
+    can make up for. Figures below a millionth are never doubted.
     """
-    errors = 0.3 * np.asarray(noise)[..., None] + 2e-16 * np.abs(values)
-    errors *= np.sin(np.arange(values.shape[-1]) ** 2 + 1.0)
-    worst = np.maximum(remeasure(values + errors).distance, remeasure(values - errors).distance)
-    return worst > max(2 * tol, 1e-6)
+    sizes = 0.3 * np.asarray(noise)[..., None] + 2.3e-16 * np.abs(values)
+    scattered = sizes * np.sin(np.arange(values.shape[-1]) ** 2 + 1.0)
+    errors = scattered, -scattered, -sizes * np.sign(terms)
+    return np.max([remeasure(values + e).distance for e in errors], axis=0) > max(2 * tol, 1e-6)
 
 
 def measure(

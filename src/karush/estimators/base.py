@@ -25,20 +25,20 @@ from karush.estimators.validation import (
     match_columns,
 )
 from karush.gram import Gram, make_gram
-from karush.gram.supplied import length
+from karush.gram.factor import definiteness
 from karush.kernels import Kernel
 from karush.runtime import threads
-from karush.runtime.arrays import Floats, Indices
+from karush.runtime.arrays import Floats, Indices, length
 from karush.runtime.cores import thread_count
 from karush.runtime.progress import Progress
 from karush.runtime.ragged import Ragged
 from karush.solvers.limits import Limits
+from karush.training.assembly import assemble
 from karush.training.fitting import Fitting
 from karush.training.formulations import Formulation
-from karush.training.machine import Machines
-from karush.training.model import assemble
+from karush.training.machines import Machines
 from karush.training.pairs import OneTask, Tasks
-from karush.training.trainer import Trainer, definiteness
+from karush.training.trainer import Trainer
 from karush.training.warm import Footing
 
 POSITIVE = Interval(Real, 0.0, None, closed="neither")
@@ -182,7 +182,7 @@ class KernelEstimator(BaseEstimator, ABC):
             gram, kernel = self._gram(data.X, data.weights, formulation, limits.memory)
             definite = definiteness(kernel, gram, np.flatnonzero(data.weights))
             footing = self._footing(len(tasks), price)
-            trainer = Trainer(formulation.using(gram), gram, limits, definite, footing)
+            trainer = Trainer(formulation.using(gram), gram, limits, footing)
             machines = self._solve(Fitting(trainer, tasks, progress=progress), data)
             certificate = self._certificate(data, machines, definite)
             self._check_outcome(certificate)

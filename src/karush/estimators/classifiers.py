@@ -28,7 +28,7 @@ from karush.training.fitting import Fitting
 from karush.training.formulations import Formulation, NuMargin, SoftMargin, largest_nu
 from karush.training.hard_margin import HardMargin, NotSeparableError, refuse_contradictions
 from karush.training.libsvm_layout import dual_table, flip_sigmoids
-from karush.training.machine import Machines
+from karush.training.machines import Machines
 from karush.training.pairs import Classes, class_pairs
 
 
@@ -100,7 +100,7 @@ class KernelClassifier(ClassifierMixin, KernelEstimator):
             return super()._certificate(data, machines, definite)
         (solved,) = data.classes.sizes.nonzero()
         places, figures = data.classes.pairs.take(solved, axis=0), machines.figures.take(solved)
-        return PairCertificates(data.labels, places, figures, definite).worst()
+        return PairCertificates(data.labels.copy(), places, figures, definite).worst()
 
     def _describe(self, data: TrainingSet, machines: Machines) -> None:
         model, codes = self._model, data.targets[self.support_]

@@ -19,9 +19,8 @@ from karush.estimators.base import KernelEstimator
 from karush.estimators.lazy import cluster_of_joblib, is_lazy
 from karush.estimators.validation import TrainingSet
 from karush.gram import Gram
-from karush.gram.supplied import take
 from karush.runtime import threads
-from karush.runtime.arrays import Floats, Indices
+from karush.runtime.arrays import Floats, Indices, take
 from karush.training.cross_validation import Column, Fold, GridSolver, held_out_decisions
 from karush.training.formulations import Formulation
 from karush.training.pairs import class_pairs

@@ -10,8 +10,7 @@ from sklearn.base import clone
 
 from karush.estimators.classifiers import SVC
 from karush.estimators.validation import check_features
-from karush.gram.supplied import take
-from karush.runtime.arrays import Floats, Indices
+from karush.runtime.arrays import Floats, Indices, take
 
 
 @dataclass(frozen=True)

@@ -23,7 +23,7 @@ from karush.estimators.validation import TrainingSet, check_targets
 from karush.runtime.arrays import Floats
 from karush.training.fitting import Fitting
 from karush.training.formulations import EpsilonTube, Formulation, NuTube
-from karush.training.machine import Machines
+from karush.training.machines import Machines
 
 _BEYOND_REACH = Status.PRECISION_LIMIT, Status.STALLED
 

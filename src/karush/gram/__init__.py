@@ -12,11 +12,11 @@ from karush.gram.moments import Features
 from karush.gram.protocol import Gram
 from karush.gram.remote import RemoteFeatures, RemoteMatrix
 from karush.gram.supplied import FunctionGram, function_gram
-from karush.gram.table import TableGram, finite_table
+from karush.gram.table import TableGram
 from karush.kernels import Kernel
 from karush.runtime.arrays import Floats
 
-__all__ = ["Gram", "make_gram"]
+__all__ = ["Gram", "gram_for_prediction", "make_gram"]
 
 
 def make_gram(
@@ -33,17 +33,12 @@ def make_gram(
     With `scale_gamma`, gamma becomes 1 / (columns × variance), a row counting `weights` times.
     `free_origin` lets the linear kernel measure from the data's centre, which changes only the
     bias of a model whose coefficients sum to zero. `memory` is the bytes that a kernel
-    function's training matrix may take, or 0 if the matrix is only to face new rows.
+    function's matrix may take.
     """
     if kernel.function is not None:
-        return (
-            function_gram(kernel, X, memory)
-            if memory
-            else (FunctionGram(kernel.function, X), kernel)
-        )
+        return function_gram(kernel.function, X, memory), kernel
     if kernel.name == "precomputed":
-        # A fitted model has no matrix of its own, and only faces new ones.
-        return TableGram.square(np.empty((0, 0)) if X is None else finite_table(X)), kernel
+        return TableGram.square(X), kernel
     linear = kernel.name == "linear"
     centred = kernel.name == "rbf" or (linear and free_origin)
     features = (RemoteFeatures if isinstance(X, RemoteMatrix) else Features)(X, weights, centred)
@@ -53,3 +48,10 @@ def make_gram(
     if isinstance(features, RemoteFeatures):
         return ClusterGram(kernel, features), kernel
     return (LinearGram if linear else CpuGram)(kernel, features.layout, features.rows), kernel
+
+
+def gram_for_prediction(kernel: Kernel, X: Any) -> Gram:
+    """A matrix whose sources are the rows of X, and whose only use is `facing` new rows."""
+    if kernel.function is not None:
+        return FunctionGram(kernel.function, X)
+    return make_gram(kernel, X)[0] if kernel.built_in else TableGram(np.empty((0, 0)))

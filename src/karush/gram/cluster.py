@@ -87,6 +87,7 @@ class ClusterGram(CpuGram):
         self._matrix, self._shards, self._here = features.matrix, features.rows, _Here()
         self._centred = replace(layout, centre=None)  # for rows that come from the shards
         self._most_local = max(1, int(min(_LOCAL_VALUES / self._row_length, _LOCAL_ROWS)))
+        self.most_stored = self._most_local
 
     @property
     def rough(self) -> CpuGram:

@@ -28,6 +28,8 @@ _NO_SUMS = np.empty((0, 0))
 class CpuGram:
     """See `Gram`. It works in the precision of its rows."""
 
+    most_stored = math.inf
+
     def __init__(
         self, kernel: Kernel, layout: Layout, rows: Rows, stored: int | None = None
     ) -> None:

@@ -9,13 +9,15 @@ ROUND_OVERHEAD = 3e5
 
 
 class Gram(Protocol):
-    """A matrix K[target, source] of kernel values that is never formed whole.
+    """A matrix K[target, source] of kernel values, which need never be formed whole.
 
     Sources are training rows. So are targets, except in the result of `facing`.
     """
 
     #: About how many CPU cycles one kernel value costs.
     cost: float
+    #: The most rows that may be stored whole for speed's sake, whatever the memory.
+    most_stored: float
 
     @property
     def rough(self) -> "Gram":

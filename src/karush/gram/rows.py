@@ -35,8 +35,8 @@ class SparseRows(NamedTuple):
 Rows: TypeAlias = DenseRows | SparseRows
 
 
-def pieces(X: Matrix) -> list[slice]:
-    step = max(1, _PIECE // max(1, X.shape[1]))
+def pieces(X: Matrix, least: int = 1) -> list[slice]:
+    step = max(least, _PIECE // max(1, X.shape[1]))
     return [slice(start, start + step) for start in range(0, X.shape[0], step)]
 
 

@@ -1,5 +1,6 @@
 """A block of kernel values kept in memory, for solving several problems on the same rows."""
 
+import math
 from functools import cached_property
 from typing import Any
 
@@ -46,7 +47,7 @@ def plain_rounding(gram: Gram, rows: Indices) -> Floats:
 class StoredGram:
     """See `Gram`. It answers only for the rows that it was made for."""
 
-    cost = 1.0
+    cost, most_stored = 1.0, math.inf
 
     def __init__(self, gram: Gram, rows: Indices) -> None:
         self._gram, self.rows, self.K = gram, rows, gram.block(rows)
@@ -82,14 +83,18 @@ class StoredGram:
         return sums[self.places[targets]]
 
 
-def price(gram: Gram, n_rows: Any, memory: float) -> Any:
+def most_rows(gram: Gram, memory: float) -> float:
+    """How many rows' float64 matrix may be stored in so many bytes."""
+    return min(math.sqrt(memory / 8), gram.most_stored)
+
+
+def storing_cost(gram: Gram, n_rows: Any, memory: float) -> Any:
     """The cycles that storing all of a float64 matrix takes, or infinity if that can never pay.
 
     Symmetry makes up for the precision, and the rest is for writing and reading the values.
     """
-    return np.where(
-        (gram.cost > VERY_DEAR) & (8 * n_rows**2 <= memory), n_rows**2 * (gram.cost + 10), np.inf
-    )
+    possible = (gram.cost > VERY_DEAR) & (n_rows <= most_rows(gram, memory))
+    return np.where(possible, n_rows**2 * (gram.cost + 10), np.inf)
 
 
 def stored(gram: Gram, rows: Indices, memory: float) -> Gram:

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,26 +9,14 @@ import scipy.sparse as sp
 
 from karush.gram.blocks import empty_block
 from karush.gram.protocol import ROUND_OVERHEAD, Gram
-from karush.gram.table import TableGram, row_sums, supplied_rounding
-from karush.kernels import Kernel
+from karush.gram.table import TableGram, supplied_rounding
 from karush.runtime import threads
-from karush.runtime.arrays import Floats, Indices, Matrix
+from karush.runtime.arrays import Floats, Indices, Matrix, length, take
 
 #: Kernel values fetched at a time.
 _PIECE = 2**20
-#: With no more training rows, calling a function on only some of them would save nothing.
-_FEW_ROWS = 200
-#: With more dense columns, each call's passes over its rows cost what symmetry would save.
-_MANY_COLUMNS = 300
-
-
-def take(X: Any, rows: Indices) -> Any:
-    """Some rows of a matrix, or some items of a list: a kernel function may compare anything."""
-    return [X[row] for row in rows] if isinstance(X, list) else getattr(X, "iloc", X)[rows]
-
-
-def length(X: Any) -> int:
-    return len(X) if isinstance(X, list) else X.shape[0]
+#: The rows on which a function is tried before it is called on parts of the data.
+_SAMPLE = 200
 
 
 def evaluate(function: Callable[[Any, Any], Any], X: Any, Z: Any) -> Floats:
@@ -41,60 +28,51 @@ def evaluate(function: Callable[[Any, Any], Any], X: Any, Z: Any) -> Floats:
             f"The kernel function returned shape {K.shape} for {length(X)} and {length(Z)} "
             "rows. It must return one value for each pair of rows."
         )
-    if not np.isfinite(row_sums(K)).all():
+    if not np.isfinite(K).all():
         raise ValueError("The kernel function returned NaN or infinity. Check it and its input.")
     return K
 
 
-def is_pairwise(function: Callable[[Any, Any], Any], X: Any) -> bool:
-    """Whether a value depends only on its two rows, in either order, as a true kernel's does.
+def _alike(first: Floats, second: Floats) -> bool:
+    return bool(np.abs(first - second).max() <= 1e-6 * np.abs(first).max())
 
-    A function that takes a scale from all the rows in a call fails this.
+
+def needs_only(function: Callable[[Any, Any], Any], X: Any, support: Indices) -> bool:
+    """Whether the function gives the same values for these rows of X without the others.
+
+    One that takes a scale or a vocabulary from all the rows does not.
     """
-    rows = np.linspace(0, length(X) - 1, 24).astype(np.intp)
+    some = take(X, support[:: 1 + len(support) // 16])
     try:
-        many = evaluate(function, take(X, rows[:16]), take(X, rows))
-        few = evaluate(function, take(X, rows[-5:]), take(X, rows[:3]))
-    except ValueError:
+        alone = evaluate(function, some, take(X, support))
+    except Exception:  # it may insist on all the rows, in any way
         return False
-    return bool(np.abs(few.T - many[:3, -5:]).max() <= 1e-5 * np.abs(many).max())
+    return _alike(evaluate(function, some, X)[:, support], alone)
 
 
-def _by_symmetry(function: Callable[[Any, Any], Any], X: Any) -> Floats:
-    """The whole matrix, from strips of its lower triangle."""
+def function_gram(function: Callable[[Any, Any], Any], X: Any, memory: float) -> Gram:
+    """The matrix for training, from one call on all pairs if they fit in `memory` bytes."""
     n = length(X)
-    K, rows, step = np.empty((n, n)), np.arange(n), max(_FEW_ROWS, n // 12 + 1)
-    for first in range(0, n, step):
-        stop = first + step
-        strip = evaluate(function, take(X, rows[first:stop]), take(X, rows[:stop]))
-        K[first:stop, :stop], K[:first, first:stop] = strip, strip[:, :first].T
-    return K
-
-
-def function_gram(kernel: Kernel, X: Any, memory: float) -> tuple[Gram, Kernel]:
-    """The matrix for training, which is a table of all pairs if they fit in `memory` bytes."""
-    function, n = kernel.function, length(X)
-    assert function is not None
-    if n > _FEW_ROWS and is_pairwise(function, X):
-        kernel = replace(kernel, name="pairwise")
-    if n <= _FEW_ROWS or 8 * n * n <= memory:
-        wide = math.prod(getattr(X, "shape", ())[1:]) > _MANY_COLUMNS and not sp.issparse(X)
-        halved = kernel.name == "pairwise" and not wide
-        K = _by_symmetry(function, X) if halved else evaluate(function, X, X)
-        return TableGram.square(K), kernel
-    if kernel.name != "pairwise":
+    if 8 * n * n <= memory or n <= _SAMPLE:
+        return TableGram.square(evaluate(function, X, X))
+    # Neighbours and strangers, against themselves and then against only some of them.
+    half = _SAMPLE // 2
+    rows = np.concatenate([np.arange(half), np.linspace(half, n - 1, half).astype(np.intp)])
+    sample, first, second = take(X, rows), slice(half), slice(half // 2, _SAMPLE - half // 2)
+    part = evaluate(function, take(X, rows[first]), take(X, rows[second]))
+    if not _alike(evaluate(function, sample, sample)[first, second], part):
         raise ValueError(
             "The kernel function's value for two rows changes with the other rows in the call, "
             "so it cannot be called on a few at a time. Fix its parameters beforehand, or raise "
             f"cache_size to {8 * n * n / 2**20 + 1:.0f} so that one call gives the whole matrix."
         )
-    return FunctionGram(function, X), kernel
+    return FunctionGram(function, X)
 
 
 class FunctionGram:
     """See `Gram`. The user's function is called on a few rows at a time."""
 
-    cost = 30.0
+    cost, most_stored = 30.0, math.inf
 
     def __init__(self, function: Callable[[Any, Any], Any], X: Any) -> None:
         self._function, self._X = function, X

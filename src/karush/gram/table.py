@@ -1,5 +1,7 @@
 """A precomputed Gram matrix, and the compiled loops that read one."""
 
+import math
+
 import numpy as np
 
 from karush.gram.blocks import empty_block, gather
@@ -57,18 +59,6 @@ def _sum_by_source(
                 own[i] += value * row[np.uintp(some[i])]
 
 
-def row_sums(K: Floats) -> Floats:
-    """Sums that between them take in every entry, so that any NaN or infinity shows."""
-    K = K.T if K.flags.f_contiguous else K
-    sums = threads.side_by_side(lambda piece: np.einsum("ij->i", K[piece]), pieces(K))
-    return np.concatenate([np.zeros(0), *sums])
-
-
-def finite_table(K: Floats) -> Floats:
-    require_finite_values(K, row_sums(K))
-    return K
-
-
 def supplied_rounding(targets_diagonal: Floats, sources_diagonal: Floats) -> Floats:
     typical = np.abs(sources_diagonal).mean()
     return 2 * np.finfo(np.float64).eps * np.sqrt(np.abs(targets_diagonal) * typical)
@@ -77,7 +67,7 @@ def supplied_rounding(targets_diagonal: Floats, sources_diagonal: Floats) -> Flo
 class TableGram:
     """See `Gram`. K has a row for each target and a column for each training row."""
 
-    cost = 2.0
+    cost, most_stored, symmetric = 2.0, math.inf, True
 
     def __init__(self, K: Floats) -> None:
         #: Whether the values of a source lie together, so that a few sources are quickly read.
@@ -88,16 +78,28 @@ class TableGram:
 
     @classmethod
     def square(cls, K: Floats) -> "TableGram":
-        """The matrix of a training set with itself.
-
-        Its transpose is only rough in that nobody has checked that the matrix is symmetric.
-        """
+        """The matrix of a training set with itself. If it is symmetric, a search reads its rows."""
         gram = cls(K)
-        gram.rough = gram if gram._by_source else cls(gram._K.T)
+        # Products with one vector from both sides tell, and show any NaN or infinity too.
+        K, probe = gram._K, np.sin(np.arange(len(K)) ** 2 + 1.0).astype(gram._K.dtype)
+        parts = threads.side_by_side(
+            lambda p: (np.einsum("ij,j->i", K[p], probe), np.einsum("ij,i->j", K[p], probe[p])),
+            pieces(K, least=64),
+        )
+        right = require_finite_values(K, np.concatenate([rows for rows, _ in parts]))
+        size = max(np.abs(K.diagonal()).max() * len(K) ** 0.5, np.abs(right).max())
+        gram.symmetric = np.abs(right - sum(left for _, left in parts)).max() <= 1e-5 * size
+        if gram.symmetric and not gram._by_source:
+            gram.rough = cls(K.T)
         return gram
 
     def facing(self, X: Matrix) -> "TableGram":
-        return TableGram(finite_table(X))
+        gram = TableGram(X)
+        K = gram._K
+        threads.side_by_side(
+            lambda p: require_finite_values(K, np.einsum("ij->i", K[p])), pieces(K)
+        )
+        return gram
 
     def overhead(self, n_targets: int) -> float:
         return ROUND_OVERHEAD

@@ -72,7 +72,9 @@ def _audit(reading: Reading, tol: float, numbers: Any) -> Audit:
     )
     if passed.any():
         noise = reading.noise(function)
-        doubtful = in_doubt(lambda sums: restore(sums).measurement, function.sums, noise, tol)
+        doubtful = in_doubt(
+            lambda sums: restore(sums).measurement, function.coefficients, function.sums, noise, tol
+        )
         figures["status"][passed] = CODES[Status.OPTIMAL]
         figures["status"][passed & doubtful] = CODES[Status.PRECISION_LIMIT]
     figures["status"][~_feasible(point)] = CODES[Status.INFEASIBLE]
@@ -88,7 +90,7 @@ def _audit_pairs(reading: Reading, classes: Classes, tol: float) -> Audits:
         left[numbers] = ~converged(found) & is_linear(reading.gram)
     for number in left.nonzero()[0]:
         figures[number] = _audit(reading, tol, number).figures[0]
-    labels, places = reading.stated.labels, classes.pairs[contested]
+    labels, places = reading.stated.labels.copy(), classes.pairs[contested]
     pairs = PairCertificates(labels, places, figures[contested], reading.definite)
     return Audits(pairs.worst(), lambda place: _audit(reading, tol, contested[place]))
 

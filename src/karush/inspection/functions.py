@@ -8,15 +8,15 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from karush.gram import Gram, make_gram, screening
+from karush.gram import Gram, gram_for_prediction, screening
 from karush.gram.linear import is_linear
 from karush.gram.stored import plain_rounding
-from karush.gram.supplied import length
 from karush.kernels import Kernel
 from karush.runtime import threads
-from karush.runtime.arrays import Floats, Indices, Matrix
+from karush.runtime.arrays import Floats, Indices, Matrix, length
+from karush.training.cohorts import grouped, stacks
 from karush.training.formulations import Formulation, Task
-from karush.training.libsvm_layout import pair_coefficients, pair_numbers
+from karush.training.libsvm_layout import line_of, pair_coefficients, pair_numbers
 from karush.training.pairs import Classes, Tasks
 
 #: Classes are evaluated together, up to so many rows. With a linear kernel, larger classes are
@@ -78,15 +78,14 @@ class Reading:
             gram.layout.centre is not None or tasks.sizes.mean() > 2 * _GROUP_ROWS
         ):
             return []
-        return tasks.stacks(np.flatnonzero(tasks.sizes))
+        return stacks(tasks, np.flatnonzero(tasks.sizes))
 
     def function(self, numbers: Any) -> Function:
         """The function of that number, or for an array of numbers a stack."""
-        task, line, names = self.tasks.task(numbers), 0, None
+        task, line, names = self.tasks.task(numbers), np.array(0), None
         if isinstance(self.tasks, Classes):
-            # A row's column of `dual_coef_` has a line for each class but its own.
             first, second = pair = self.tasks.pairs[numbers].T[..., None]
-            line = np.where(task.targets > 0, second - (second > first), first - (first > second))
+            line = np.where(task.targets > 0, line_of(first, second), line_of(second, first))
             if task.rows.ndim == 1:
                 names = tuple(self.stated.labels[pair[:, 0]].tolist())
         places = line * length(self.X) + task.rows
@@ -116,10 +115,10 @@ class Reading:
         classes, (support, table, *_) = self.tasks, self.stated
         assert isinstance(classes, Classes)
         members, codes = classes.members, np.zeros(length(self.X), np.intp)
-        codes[members.joined] = np.repeat(np.arange(len(members)), members.counts)
+        codes[members.joined] = members.owners
         matrix = pair_coefficients(table, np.bincount(codes[support], minlength=len(members)))
         numbers, sums = pair_numbers(len(members)), np.zeros_like(self._by_row)
-        groups = classes.groups(members.counts > 0, _GROUP_ROWS)
+        groups = grouped(members.counts, _GROUP_ROWS)
 
         def evaluate(group: int) -> None:
             rows, wanted = members[groups == group].joined, np.zeros(len(classes), bool)
@@ -165,7 +164,7 @@ class Reading:
     def _plain_gram(self) -> Gram:
         moved = is_linear(self.gram) and self.gram.layout.centre is not None
         remade = moved or self.kernel.function is not None
-        return make_gram(self.kernel, self.X)[0] if remade else self.gram
+        return gram_for_prediction(self.kernel, self.X) if remade else self.gram
 
 
 def _through_w(gram: Any, function: Function, stated: Matrix) -> Function:

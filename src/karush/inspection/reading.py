@@ -1,6 +1,6 @@
 """Read a fitted model from its parameters and public coefficients, and check it against its data.
 
-This is all that knows how an estimator stores them. Everything else works on `Reading`.
+This is all that reads an estimator's attributes. Everything else works on `Reading`.
 """
 
 import math
@@ -25,15 +25,14 @@ from karush.estimators.validation import (
     check_targets,
     match_columns,
 )
+from karush.gram.factor import definiteness
 from karush.gram.linear import LinearGram
-from karush.gram.supplied import length
 from karush.inspection.functions import Reading, Stated
 from karush.kernels import Kernel
 from karush.runtime import threads
-from karush.runtime.arrays import Floats, Indices, Matrix
+from karush.runtime.arrays import Floats, Indices, Matrix, length
 from karush.runtime.cores import thread_count
 from karush.training.pairs import Classes, OneTask, Tasks
-from karush.training.trainer import definiteness
 
 _TWINS: dict[type, Any] = {
     svm.SVC: SVC,

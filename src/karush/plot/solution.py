@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from karush.inspection.explanation import ROLES, Explanation, explain
+from karush.inspection.explain import explain
+from karush.inspection.explanation import ROLES, Explanation
 from karush.plot.style import COLOURS, MARKERS, axes, legend
 from karush.runtime.arrays import Floats
 

@@ -1,4 +1,4 @@
-"""Names for the array types that cross the layers."""
+"""The array types that cross the layers."""
 
 from typing import Any, TypeAlias
 
@@ -10,6 +10,15 @@ Indices: TypeAlias = NDArray[Any]
 Mask: TypeAlias = NDArray[np.bool_]
 #: A two-dimensional NumPy array, or a SciPy CSR matrix or array.
 Matrix: TypeAlias = Any
+
+
+def take(X: Any, rows: Indices) -> Any:
+    """Some rows of a matrix, or some items of a list: a kernel function may compare anything."""
+    return [X[row] for row in rows] if isinstance(X, list) else getattr(X, "iloc", X)[rows]
+
+
+def length(X: Any) -> int:
+    return len(X) if isinstance(X, list) else X.shape[0]
 
 
 def frozen(array: NDArray[Any], dtype: Any) -> NDArray[Any]:

@@ -36,6 +36,11 @@ class Ragged(Sequence[Floats]):
     def counts(self) -> Indices:
         return self.starts[1:] - self.starts[:-1]
 
+    @property
+    def owners(self) -> Indices:
+        """For each item of `joined`, the number of its array."""
+        return np.repeat(np.arange(len(self)), self.counts)
+
     def __len__(self) -> int:
         return len(self.starts) - 1
 

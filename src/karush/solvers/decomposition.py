@@ -73,7 +73,7 @@ def _working_set_size(n_active: int, n_free: int, gram: Gram, memory: float) -> 
 def _consider_storing(search: Search, scores: Floats) -> None:
     """At first every row is a violator, so a little is spent before they are counted."""
     one_block = len(search.values) <= _LEAST_SIZE * _WHOLE
-    if search.price < math.inf and (one_block or search.work > search.price / 8):
+    if search.storing_cost < math.inf and (one_block or search.work > search.storing_cost / 8):
         search.expect(np.count_nonzero(search.beta) + np.count_nonzero(scores > 0))
 
 

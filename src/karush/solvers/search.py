@@ -7,7 +7,7 @@ import numpy as np
 
 from karush.gram import Gram, screening
 from karush.gram.linear import is_linear
-from karush.gram.stored import StoredGram, price
+from karush.gram.stored import StoredGram, storing_cost
 from karush.measurement import measure, residuals_of
 from karush.problem import DualProblem
 from karush.runtime.arrays import Floats, Indices
@@ -58,7 +58,7 @@ class Search:
         self._settled = np.zeros(n, bool)
         self._travel = self._seen = 0.0
         #: What storing the matrix would cost in cycles, or infinity if that is not to be done.
-        self.price = float(price(exact, n, memory))
+        self.storing_cost = float(storing_cost(exact, n, memory))
         if start.beta is not None or problem.totals.any():
             first = problem.feasible(beta if start.beta is None else start.beta)
             self.expect(np.count_nonzero(first))
@@ -67,8 +67,8 @@ class Search:
     def expect(self, n_support: Any) -> None:
         """Store the matrix, if so many support vectors' rows would cost more, all told."""
         n = len(self.values)
-        if _PASSES * min(n_support, n) * n * self.exact.cost > self.price:
-            self.gram, self.price = StoredGram(self.exact, self.problem.rows), np.inf
+        if _PASSES * min(n_support, n) * n * self.exact.cost > self.storing_cost:
+            self.gram, self.storing_cost = StoredGram(self.exact, self.problem.rows), np.inf
             if not is_linear(self.exact):  # whose own sums have more digits
                 self.exact = self._roughest = self.gram
 

@@ -146,7 +146,7 @@ def take_steps(
     i = j = len(chosen) - 1
     fetch(shelf, block, i)
     steps, resting, group, step = 0, 0, n_groups - 1, 0.0
-    gained, noted, next_note = 0.0, 0, 1
+    gained, noted, next_note = 0.0, 0, 1 if shelf is None else 0
     while resting < n_groups and steps < max_steps:
         group = group + 1 if group + 1 < n_groups else 0
         score, i = _update_and_find_first(block, work, i, j, step / violation, group, zero)

@@ -19,7 +19,7 @@ from karush.runtime.ragged import Ragged
 #: Measures the model that would be made of (β, Kβ).
 Judge = Callable[[Floats, Floats], Measurement]
 
-#: With no more rows than the first, going on to the second share of `tol` costs microseconds.
+#: With no more rows in all than the first, going on to the second share of `tol` is all but free.
 TINY, EXACT = 100, 1e-9
 
 
@@ -79,7 +79,7 @@ def verdict(
     error = noise + 1e-15 * abs(found.multipliers[..., 0]) + 1e-15
     doubtful = passed & (error * (size + widths * (size > 0)) > 1e-7 * size)
     if doubtful.any():
-        doubtful &= in_doubt(partial(judge, beta), values, noise, tol)
+        doubtful &= in_doubt(partial(judge, beta), problem.coefficients(beta), values, noise, tol)
     return Verdict(found, passed, doubtful)
 
 

@@ -4,6 +4,7 @@ Python costs a problem of `solve.py` as much as thousands of SMO steps on a hund
 costs the whole stack that once. Only plain SMO is tried: the caller gives what is left to `solve`.
 """
 
+import time
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -121,7 +122,7 @@ def _descend_each(
             starts[k + 1] += count
 
 
-class _Search:
+class _StackSearch:
     """`Search`, for a stack."""
 
     def __init__(self, problem: DualProblem, gram: StoredGram, limits: Limits, start: Start):
@@ -135,11 +136,12 @@ class _Search:
         block = empty_block(width, gram.K.dtype)
         rest = np.empty((n_groups, 2)), np.empty(width), np.arange(width), np.empty(width, bool)
         self._scratch = _Scratch(block, work_array(block, n_groups), *rest)
+        self.late = time.monotonic() >= limits.deadline
         #: After so many steps, Newton's method is likely to be the quicker way.
-        self._budget = 0 if limits.reached(0) else int(min(3000 + 20 * width, limits.max_iter))
+        self._budget = 0 if self.late else int(min(3000 + 20 * width, limits.max_iter))
 
     def descend(self, targets: Any, last_steps: Any = np.inf) -> Ragged:
-        """Lower the violations to `targets`. Returns each search's course, but for its last row."""
+        """Lower the violations to `targets`. Returns each course, with a last row to fill in."""
         count, width = self.state.beta.shape
         last_steps = np.full(count, np.minimum(last_steps, self._budget), np.intp)
         trace = np.empty((count * trace_rows(self._budget), 3))
@@ -173,7 +175,8 @@ def solve_stack(
     problem: DualProblem, gram: StoredGram, limits: Limits, judge: Judge, start: Start
 ) -> tuple[Solution, Mask]:
     """The points reached, and for which of them the status holds."""
-    search, status = _Search(problem, gram, limits, start), limits.reached(0) or Status.OPTIMAL
+    search = _StackSearch(problem, gram, limits, start)
+    status = Status.MAX_TIME if search.late else Status.OPTIMAL
     (beta, values, _, reached, steps), targets = search.state, np.array(0.25 * limits.tol)
     history = search.first_descent(targets)
     for rounds_left in reversed(range(_ROUNDS)):
@@ -197,7 +200,7 @@ def estimate_stack(
     problem: DualProblem, gram: StoredGram, limits: Limits, start: Start
 ) -> Estimate:
     """`estimate`, for each problem of a stack of classifiers."""
-    search = _Search(problem, gram, limits, start)
+    search = _StackSearch(problem, gram, limits, start)
     search.first_descent(limits.tol)
     beta, values, _, reached, steps = search.state
     bias, converged = measure(problem, beta, values).multipliers[:, 0], reached <= 2 * limits.tol

@@ -61,12 +61,12 @@ def fold_order(X: Any, seed: int) -> Floats:
 
 
 def calibrate(trainer: Trainer, task: Task, solution: Solution, folds: Folds) -> Floats:
-    """The (slope, offset) of a solved pair's sigmoid, or of each in a stack."""
+    """The (slope, offset) of a solved pair's sigmoid, or of each in a stack that has weights."""
     scale, bias = trainer.formulation.scale_and_bias(task, solution)
     scale, problem = np.asarray(scale)[..., None], solution.problem
     whole = Estimate(scale * solution.beta, scale * solution.values, bias, True)
     # Every classifier is a soft-margin one for some C, whose folds are always feasible.
-    soft = task._replace(weights=scale * (problem.upper - problem.lower))
+    soft = task._replace(weights=scale * (problem.upper - problem.lower) * (task.weights > 0))
     limits = replace(trainer.limits, tol=max(trainer.limits.tol, _FOLD_TOL), report=None)
     held_out, gram = folds.held_out[:, task.rows], trainer.gram
     bounds = _fold_bounds(soft, held_out)

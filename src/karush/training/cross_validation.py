@@ -1,6 +1,6 @@
 """Solve a grid of (gamma, C) on several folds, sharing all the work that can be shared.
 
-The unit of work is a chain: one gamma, one fold, and one task or one tile of small ones, along C,
+The unit of work is a chain: one gamma, one fold, and one task or one cohort of small ones, along C,
 each solution starting the next. The chains of a gamma and task share a stored kernel block. A
 chain never sees its fold's validation rows, nor a solution that did.
 """
@@ -25,10 +25,11 @@ from karush.solvers.search import Start
 from karush.solvers.solution import Estimate
 from karush.solvers.solve import estimate
 from karush.solvers.stack import estimate_stack
+from karush.training.cohorts import Cohort, cohorts
 from karush.training.fitting import THREAD_WORK
 from karush.training.formulations import Formulation
-from karush.training.machine import Machines
-from karush.training.pairs import Tasks, Tile
+from karush.training.machines import Machines
+from karush.training.pairs import Tasks
 from karush.training.warm import Footing, along_path
 
 #: In octaves of C, with those of gamma counted twice, how far a useful start can be.
@@ -52,11 +53,11 @@ class Column(NamedTuple):
 class _Chain(NamedTuple):
     column: Column
     fold: int
-    #: A task's number, or a tile.
-    work: int | Tile
+    #: A task's number, or a cohort.
+    work: int | Cohort
     n_rows: int
     shared: threads.Once[Gram] | None = None
-    #: The size of the block that it shares, or that its tile has.
+    #: The size of the block that it shares, or that its cohort has.
     n_bytes: int = 0
 
 
@@ -117,11 +118,11 @@ class GridSolver:
         wave = count = threads.available()
         if largest := max(chain.n_bytes for chain in chains):
             wave = max(1, min(wave, int(self._limits.memory / (2 * largest))))
-            tiled = any(isinstance(chain.work, Tile) for chain in chains)
-            count = min(count, wave * (2 if tiled else len(self._folds)))
+            stacked = any(isinstance(chain.work, Cohort) for chain in chains)
+            count = min(count, wave * (2 if stacked else len(self._folds)))
 
         def turn(chain: _Chain) -> tuple[int, int]:
-            return -1 if isinstance(chain.work, Tile) else chain.work // wave, chain.fold
+            return -1 if isinstance(chain.work, Cohort) else chain.work // wave, chain.fold
 
         work = max(chain.n_rows**2 * chain.column.grams[0].cost for chain in chains)
         ordered = [chain for column in columns for chain in sorted(column, key=turn)]
@@ -131,9 +132,11 @@ class GridSolver:
         gram, memory = column.grams[0], self._limits.memory / 2
         sizes = np.array([fold.tasks.sizes for fold in self._folds])
         for fold, (tasks, _) in enumerate(self._folds):
-            for tile in tasks.tiles(gram, memory):
-                sizes[fold, np.concatenate(tile.stacks)] = 0
-                yield _Chain(column, fold, tile, len(tile.rows), None, 8 * len(tile.rows) ** 2)
+            for cohort in cohorts(tasks, gram, memory):
+                sizes[fold, np.concatenate(cohort.stacks)] = 0
+                yield _Chain(
+                    column, fold, cohort, len(cohort.rows), None, 8 * len(cohort.rows) ** 2
+                )
         sharing = all(other is gram for other in column.grams) and gram.cost >= DEAR
         for number in np.flatnonzero(sizes.any(axis=0)).tolist():
             folds, shared, n_bytes = np.flatnonzero(sizes[:, number]).tolist(), None, 0
@@ -149,7 +152,7 @@ class GridSolver:
     def _run(self, chain: _Chain) -> list[list[_Link]]:
         """The links along C, for the chain's task or for each of its stacks."""
         gram = chain.column.grams[chain.fold]
-        if isinstance(chain.work, Tile):
+        if isinstance(chain.work, Cohort):
             solve = partial(estimate_stack, gram=StoredGram(gram, chain.work.rows))
             return [self._walk(chain, numbers, solve) for numbers in chain.work.stacks]
         rough = chain.shared.get() if chain.shared else gram

@@ -6,15 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from karush.gram.stored import StoredGram, price
+from karush.gram.stored import StoredGram, storing_cost
 from karush.runtime import threads
-from karush.runtime.arrays import Indices
+from karush.runtime.arrays import Indices, Mask
 from karush.runtime.progress import Progress
-from karush.solvers.solution import Solution
 from karush.training.calibration import Folds, calibrate
-from karush.training.formulations import Task
-from karush.training.machine import Machines
-from karush.training.pairs import Tasks, Tile
+from karush.training.cohorts import Cohort, cohorts
+from karush.training.machines import Machines
+from karush.training.pairs import Tasks
 from karush.training.trainer import Trainer
 
 #: Cycles in a task's kernel matrix, below which it is all Python and threads only contend.
@@ -33,57 +32,69 @@ class Fitting:
     progress: Progress | None = None
 
     def run(self) -> Machines:
-        parts, left = self.tasks.walkovers() + self._in_tiles(), np.ones(len(self.tasks), bool)
-        for numbers, _ in parts:
+        parts, begun = self._in_cohorts()
+        parts += self.tasks.walkovers()
+        left = np.ones(len(self.tasks), bool)
+        for numbers in (numbers for numbers, _ in parts):
             left[numbers] = False
         if self.progress:
             self.progress.finish(np.flatnonzero(~left).tolist())
-        parts += self._one_by_one(left.nonzero()[0])
+        parts += self._one_by_one(left.nonzero()[0], begun)
         return Machines.in_order(parts)
 
-    def _in_tiles(self) -> list[Part]:
-        """The small tasks that plain SMO can finish."""
-        memory = self.trainer.limits.memory
-        tiles = [] if self.trainer.formulation.hard else self.tasks.tiles(self.trainer.gram, memory)
-        if not tiles:
-            return []
-        # Few or large tiles take turns, and each then has all the threads.
-        count = int(memory / (8 * max(len(tile.rows) for tile in tiles) ** 2))
-        count = count if min(count, len(tiles) // 3) >= threads.available() else 1
-        return [part for parts in threads.side_by_side(self._tile, tiles, count) for part in parts]
+    def _in_cohorts(self) -> tuple[list[Part], dict[int, Machines]]:
+        """The small tasks that plain SMO finishes, and by number how far it got with the others."""
+        gram, memory = self.trainer.gram, self.trainer.limits.memory
+        small = [] if self.trainer.formulation.hard else cohorts(self.tasks, gram, memory)
+        parts: list[Part] = []
+        begun: dict[int, Machines] = {}
+        # Few or large cohorts take turns, and each then has all the threads.
+        count = int(memory / (8 * max((len(cohort.rows) for cohort in small), default=1) ** 2))
+        count = count if min(count, len(small) // 3) >= threads.available() else 1
+        for stacks in threads.side_by_side(self._cohort, small, count):
+            for numbers, machines, final in stacks:
+                parts.append(
+                    (numbers, machines) if final.all() else (numbers[final], machines[final])
+                )
+                begun |= {int(numbers[k]): machines[[k]] for k in np.flatnonzero(~final)}
+        return parts, begun
 
-    def _tile(self, tile: Tile) -> list[Part]:
-        trainer = replace(self.trainer, gram=StoredGram(self.trainer.gram, tile.rows))
-        return threads.side_by_side(partial(self._stack, trainer), tile.stacks)
+    def _cohort(self, cohort: Cohort) -> list[tuple[Indices, Machines, Mask]]:
+        trainer = replace(self.trainer, gram=StoredGram(self.trainer.gram, cohort.rows))
+        return threads.side_by_side(partial(self._stack, trainer), cohort.stacks)
 
-    def _stack(self, trainer: Trainer, numbers: Any) -> Part:
+    def _stack(self, trainer: Trainer, numbers: Any) -> tuple[Indices, Machines, Mask]:
         task = self.tasks.task(numbers)
         solution, final = trainer.solve_stack(task, numbers)
-        machines = self._machines(trainer, task, solution)
-        return (numbers, machines) if final.all() else (numbers[final], machines[final])
+        machines = trainer.machines(task, solution)
+        if self.folds is not None:
+            done = task._replace(weights=task.weights * final[:, None])
+            machines.sigmoids[:] = calibrate(trainer, done, solution, self.folds)
+        return numbers, machines, final
 
-    def _one_by_one(self, numbers: Indices) -> list[Part]:
+    def _one_by_one(self, numbers: Indices, begun: dict[int, Machines]) -> list[Part]:
+        def fit(number: int) -> Part:
+            return number, self._one(number, begun.get(number))
+
         if len(numbers) < 3:
-            return [self._one(number) for number in numbers.tolist()]
-        work = self.tasks.sizes[numbers] ** 2 * self.trainer.gram.cost
+            return [fit(number) for number in numbers.tolist()]
+        gram, memory = self.trainer.gram, self.trainer.limits.memory
+        work = self.tasks.sizes[numbers] ** 2 * gram.cost
         # A task that would keep one thread busy after the others had finished gets them all.
         shared = (work > THREAD_WORK) & (work <= work.sum() / (3 * threads.available()))
         order = numbers[shared][np.argsort(-work[shared], kind="stable")]
-        # Each may store its matrix.
-        sizes, memory = self.tasks.sizes[order], self.trainer.limits.memory
-        stored = sizes[price(self.trainer.gram, sizes, memory) < np.inf].max(initial=1)
-        parts = threads.side_by_side(self._one, order.tolist(), max(1, int(memory / 8 / stored**2)))
-        return parts + [self._one(number) for number in numbers[~shared].tolist()]
+        sizes = self.tasks.sizes[order]
+        stored = sizes[storing_cost(gram, sizes, memory) < np.inf].max(initial=1)
+        parts = threads.side_by_side(fit, order.tolist(), max(1, int(memory / 8 / stored**2)))
+        return parts + [fit(number) for number in numbers[~shared].tolist()]
 
-    def _one(self, number: int) -> Part:
+    def _one(self, number: int, begun: Machines | None) -> Machines:
         trainer, task = self.trainer, self.tasks.task(number)
         if self.progress:
             limits = replace(trainer.limits, report=self.progress.reporter(number))
             trainer = replace(trainer, limits=limits)
-        return number, self._machines(trainer, task, trainer.solve(task, number))
-
-    def _machines(self, trainer: Trainer, task: Task, solution: Solution) -> Machines:
-        machines = trainer.machines(task, solution)
+        solution = trainer.solve(task, number) if begun is None else trainer.resume(task, begun)
+        machine = trainer.machines(task, solution)
         if self.folds is not None:
-            machines.sigmoids[:] = calibrate(trainer, task, solution, self.folds)
-        return machines
+            machine.sigmoids[:] = calibrate(trainer, task, solution, self.folds)
+        return machine

@@ -14,10 +14,9 @@ import scipy.sparse as sp
 
 from karush.gram import Gram, screening
 from karush.gram.linear import LinearGram, is_linear
-from karush.gram.supplied import take
 from karush.measurement import Measurement, measure
 from karush.problem import DualProblem
-from karush.runtime.arrays import Floats, Indices
+from karush.runtime.arrays import Floats, Indices, take
 from karush.solvers.solution import Solution
 from karush.training.calibration import fold_order
 from karush.training.formulations import (

@@ -8,21 +8,27 @@ from karush.training.model import Model
 from karush.training.pairs import class_pairs
 
 
+def line_of(own: Indices, other: Indices) -> Indices:
+    """A support vector's column of the table has a line for each class but its own."""
+    return other - (other > own)
+
+
 def dual_table(model: Model, support_codes: Indices) -> Floats:
-    """A support vector's column has a row for each class but its own."""
+    """`dual_coef_`."""
     coefficients, own = model.coefficients, support_codes[model.coefficients.indices]
     sums = class_pairs(model.n_classes).sum(axis=1)
     other = np.repeat(sums, np.diff(coefficients.indptr)) - own
     table = np.zeros((model.n_classes - 1, len(model.support)))
-    table[other - (other > own), coefficients.indices] = coefficients.data
+    table[line_of(own, other), coefficients.indices] = coefficients.data
     return table
 
 
 def pair_numbers(n_classes: int) -> Indices:
-    """For each class, the number of the pair that each row of its columns belongs to."""
-    first, second = np.sort(class_pairs(n_classes)).T
+    """For each class, the number of the pair that each line of its columns belongs to."""
+    first, second = class_pairs(n_classes).T
     numbers = np.empty((n_classes, n_classes - 1), np.intp)
-    numbers[first, second - 1] = numbers[second, first] = np.arange(len(first))
+    for own, other in (first, second), (second, first):
+        numbers[own, line_of(own, other)] = np.arange(len(own))
     return numbers
 
 

@@ -1,22 +1,19 @@
 """A fitted kernel model, which needs nothing of scikit-learn."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
-from karush.gram import Gram, make_gram, screening
+from karush.gram import Gram, gram_for_prediction, screening
 from karush.gram.moments import require_finite_values
-from karush.gram.rows import dense_copy
-from karush.gram.supplied import length, take
 from karush.kernels import Kernel
 from karush.runtime import threads
-from karush.runtime.arrays import Floats, Indices, Matrix
+from karush.runtime.arrays import Floats, Indices, Matrix, length
 from karush.training.coupling import Coupling
-from karush.training.machine import Machines
 from karush.training.pairs import class_pairs
 from karush.training.voting import Tally, tally
 
@@ -54,7 +51,7 @@ class Model:
 
     @cached_property
     def _gram(self) -> Gram:
-        return make_gram(self.kernel, self.vectors)[0]
+        return gram_for_prediction(self.kernel, self.vectors)
 
     @property
     def _keeps_sparse(self) -> bool:
@@ -169,40 +166,3 @@ class Model:
 
         screening.recheck(clearance / likely, np.zeros(n, bool), recompute)
         return winners
-
-
-def assemble(
-    kernel: Kernel, gram: Gram, X: Any, machines: Machines, codes: Indices | None = None
-) -> Model:
-    """One model of the machines fitted on X. With class codes, support vectors go by class."""
-    (support, coefficients), intercepts = machines.matrix(codes), machines.intercepts.copy()
-    if kernel.name == "pairwise" and not len(support):
-        kernel = replace(kernel, name="callable")  # a function need not accept an empty set
-    weights = _linear_weights(gram, machines, intercepts) if kernel.name == "linear" else None
-    sigmoids = None if np.isnan(machines.sigmoids).all() else machines.sigmoids
-    n_classes = round(0.5 + (0.25 + 2 * len(machines)) ** 0.5)
-    vectors = _vectors(kernel, gram, X, support)
-    return Model(kernel, support, vectors, coefficients, intercepts, weights, n_classes, sigmoids)
-
-
-def _vectors(kernel: Kernel, gram: Any, X: Any, support: Indices) -> Any:
-    if not kernel.built_in:
-        return take(X, support) if kernel.name == "pairwise" else X if kernel.function else None
-    if not isinstance(X, np.ndarray):
-        return X[support].astype(np.float64, copy=False)
-    as_given = gram.layout.centre is None and not gram.layout.sparse
-    return dense_copy(gram.sources.values if as_given else X, support)  # whose rows lie together
-
-
-def _linear_weights(gram: Any, machines: Machines, intercepts: Floats) -> Floats | None:
-    """w for each machine, moving the intercepts from the Gram matrix's origin to the true one."""
-    layout = gram.layout
-    bulky = len(machines) * layout.n_columns > max(2**20, gram.sources.values.size)
-    if layout.kept is not None or (bulky and layout.centre is None):
-        return None
-    # Scaled coefficients are rounded, and columns in large units would magnify that.
-    weights = gram.all_weights(machines.support, machines.beta.joined)
-    weights *= machines.scales[:, None]
-    if layout.centre is not None:
-        intercepts -= np.einsum("ij,j->i", weights, layout.centre)
-    return weights

@@ -8,10 +8,7 @@ import numpy as np
 
 from karush.certificate import CODES, Status
 from karush.gram import Gram
-from karush.gram.factor import is_definite
 from karush.gram.linear import is_linear
-from karush.kernels import Kernel
-from karush.runtime import threads
 from karush.runtime.arrays import Indices, Mask
 from karush.runtime.ragged import Ragged
 from karush.solvers.limits import Limits
@@ -20,11 +17,8 @@ from karush.solvers.solution import Solution
 from karush.solvers.solve import solve
 from karush.solvers.stack import solve_stack
 from karush.training.formulations import Formulation, Task
-from karush.training.machine import Machines
+from karush.training.machines import Machines
 from karush.training.warm import Footing
-
-#: Rows of a supplied kernel matrix that are checked for definiteness.
-_CHECKED_ROWS = 300
 
 
 @dataclass(frozen=True)
@@ -34,7 +28,6 @@ class Trainer:
     formulation: Formulation
     gram: Gram
     limits: Limits
-    definite: bool | None
     footing: Footing | None = None
 
     def solve(self, task: Task, number: int = 0) -> Solution:
@@ -47,6 +40,14 @@ class Trainer:
             lead, spent = linear_start(self.formulation, task, self.gram, self.limits, start)
         solution = solve(problem, self.gram, self.limits, judge, lead or start)
         return _later(solution, spent) if spent else solution
+
+    def resume(self, task: Task, machine: Machines) -> Solution:
+        """Go on from where a stack left this one machine."""
+        spent, footing = int(machine.iterations[0]), Footing(machine.support, machine.beta, 1.0)
+        limits = replace(self.limits, max_iter=self.limits.max_iter - spent)
+        solution = _later(replace(self, limits=limits, footing=footing).solve(task), spent)
+        course = np.concatenate([machine.history.joined[:-1], solution.history.joined])
+        return replace(solution, history=Ragged.one(course))
 
     def solve_stack(self, task: Task, numbers: Indices) -> tuple[Solution, Mask]:
         """The points reached, and which of them are final. The matrix must be a `StoredGram`."""
@@ -75,16 +76,6 @@ class Trainer:
 
 
 def _later(solution: Solution, spent: int) -> Solution:
-    """The same, with iterations counted from before a linear solver spent some."""
+    """The same, with iterations counted from before another solver spent some."""
     history = Ragged.one(solution.history.joined + np.array([spent, 0, 0]))
     return replace(solution, iterations=solution.iterations + spent, history=history)
-
-
-def definiteness(kernel: Kernel, gram: Gram, rows: Indices) -> bool | None:
-    """See `Certificate.definite`. Checking all of a large matrix would cost far more than a fit."""
-    if kernel.built_in:
-        return kernel.definite
-    sample = rows[:: -(-len(rows) // _CHECKED_ROWS)]
-    with threads.serial_blas():
-        passed = is_definite(gram, sample)
-    return None if passed and len(sample) < len(rows) else passed

@@ -10,12 +10,12 @@ from karush.io.libsvm_model import N_MARKS, LibsvmModel, libsvm_sign
 from karush.kernels import Kernel
 from karush.problem import DualProblem
 from karush.runtime.arrays import Floats, Indices, Matrix
+from karush.training.assembly import assemble
 from karush.training.calibration import Folds
 from karush.training.fitting import Fitting
 from karush.training.formulations import NuMargin, NuTube, SoftMargin, Task
 from karush.training.libsvm_layout import dual_table, flip_sigmoids
-from karush.training.machine import Machines
-from karush.training.model import assemble
+from karush.training.machines import Machines
 from karush.training.pairs import Classes
 from karush.training.trainer import Trainer
 
@@ -51,6 +51,7 @@ class Job:
 
     svm_type: str
     kernel: Kernel
+    definite: bool | None
     trainer: Trainer
     #: As in the file.
     X: Matrix
@@ -135,7 +136,7 @@ class Job:
         return _log(machine, extra, rho, bounds)
 
     def _certificates(self, machines: Machines) -> list[Certificate]:
-        return [Certificate.of(figures, self.trainer.definite) for figures in machines.figures]
+        return [Certificate.of(figures, self.definite) for figures in machines.figures]
 
 
 def _log(

@@ -20,6 +20,7 @@ from karush.cli.libsvm.options import (
 )
 from karush.cli.libsvm.predict import noise_model, regression_scores
 from karush.gram import make_gram
+from karush.gram.factor import definiteness
 from karush.io.files import check_output
 from karush.io.libsvm_model import (
     CLASSIFIERS,
@@ -37,7 +38,7 @@ from karush.runtime.arrays import Floats
 from karush.runtime.cores import thread_count
 from karush.solvers.limits import Limits
 from karush.training import formulations
-from karush.training.trainer import Trainer, definiteness
+from karush.training.trainer import Trainer
 
 
 def _labels(data: str, y: Floats, given: SimpleNamespace) -> Labels:
@@ -82,8 +83,10 @@ def _job(data: str, given: SimpleNamespace) -> Job:
         vectors = select_columns(X, np.array([0]))
     limits = Limits(given.tol, memory=given.cache * 2.0**20, shrinking=bool(given.shrinking))
     gram, kernel = make_gram(kernel, features, free_origin=formulation.balanced)
-    trainer = Trainer(formulation, gram, limits, definiteness(kernel, gram, np.arange(len(y))))
-    return Job(svm_type, kernel, trainer, X, y, vectors, labels)
+    definite = definiteness(kernel, gram, np.arange(len(y)))
+    return Job(
+        svm_type, kernel, definite, Trainer(formulation, gram, limits), X, y, vectors, labels
+    )
 
 
 def _announce(fits: list[Fit], quiet: bool) -> None:

@@ -1,0 +1,91 @@
+"""`explain`, for a model of one decision function or of many."""
+
+from collections.abc import Iterator, Mapping
+from functools import cache, cached_property
+from typing import Any
+
+from karush.inspection.certification import Audit, Audits, audit
+from karush.inspection.display import Displayed, Table
+from karush.inspection.explanation import ROLES, Explanation
+from karush.inspection.linear_explanation import LinearExplanation
+
+
+def _explained(audit: Any) -> Explanation:
+    return Explanation(audit) if isinstance(audit, Audit) else LinearExplanation(audit)
+
+
+class PairExplanations(Displayed, Mapping[tuple[Any, Any], Explanation]):
+    """An `Explanation` for each pair of labels, as in `report["cat", "dog"]`.
+
+    For `LinearSVC`, each class is paired with "rest".
+
+    Attributes
+    ----------
+    certificate : Certificate
+        That of the worst pair, as from `certify`.
+    """
+
+    def __init__(self, audits: Audits) -> None:
+        self.certificate, self._pairs = audits.certificate, audits.certificate.pairs
+        self._explain = cache(lambda place: _explained(audits.part(place)))
+
+    @cached_property
+    def _places(self) -> dict[Any, int]:
+        return {key: place for place, pair in enumerate(self) for key in (pair[::-1], pair)}
+
+    def __getitem__(self, pair: tuple[Any, Any]) -> Explanation:
+        return self._explain(self._places[pair])
+
+    def __iter__(self) -> Iterator[tuple[Any, Any]]:
+        return iter(self._pairs)
+
+    def __len__(self) -> int:
+        return len(self._pairs)
+
+    def to_frame(self) -> Any:
+        """Every pair's rows, as a pandas data frame indexed by the two labels and the row."""
+        import pandas as pd
+
+        frames = {pair: part.to_frame() for pair, part in self.items()}
+        return pd.concat(frames, names=["positive", "negative"])
+
+    def _blocks(self) -> list[str | Table]:
+        parts = self.values()
+        table = Table(
+            pair=[f"{first} / {second}" for first, second in self],
+            status=[part.certificate.status for part in parts],
+            gap=[part.certificate.gap for part in parts],
+            width=[part.margin_width for part in parts],
+            **{
+                role.split()[0]: [p.counts[role] for p in parts] for role in ROLES["classification"]
+            },
+        )
+        notes = [f"{pair}: {note}" for pair, part in self.items() for note in part.diagnoses]
+        return [
+            str(self.certificate),
+            table,
+            *notes[:10],
+            "Index by two labels for a pair's report.",
+        ]
+
+
+def explain(model: Any, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
+    """Report a fitted model's multipliers, slacks, roles, KKT conditions, margin and bias.
+
+    The arguments are those of `certify`, and so is the cost.
+
+    Returns
+    -------
+    Explanation, or PairExplanations if there are more than two classes
+        Print it, show it in a notebook, or call `to_frame`.
+
+    Examples
+    --------
+    >>> import karush
+    >>> X, y = [[-1], [1]], [-1, 1]
+    >>> report = karush.explain(karush.SVC(kernel="linear", C=0.25).fit(X, y), X, y)
+    >>> report.w.tolist(), report.bias_interval, report.no_free_vector, report.degenerate
+    ([0.5], (-0.5, 0.5), True, False)
+    """
+    audits = audit(model, X, y, sample_weight, None)
+    return PairExplanations(audits) if audits.certificate.pairs else _explained(audits.part(0))
