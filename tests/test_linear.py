@@ -51,7 +51,6 @@ def test_wide_sparse_data(kind, params):
     model = build(kind, **params).fit(X, y)
     assert_certificate_true(model, X, y)
     assert model.certificate_.converged
-    assert (model.support_vectors_ != X[model.support_]).nnz == 0
 
 
 @pytest.mark.parametrize("source", [data, text])

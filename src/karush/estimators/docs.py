@@ -126,10 +126,10 @@ certificate_ : Certificate
     The duality gap of `coef_` and `intercept_`, with the lower bound that `dual_coef_` gives.
 support_ : ndarray of shape (n_SV,)
     The row numbers, in the training set, of the rows that have a multiplier.
-support_vectors_ : ndarray or sparse matrix of shape (n_SV, n_features)
-    Those rows. Prediction does not need them.
 dual_coef_ : ndarray or sparse matrix of shape (n_functions, n_SV)
     Their signed multipliers.
+fingerprint_ : ndarray of shape (3,)
+    Sums by which `certify` knows the training rows. The rows themselves are not kept.
 n_iter_ : int
     The most iterations that any function took.
 n_features_in_, feature_names_in_

@@ -2,29 +2,27 @@
 
 import itertools
 import math
-import time
-import warnings
 from numbers import Integral
 from typing import Any, ClassVar
 
 import numpy as np
 import scipy.sparse as sp
 from sklearn.base import BaseEstimator
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
 from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted
 
 from karush.certificate import Certificate, Status
 from karush.estimators.base import POSITIVE, KernelEstimator, as_sparse
+from karush.estimators.stopping import limits_of, warn_unless_converged
 from karush.estimators.validation import check_features, match_columns
 from karush.gram.moments import require_finite_values
 from karush.runtime import threads
 from karush.runtime.arrays import Floats, Matrix
 from karush.runtime.cores import thread_count
 from karush.runtime.progress import Progress
-from karush.solvers.limits import Limits
-from karush.training.linear import LinearModel, LinearTrainer
+from karush.training.linear import LinearFit
+from karush.training.linear_data import LinearData, LinearModel
 from karush.training.linear_task import LinearTask
 
 _ADVICE = {
@@ -119,43 +117,39 @@ class LinearEstimator(BaseEstimator):
 
     def _fit(self, given: Any, X: Matrix, task: LinearTask) -> list[Certificate]:
         """Fit the checked form X of the `given` rows. A failed fit leaves the last one whole."""
-        deadline = time.monotonic() + float(self.max_time or math.inf)
-        limits = Limits(float(self.tol), self.max_iter, deadline)
+        limits, start = limits_of(self), None
         seed: Any = self.random_state or 0
         if not isinstance(seed, Integral):
             seed = check_random_state(seed).randint(2**31)
-        start = vars(self).get("_model") if self.warm_start else None
+        if self.warm_start and "support_" in vars(self):
+            start = self._public_model()
         progress = (
             Progress(1 if task.joint else task.n_functions, self.tol) if self.verbose else None
         )
         with threads.using(thread_count(self.n_jobs)):
-            model, certificates, iterations = LinearTrainer(task, X, limits, seed).fit(
-                start, progress
-            )
+            data = LinearData(task, X)
+            model, certificates, iterations = LinearFit(data, limits, seed, start, progress).run()
         if progress:
             worst = max(certificates, key=lambda each: each.gap)
             progress.close(worst.gap, worst.status)
-        vectors = X[model.support] if sp.issparse(X) else X.take(model.support, axis=0)
         match_columns(self, given, reset=True)
-        self._model: LinearModel = model
         self.coef_: Any = model.weights
         self.intercept_: Any = model.intercepts if self.fit_intercept else 0.0
-        self.support_, self.support_vectors_ = model.support, vectors
-        self.dual_coef_ = model.coefficients
-        if sp.issparse(X):
-            self.support_vectors_, self.dual_coef_ = as_sparse(vectors), as_sparse(self.dual_coef_)
-        else:
-            self.dual_coef_ = self.dual_coef_.toarray()
+        self.support_, self.fingerprint_ = model.support, data.fingerprint()
+        self.dual_coef_ = as_sparse(model.coefficients) if sp.issparse(X) else model.coefficients
         self.certificate_, self.n_iter_ = certificates[0], iterations
         return certificates
 
+    def _public_model(self) -> LinearModel:
+        """What the attributes hold now, which users may have changed."""
+        coef = self.coef_.toarray() if sp.issparse(self.coef_) else self.coef_
+        weights, beta = np.atleast_2d(np.asarray(coef, np.float64)), self.dual_coef_
+        beta = beta.tocsr() if sp.issparse(beta) else np.atleast_2d(beta)
+        intercepts = np.zeros(len(weights)) + self.intercept_
+        return LinearModel(weights, intercepts, np.asarray(self.support_, np.intp), beta)
+
     def _warn_unless_converged(self) -> None:
-        if not (certificate := self.certificate_).converged:
-            message = (
-                f"{_ADVICE[certificate.status].format(**vars(self))} The model is not certified "
-                f"optimal: its relative duality gap is {certificate.gap:.3g}."
-            )
-            warnings.warn(message, ConvergenceWarning, stacklevel=3)
+        warn_unless_converged(self, _ADVICE, stacklevel=3)
 
     def _checked_rows(self, given: Any, distinct: bool = True) -> Matrix:
         """New rows, held to the training set's columns."""

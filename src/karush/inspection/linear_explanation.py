@@ -22,29 +22,32 @@ class LinearExplanation(Explanation):
     """
 
     def __init__(self, audit: LinearAudit) -> None:
-        self._audit, self._function, self._loss = audit, audit.function, audit.problem.loss
-        self._hard, self._tol, self._scale, self._total = False, audit.tol**0.5, 1.0, 0.0
-        self.certificate, self.classes = audit.certificate, audit.function.classes
-        self.kind = "regression" if self._loss.two_sided else "classification"
-        self.bias: Any = audit.intercepts if audit.problem.joint else audit.function.intercept
+        function, reading = audit.function, audit.function.reading
+        self._function: Any = function
+        self._task, self._prepare = reading.data.task, reading.prepare
+        self._hard, self._tol, self._scale, self._total = False, reading.tol**0.5, 1.0, 0.0
+        self.certificate, self.classes = audit.certificate, function.classes
+        self.kind = "regression" if self._task.class_weights is None else "classification"
+        self.bias: Any = reading.model.intercepts if function.joint else function.intercept
+        self._weights = reading.model.weights[function.functions]
 
     @cached_property
     def _variables(self) -> Variables:
         function = self._function
         y, costs = function.task.targets, function.task.weights
-        sign = np.array([[1.0], [-1.0]]) + 0 * y if self._loss.two_sided else y[None, :]
-        room = self._loss.epsilon - sign * (y - function.sums - function.intercept)
+        sign = np.array([[1.0], [-1.0]]) + 0 * y if self.kind == "regression" else y[None, :]
+        room = self._task.epsilon - sign * (y - function.sums - function.intercept)
         alpha = np.maximum(sign * function.coefficients, 0.0)
         # A squared loss has no bound, and this one is never reached.
         return Variables(
-            sign, alpha, costs + (2 * alpha if self._loss.squared else 0 * alpha), room
+            sign, alpha, costs + (2 * alpha if self._task.squared else 0 * alpha), room
         )
 
     @cached_property
     def rows(self) -> Table:
         """See `Explanation.rows`."""
         rows, costs = super().rows, self._function.task.weights
-        if self._loss.squared:
+        if self._task.squared:
             rows["lambda"] = np.zeros(len(costs))
             rows["lambda_residual"] = costs * (rows["slack"] - rows["alpha"] / (2 * costs)) ** 2
         return rows
@@ -52,14 +55,14 @@ class LinearExplanation(Explanation):
     @cached_property
     def conditions(self) -> dict[str, float]:
         """The largest residual of each KKT condition."""
-        problem, verdict = self._audit.problem, self._audit.verdict
+        problem, verdict = self._function.judged
         w, v = verdict.point.weights, verdict.image
         if problem.lasso:
             residuals = np.where(w == 0, np.maximum(np.abs(v) - 1, 0), np.abs(np.sign(w) - v))
         else:
             residuals = np.abs(w - v)
         in_b = np.abs(v[-1]) / problem.design.constant if problem.free_intercept else residuals[-1]
-        loss = "α = 2·C·ξ" if self._loss.squared else "complementary slackness of λ"
+        loss = "α = 2·C·ξ" if self._task.squared else "complementary slackness of λ"
         return {
             "stationarity in w": float(residuals[:-1].max()),
             "stationarity in b": float(in_b.max()),
@@ -70,7 +73,7 @@ class LinearExplanation(Explanation):
     @property
     def w(self) -> Floats:
         """`coef_` for this function, or all of it for Crammer and Singer's loss."""
-        return self._audit.weights if self._audit.problem.joint else self._audit.weights[0]
+        return self._weights if self._task.joint else self._weights[0]
 
     @cached_property
     def norm(self) -> float:
@@ -80,13 +83,12 @@ class LinearExplanation(Explanation):
     @property
     def margin_width(self) -> float | None:
         """2 / |w|. None for regression, and for Crammer and Singer's loss."""
-        return None if self._audit.problem.joint else super().margin_width
+        return None if self._task.joint else super().margin_width
 
     @property
     def _bias_at_corner(self) -> bool:
         """Whether only the corners of the loss settle the bias, as in a kernel SVM."""
-        problem = self._audit.problem
-        return problem.free_intercept and not (self._loss.squared or problem.joint)
+        return self._task.free_intercept and not (self._task.squared or self._task.joint)
 
     @property
     def bias_spread(self) -> float:
@@ -106,12 +108,12 @@ class LinearExplanation(Explanation):
     @property
     def degenerate(self) -> bool:
         """Whether f is a constant on the training rows, as far as can be told."""
-        spread = np.ptp(self._audit.verdict.values, axis=0).max()
-        return bool(spread <= 1e-9 * np.abs(self._loss.targets).max())
+        spread = np.ptp(self._function.judged[1].values, axis=0).max()
+        return bool(spread <= 1e-9 * np.abs(self._function.judged[0].loss.targets).max())
 
     def decision_function(self, X: Any) -> Floats:
         """This function's value at each row of X."""
-        return self._audit.prepare(X) @ self._single_w + self.bias
+        return self._prepare(X) @ self._single_w + self.bias
 
     def contributions(self, x: Any, top: int | None = 5) -> Table:
         """The features that weigh most in f(x), for one row x.
@@ -119,14 +121,14 @@ class LinearExplanation(Explanation):
         The columns are `feature`, `weight`, `value` and their product, `contribution`. With
         `top=None` all are given, and they sum to f(x) − bias.
         """
-        x, w = self._audit.prepare(one_row(x)), self._single_w
+        x, w = self._prepare(one_row(x)), self._single_w
         x = (x.toarray() if sp.issparse(x) else x)[0]
         table = Table(feature=np.arange(len(w)), weight=w, value=x, contribution=w * x)
         return table.take(np.argsort(-np.abs(w * x), kind="stable")[:top])
 
     @property
     def _single_w(self) -> Floats:
-        if self._audit.problem.joint:
+        if self._task.joint:
             raise ValueError(
                 "A Crammer-Singer model has a function for each class, and this needs a single "
                 "one. Use the model's own decision_function and coef_, or multi_class='ovr'."

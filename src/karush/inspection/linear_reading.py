@@ -2,65 +2,120 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
-import scipy.sparse as sp
 from sklearn.utils.validation import check_is_fitted
 
-from karush.certificate import Certificate, Status
+from karush.certificate import FEASIBLE, Certificate, Status
 from karush.estimators.linear import LinearSVC
-from karush.inspection.functions import Function
-from karush.inspection.reading import other_data, require_same_vectors
+from karush.inspection.reading import other_data
 from karush.runtime import threads
 from karush.runtime.arrays import Floats
 from karush.runtime.cores import thread_count
-from karush.solvers.limits import Limits
 from karush.solvers.linear.problem import LinearProblem, Verdict
+from karush.solvers.linear.solve import group_size
 from karush.training.formulations import Task
-from karush.training.linear import LinearModel, LinearTrainer
+from karush.training.linear_data import Functions, LinearData, LinearModel
+
+
+@dataclass(frozen=True)
+class LinearReading:
+    """A model beside the data that it claims to fit."""
+
+    data: LinearData
+    model: LinearModel
+    state: Functions
+    tol: float
+    #: Takes new rows, as the user would give them, to the form of X.
+    prepare: Callable[[Any], Any]
+
+    @np.errstate(all="ignore")
+    def judge(self, functions: slice) -> tuple[LinearProblem, Verdict, Floats]:
+        """The verdict on the nearest feasible multipliers, and the multipliers as given."""
+        problem = self.data.problem(functions)
+        given = self.state.beta(problem, functions)
+        with threads.serial_blas():
+            return problem, problem.judge(self.state.point(problem, functions, given)), given
+
+    @np.errstate(all="ignore")
+    def certificates(self, functions: slice) -> list[Certificate]:
+        problem, verdict, given = self.judge(functions)
+        error = np.abs(given - problem.loss.costs * verdict.point.shares)
+        # The L1 penalty's constraint is on Aᵀβ, where rounding is far larger.
+        error -= max(FEASIBLE, self.tol * problem.lasso) * np.abs(given)
+        feasible = np.einsum("ij->j", error).reshape(problem.n_parts, -1).sum(axis=1) <= 0
+        certificates = problem.certificates(verdict, self.tol, Status.SUBOPTIMAL)
+        return [
+            certificate if sound else replace(certificate, status=Status.INFEASIBLE)
+            for certificate, sound in zip(certificates, feasible, strict=True)
+        ]
+
+
+class LinearFunction:
+    """What a `Function` is to a kernel model, worked out only if a report asks for it.
+
+    For a joint problem, it is each row's margin over the best of the other classes.
+    """
+
+    shift = 0.0
+
+    def __init__(self, reading: LinearReading, functions: slice, classes: Any) -> None:
+        self.reading, self.functions, self.joint = reading, functions, reading.data.task.joint
+        self.classes = None if self.joint else classes
+        self.intercept = 0.0 if self.joint else float(reading.model.intercepts[functions.start])
+
+    @cached_property
+    def judged(self) -> tuple[LinearProblem, Verdict]:
+        return self.reading.judge(self.functions)[:2]
+
+    @cached_property
+    def task(self) -> Task:
+        loss = self.judged[0].loss
+        rows = np.flatnonzero(loss.costs[:, 0])
+        targets = np.ones(len(rows)) if self.joint else loss.targets[rows, 0]
+        return Task(rows, targets, loss.costs[rows, 0])
+
+    @cached_property
+    def coefficients(self) -> Floats:
+        (problem, verdict), rows = self.judged, self.task.rows
+        columns = problem.loss.targets[rows].argmax(axis=1)
+        return self.task.weights * verdict.point.shares[rows, columns]
+
+    @cached_property
+    def sums(self) -> Floats:
+        (problem, verdict), rows = self.judged, self.task.rows
+        values = verdict.values[rows]
+        if not self.joint:
+            return values[:, 0] - self.intercept
+        own = problem.loss.targets[rows] > 0
+        return values[own] - np.where(own, -np.inf, values).max(axis=1)
 
 
 @dataclass(frozen=True)
 class LinearAudit:
     """One separate problem of a linear model."""
 
-    problem: LinearProblem
-    verdict: Verdict
-    #: For a joint problem, this is each row's margin over the best of the other classes.
-    function: Function
+    function: LinearFunction
     certificate: Certificate
-    tol: float
-    weights: Floats
-    intercepts: Floats
-    #: Takes new rows, as the user would give them, to the form of X.
-    prepare: Callable[[Any], Any]
 
 
-def _public_model(model: Any, X: Any, n_functions: int) -> LinearModel:
-    support = np.asarray(model.support_, np.intp)
-    if ((support < 0) | (support >= X.shape[0])).any() or (np.diff(support) <= 0).any():
+def _public_model(estimator: Any, data: LinearData) -> LinearModel:
+    # A model from a file that has no fingerprint is measured on whatever it is given.
+    if (kept := getattr(estimator, "fingerprint_", None)) is not None:
+        found = data.fingerprint()
+        if not (np.abs(found - kept) <= 1e-12 * found).all():
+            raise other_data("X does not have the fingerprint of its training rows")
+    model, count = estimator._public_model(), data.task.n_functions
+    if (np.diff(model.support, prepend=-1, append=data.design.n_rows) <= 0).any():
         raise other_data("support_ does not hold rising row numbers of X")
-    require_same_vectors(X[support], model.support_vectors_)
-    coef = model.coef_.toarray() if sp.issparse(model.coef_) else model.coef_
-    weights, beta = np.atleast_2d(np.asarray(coef, np.float64)), sp.csr_array(model.dual_coef_)
-    if weights.shape != (n_functions, X.shape[1]) or beta.shape != (n_functions, len(support)):
+    shapes = model.weights.shape, model.coefficients.shape
+    if shapes != ((count, data.n_features), (count, len(model.support))):
         raise other_data("coef_ or dual_coef_ has the wrong shape")
-    if not model.fit_intercept and np.any(model.intercept_):
+    if not estimator.fit_intercept and model.intercepts.any():
         raise other_data("it has an intercept, though fit_intercept is False")
-    return LinearModel(weights, np.zeros(n_functions) + model.intercept_, support, beta)
-
-
-def _function(problem: LinearProblem, verdict: Verdict, classes: Any, bias: float) -> Function:
-    rows = np.flatnonzero(problem.loss.costs[:, 0])
-    targets, costs, values = problem.loss.targets[rows], problem.loss.costs[rows], verdict.values
-    beta, values = costs * verdict.point.shares[rows], values[rows]
-    if not problem.joint:
-        task = Task(rows, targets[:, 0], costs[:, 0])
-        return Function(task, classes, beta[:, 0], bias, values[:, 0] - bias)
-    own = targets > 0
-    margins = values[own] - np.where(own, -np.inf, values).max(axis=1)
-    return Function(Task(rows, np.ones(len(rows)), costs[:, 0]), None, beta[own], 0.0, margins)
+    return model
 
 
 def audit_linear(
@@ -72,7 +127,7 @@ def audit_linear(
     def prepare(Z: Any) -> Any:
         return model._checked_rows(transform(Z))
 
-    X, tol = prepare(X), model.tol if tol is None else tol
+    X = prepare(X)
     names: list[Any] = [None]
     if isinstance(model, LinearSVC):
         classes, task = model._labelled_task(y, weights, X.shape[0])
@@ -82,15 +137,15 @@ def audit_linear(
         names = [(label, "rest") for label in labels] if len(labels) > 2 else [(*labels[::-1],)]
     else:
         task = model._task(y, weights, X.shape[0])
-    public, audits = _public_model(model, X, task.n_functions), []
     with threads.using(thread_count(model.n_jobs)):
-        trainer = LinearTrainer(task, X, Limits(tol), compact=False)
-        for part, problem, verdict, feasible in trainer.check(public):
-            (certificate,) = problem.certificates(verdict, tol, Status.SUBOPTIMAL)
-            certificate = (
-                certificate if feasible else replace(certificate, status=Status.INFEASIBLE)
-            )
-            w, b = public.weights[part], public.intercepts[part]
-            function = _function(problem, verdict, names[part.start], float(b[0]))
-            audits.append(LinearAudit(problem, verdict, function, certificate, tol, w, b, prepare))
-    return audits
+        data = LinearData(task, X, compact=False)
+        public = _public_model(model, data)
+        state = data.imported(public)
+        assert state is not None
+        reading = LinearReading(data, public, state, model.tol if tol is None else tol, prepare)
+        groups = threads.side_by_side(reading.certificates, data.groups(group_size(data.design)))
+    certificates = [certificate for group in groups for certificate in group]
+    return [
+        LinearAudit(LinearFunction(reading, part, names[part.start]), certificate)
+        for part, certificate in zip(data.groups(1), certificates, strict=True)
+    ]

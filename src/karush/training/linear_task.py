@@ -38,9 +38,13 @@ class LinearTask:
     def joint(self) -> bool:
         return self.crammer_singer and self.n_functions > 1
 
+    @property
+    def free_intercept(self) -> bool:
+        return math.isinf(self.intercept_scaling)
+
     def design(self, rows: Rows, n_features: int) -> Design:
         constant = self.intercept_scaling
-        if math.isinf(constant):
+        if self.free_intercept:
             # Any value will do. One near the rows' size conditions the problem well, and a power
             # of two scales the intercept exactly.
             constant = 2.0 ** (math.frexp(float(rows.norms.mean()))[1] // 2 - 2)
@@ -48,17 +52,23 @@ class LinearTask:
 
     def problem(self, design: Design, functions: slice) -> LinearProblem:
         """The problem of some of the functions, or of all if they are joint."""
-        targets, costs, weights = self.targets[:, None], self.costs[:, None], self.class_weights
-        if weights is not None and self.n_functions == 1:
-            costs = costs * (weights * (1 + self.crammer_singer))[targets]
-            targets = 2.0 * targets - 1
-        elif weights is not None:
-            own = targets == np.arange(len(weights))[functions]
-            # As in LIBLINEAR, "the rest" goes without its classes' weights.
-            costs = costs * np.where(own | self.joint, weights[targets], 1.0)
-            targets = 1.0 * own if self.joint else 2.0 * own - 1
+        targets, costs, weights = self.targets, self.costs, self.class_weights
+        if weights is None:
+            targets, costs = targets[:, None].copy(), costs[:, None].copy()
         else:
-            targets, costs = targets.copy(), costs.copy()
+            table, factors = self._by_class(weights, functions)
+            targets, scaled = table.take(targets, axis=0), factors.take(targets, axis=0)
+            costs = np.multiply(scaled, costs[:, None], out=scaled)
         tube = Tube(targets, costs, self.epsilon, self.squared, weights is None)
         loss = Joint(targets, costs) if self.joint else tube
-        return LinearProblem(design, loss, math.isinf(self.intercept_scaling), self.lasso)
+        return LinearProblem(design, loss, self.free_intercept, self.lasso)
+
+    def _by_class(self, weights: Floats, functions: slice) -> tuple[Floats, Floats]:
+        """For each class, its target and its weight in each of the functions."""
+        if self.n_functions == 1:
+            return np.array([[-1.0], [1.0]]), weights[:, None] * (1.0 + self.crammer_singer)
+        classes = np.arange(len(weights))
+        own = classes[:, None] == classes[functions]
+        # As in LIBLINEAR, "the rest" goes without its classes' weights.
+        factors = np.where(own | self.joint, weights[:, None], 1.0)
+        return 1.0 * own if self.joint else 2.0 * own - 1, factors

@@ -21,6 +21,10 @@ class Budget:
     def iterations(self) -> int:
         return math.ceil(self.spent - 1e-9)
 
+    @property
+    def left(self) -> float:
+        return self.limits.max_iter - self.spent
+
     def spend(self, iterations: float) -> Status | None:
         self.spent = min(self.spent + iterations, self.limits.max_iter)
         return self.reached()

@@ -24,8 +24,9 @@ Solver = Callable[[Floats], Floats]
 #: With a longer side, or more cycles in one product, LAPACK would keep Ctrl-C waiting.
 _LONGEST_SIDE, _LARGEST_PRODUCT = 2100, 4e8
 #: Cycles that Python spends on an iteration of conjugate gradients, or a block of a matrix.
-_OVERHEAD = 1e5
+_OVERHEAD = 6e4
 _MOST_ITERATIONS = 1000
+_LIFTS = [1 + 10.0**power for power in range(-15, 1, 2)]
 
 
 def factor_cost(side: int) -> float:
@@ -35,13 +36,13 @@ def factor_cost(side: int) -> float:
 def _cholesky(lower: Floats, diagonal: Floats) -> Solver:
     """A solver for a semi-definite matrix plus a diagonal, raised as little as rounding needs."""
     diagonal = diagonal + lower.diagonal()
-    for lift in 10.0 ** np.arange(-15, 1, 2):
+    for lift in _LIFTS:
         matrix = lower.copy()
-        matrix.flat[:: len(matrix) + 1] = diagonal * (1 + lift)
+        matrix.ravel()[:: len(matrix) + 1] = diagonal * lift
         factor, failed = lapack.dpotrf(matrix.T, overwrite_a=True, clean=False)
         if not failed:
             return lambda b: lapack.dpotrs(factor, b)[0]
-    return lambda b: b / diagonal
+    return lambda b: (b.T / diagonal).T
 
 
 class Hessian:
@@ -57,7 +58,7 @@ class Hessian:
     def solve(self, penalty: Floats, stiffness: Floats, b: Floats, accuracy: float) -> Floats:
         """x, in the shape of weights. `penalty` is one positive column."""
         design, count = self.design, stiffness.shape[1]
-        chosen = np.flatnonzero(stiffness > 0 if count == 1 else stiffness.any(axis=1))
+        chosen = (stiffness[:, 0] > 0 if count == 1 else stiffness.any(axis=1)).nonzero()[0]
         if not len(chosen):
             return b / penalty
         m, side = len(chosen), design.n_columns * count
@@ -88,11 +89,9 @@ class Hessian:
         return x
 
     def _by_columns(self, penalty: Floats, stiffness: Floats, chosen: Indices, b: Floats) -> Floats:
-        count, x = stiffness.shape[1], np.zeros_like(b)
-        if count == 1:
-            return _cholesky(self._updated(stiffness[:, 0], chosen), penalty[:, 0])(b[:, 0])[
-                :, None
-            ]
+        if (count := stiffness.shape[1]) == 1:
+            return _cholesky(self._updated(stiffness[:, 0], chosen), penalty[:, 0])(b)
+        x = np.zeros_like(b)
         solver = _cholesky(self._joint(stiffness[chosen], chosen), np.tile(penalty[:, 0], count))
         x[:, :count] = solver(b[:, :count].T.ravel()).reshape(count, -1).T
         return x
@@ -101,13 +100,10 @@ class Hessian:
         """Aᵀ·S·A, from the last one while few rows have changed."""
         normal = self.design.normal
         if self._updates < len(chosen):
-            changed = np.flatnonzero(stiffness != self._stiffness)
+            changed = (stiffness != self._stiffness).nonzero()[0]
             self._updates += len(changed)
         if self._updates < len(chosen):
-            change = stiffness[changed] - self._stiffness[changed]
-            for sign in (1, -1):
-                if (part := sign * change > 0).any():
-                    self._matrix += sign * normal(sign * change[part], changed[part])
+            self._matrix += normal(stiffness[changed] - self._stiffness[changed], changed)
         else:
             self._matrix, self._updates = normal(stiffness[chosen], chosen), 0
         self._stiffness = stiffness
@@ -124,7 +120,7 @@ class Hessian:
                 block = self.design.normal(coupling[both], chosen[both])
                 blocks[i, :, i] += block
                 blocks[j, :, j] += block
-                blocks[j, :, i] = -(block if self.design.dense else block + np.tril(block, -1).T)
+                blocks[j, :, i] = -np.where(np.tri(size, dtype=bool), block, block.T)
         return blocks.reshape(count * size, -1)
 
     def _by_rows(self, penalty: Floats, stiffness: Floats, chosen: Indices) -> Solver:

@@ -12,12 +12,13 @@ from karush.gram.rows import Rows, gathered
 from karush.runtime.arrays import Floats, Indices
 from karush.runtime.jit import inner, jit
 from karush.solvers.linear.budget import Budget
-from karush.solvers.linear.descent import shuffle
-from karush.solvers.linear.design import CALL_WORK, Design, slices
+from karush.solvers.linear.design import Design
 from karush.solvers.linear.hessian import Hessian
 from karush.solvers.linear.losses import respond
+from karush.solvers.linear.pieces import CALL_WORK, slices
 from karush.solvers.linear.problem import Goal, LinearProblem, Point, Verdict
 from karush.solvers.linear.row_algebra import entry, span
+from karush.solvers.linear.sweeps import shuffle
 from karush.solvers.linear.transpose import transposed
 
 _PASSES, _NEWTON_STEPS, _PATIENCE = 3, 5, 15
@@ -42,8 +43,10 @@ def _sweep(
     costs: Floats,
     slacks: Floats,
     weights: Floats,
+    seed: Indices,
 ) -> None:
     """A Newton step in each weight, halved until it pays. A row's slack is 1 − sign·f(x)."""
+    shuffle(order, 0, len(order), seed)
     for column in order:
         start, stop = span(columns, column)
         pull, curvature = 0.0, 1e-300
@@ -72,8 +75,9 @@ def _sweep(
 
 
 class _Lasso:
-    def __init__(self, problem: LinearProblem, columns: Design, start: Verdict, budget: Budget):
-        self.problem, self.columns, self.budget = problem, columns, budget
+    def __init__(self, problem: LinearProblem, start: Verdict, budget: Budget):
+        self.problem, self.budget = problem, budget
+        self.columns = Design(problem.design.columns, problem.design.n_rows, 0.0)
         self.signs, self.costs = problem.loss.targets[:, 0], problem.loss.costs[:, 0]
         self.weights = start.point.weights[:, 0].copy()
         self.slacks = 1 - self.signs * start.values[:, 0]
@@ -97,9 +101,8 @@ class _Lasso:
         # The columns in use tend to be the long ones.
         length = min(self.problem.design.n_rows, 30 * self.columns.row_length)
         for _ in range(_PASSES):
-            shuffle(order, self.seed)
             for part in slices(0, len(order), CALL_WORK / (5 * length)):
-                _sweep(self.columns.rows, order[part], *state)
+                _sweep(self.columns.rows, order[part], *state, self.seed)
                 if self.budget.reached():
                     return
 
@@ -108,7 +111,9 @@ class _Lasso:
         support = np.flatnonzero((self.weights != 0) | (self.prices == 0))
         if not len(support):
             return
-        design = transposed(gathered(self.columns.rows, support), len(self.slacks))
+        design = Design(
+            transposed(gathered(self.columns.rows, support), len(self.slacks)), len(support), 0.0
+        )
         hessian, prices = Hessian(design, self.budget), np.append(self.prices[support], 1.0)
         weights = np.append(self.weights[support], 0.0)
         least = 1e-12 * design.squares(self.costs[:, None], design.everything) + 1e-300
@@ -145,10 +150,8 @@ class _Lasso:
         return 0.0
 
 
-def lasso(
-    problem: LinearProblem, columns: Design, start: Verdict, goal: Goal, budget: Budget
-) -> Verdict:
-    """Go from a judged point to the goal. `columns` is the transposed design.
+def lasso(problem: LinearProblem, start: Verdict, goal: Goal, budget: Budget) -> Verdict:
+    """Go from a judged point to the goal.
 
     With a large C, weights that the first steps make non-zero are slow to return. A fit from zero
     therefore comes by way of smaller costs.
@@ -162,17 +165,13 @@ def lasso(
             easier = replace(
                 problem, loss=loss._replace(costs=loss.costs.clip(max=share * loss.costs.max()))
             )
-            now = _pursue(easier, columns, easier.judge(now.point), Goal(0.3), budget)
+            now = _pursue(easier, easier.judge(now.point), Goal(0.3), budget)
             share *= _GROWTH
-    return _pursue(
-        problem, columns, now if now is start else problem.judge(now.point), goal, budget
-    )
+    return _pursue(problem, now if now is start else problem.judge(now.point), goal, budget)
 
 
-def _pursue(
-    problem: LinearProblem, columns: Design, start: Verdict, goal: Goal, budget: Budget
-) -> Verdict:
-    state, now = _Lasso(problem, columns, start, budget), start
+def _pursue(problem: LinearProblem, start: Verdict, goal: Goal, budget: Budget) -> Verdict:
+    state, now = _Lasso(problem, start, budget), start
     best, idle, crawling = start, 0, False
     # Zero weights can be within the gap, yet a path over C should show where they end.
     while now.gap > (goal.gap if now is not start or start.point.weights.any() else 1e-14):

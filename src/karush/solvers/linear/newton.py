@@ -13,11 +13,12 @@ import numpy as np
 from karush.runtime.arrays import Floats
 from karush.solvers.linear.budget import Budget
 from karush.solvers.linear.hessian import Hessian, factor_cost
-from karush.solvers.linear.losses import Response, bend, respond
+from karush.solvers.linear.losses import respond, respond_along
 from karush.solvers.linear.problem import Goal, LinearProblem, Point, Verdict
+from karush.solvers.linear.tallies import TINY, Response
 
 #: Cycles that Python spends on a step.
-_STEP_OVERHEAD = 2e5
+_STEP_OVERHEAD = 1.5e5
 #: The most that a typical row's stiffness·|x|² starts at. Separable classes need no more, however
 #: large C is, and far more would cost the equations their digits.
 _FIRST_STIFFNESS = 1e4
@@ -59,13 +60,14 @@ class _Newton:
     def centre(self, verdict: Verdict, softness: float) -> None:
         """Begin a round at the verdict's point."""
         loss, (weights, self.anchor) = self.problem.loss, verdict.point
-        self.weights, self.softness = weights.copy(), softness
-        self.pull = loss.targets - verdict.values + softness * self.anchor
-        self.response = Response(self.anchor, self.anchor)
+        self.weights, self.softness = weights.copy(), float(softness)
+        pull = loss.targets - verdict.values
+        if softness:
+            pull += softness * self.anchor
         self.downhill = verdict.image - weights
         if self.problem.free_intercept:
             self.downhill[-1] = 0.0  # a judged point's multipliers sum to zero
-        self._take(respond(loss, self.pull, softness))
+        self._take(respond(loss, pull, softness, self.anchor))
         # The equations need some curvature along a free intercept, even with no stiff row.
         self.curvature = self.penalty.copy()
         if self.problem.free_intercept:
@@ -73,9 +75,7 @@ class _Newton:
             self.curvature[-1] = 1e-6 * min(1.0, stiffness)
 
     def _take(self, response: Response) -> None:
-        change = response.shares - self.response.shares
-        change *= self.problem.loss.costs
-        self.downhill += self.problem.design.transposed_times(change)
+        self.downhill += self.problem.design.transposed_times(response.change)
         self.response = response
 
     def minimise(self, objective: float, enough: float, thorough: bool) -> int:
@@ -89,8 +89,7 @@ class _Newton:
             if self.budget.spend(1) or not length:
                 break
             before, mismatch = mismatch, 0.5 * float(np.vdot(self.downhill, self.downhill))
-            moved = self.response.shares - self.anchor
-            small = _INEXACT * self.softness * np.vdot(self.problem.loss.costs * moved, moved)
+            small = _INEXACT * self._move() if self.softness else 0.0
             # Only an exact step shows how little is left.
             near = self.hessian.exact and not thorough and length > 0.5 and slope <= 2 * small
             if near or mismatch <= max(enough * objective, small if enough or not thorough else 0):
@@ -98,6 +97,10 @@ class _Newton:
             if slope < 1e-15 * objective and not 1e-24 * objective < mismatch < 0.5 * before:
                 break  # only rounding is left
         return steps
+
+    def _move(self) -> float:
+        moved = self.response.shares - self.anchor
+        return self.softness * float(np.vdot(self.problem.loss.costs * moved, moved))
 
     def _step(self, accuracy: float) -> tuple[float, float]:
         """Returns the objective's downward slope along the direction, and the step's length."""
@@ -112,23 +115,20 @@ class _Newton:
         fall = problem.design.times(direction, problem.n_functions)
         penalised = self.penalty * direction
         length, response = self._search(slope, float(np.vdot(penalised, direction)), fall)
+        if not length:
+            return slope, 0.0
         self.weights += length * direction
-        self.pull -= length * fall
-        if problem.joint:  # only differences count, and those that count most are near the least
-            self.pull -= self.pull.min(axis=1, keepdims=True)
         self.downhill -= length * penalised
         self._take(response)
         return slope, length
 
     def _search(self, first: float, curvature: float, fall: Floats) -> tuple[float, Response]:
         """The length at which the downward slope, `first` at the start, has all but vanished."""
-        loss = self.problem.loss
-        weighted = loss.costs * fall
-        low, high, length, best = 0.0, math.inf, 1.0, self.response
+        loss, last = self.problem.loss, self.response
+        low, high, length, best = 0.0, math.inf, 1.0, last
         for _ in range(60):
-            response = respond(loss, self.pull, self.softness, fall, length)
-            slope = first - length * curvature
-            slope += np.vdot(response.shares - self.response.shares, weighted)
+            response, slope, bending = respond_along(loss, last, fall, length, self.softness)
+            slope += first - length * curvature
             if -1e-3 * first <= slope <= 0.1 * first:
                 return length, response
             if slope > 0:
@@ -137,8 +137,7 @@ class _Newton:
                 high = length
             if high - low < 1e-6 * low or self.budget.reached():
                 break
-            bending = curvature + np.vdot(bend(response.stiffness, fall), fall)
-            length += (slope - 0.02 * first) / bending
+            length += (slope - 0.02 * first) / max(curvature + bending, TINY)
             if not low < length < high:
                 length = min(math.sqrt(low * high), 8 * low) if low else high / 4
         return low, best

@@ -18,7 +18,8 @@ from karush.certificate import Certificate, Status
 from karush.runtime.arrays import Floats
 from karush.solvers.linear.balance import balanced
 from karush.solvers.linear.design import Design
-from karush.solvers.linear.losses import GAP, LOSS, VIOLATION, Joint, Loss, assess_rows
+from karush.solvers.linear.losses import Joint, Loss, assess_rows
+from karush.solvers.linear.tallies import GAP, LOSS, TINY, VIOLATION
 
 #: Rounding below this share of the objective never casts doubt on a certificate.
 _HARMLESS = 1e-9
@@ -44,15 +45,12 @@ class Verdict(NamedTuple):
     excess: Floats
     mismatch: Floats
     violation: Floats
+    #: The excess relative to the primal objective, or infinity if either is not finite.
+    gap: Floats
 
     @property
     def dual(self) -> Floats:
         return self.primal - np.maximum(self.excess, 0)
-
-    @property
-    def gap(self) -> Floats:
-        gap = np.where(self.excess <= 0, 0.0, self.excess / self.primal)
-        return np.where(np.isfinite(gap + self.primal), gap, np.inf)
 
 
 class Goal(NamedTuple):
@@ -63,6 +61,8 @@ class Goal(NamedTuple):
 
     def distance(self, verdict: Verdict) -> Floats:
         """At most 1 where the goal is met."""
+        if self.violation == np.inf:
+            return verdict.gap / self.gap
         return np.maximum(verdict.gap / self.gap, verdict.violation / self.violation)
 
 
@@ -100,44 +100,59 @@ class LinearProblem:
                 weights[-1, j] = (low + high) / 2 / self.design.constant
             elif loss.two_sided:
                 weights[-1, j] = np.median(targets) / self.design.constant
-        return Point(weights, np.zeros_like(loss.targets))
+        return Point(weights, np.zeros(loss.targets.shape))
 
-    def judge(self, point: Point, goal: Goal | None = None, tied: bool = False) -> Verdict:
+    def at_origin(self, dtype: type = np.float64) -> Verdict:
+        """The verdict on the origin, which needs no pass over the data."""
+        point = self.origin(dtype)
+        values = np.zeros(point.shares.shape)
+        if self.free_intercept:
+            values += self.design.constant * point.weights[-1, : self.n_functions]
+        return self.measure(point, point.weights, values)
+
+    def judge(
+        self,
+        point: Point,
+        goal: Goal | None = None,
+        tied: bool = False,
+        values: Floats | None = None,
+    ) -> Verdict:
         """Measure a point afresh, after the small changes that make it feasible or meet the goal.
 
-        If `tied`, the weights are replaced by Aᵀβ.
+        If `tied`, the weights are replaced by Aᵀβ. `values` are A·w, if that is known.
         """
         weights, shares = point
         if self.free_intercept:
             shares = balanced(self.loss, shares)
         image = self.design.transposed_times(self.loss.costs * shares)
         if self.lasso:
-            scale = max(1.0, np.abs(self._penalised(image)).max(initial=0.0))
-            shares, image = shares / scale, image / scale
+            scales = np.abs(self._penalised(image)).max(axis=0, initial=1.0)
+            shares, image = shares / scales[: self.n_functions], image / scales
         if tied:
             if self.free_intercept:
                 image[-1, : self.n_functions] = weights[-1, : self.n_functions]
             weights = image
-        verdict = self.measure(Point(weights, shares), image)
-        if goal and verdict.gap.max() > goal.gap:
+        verdict = self.measure(Point(weights, shares), image, values)
+        if goal and max(verdict.gap.tolist()) > goal.gap:
             return self._stretched(verdict, goal.gap)
         return verdict
 
-    def measure(self, point: Point, image: Floats) -> Verdict:
-        """The figures of a feasible point, given Aᵀβ."""
-        count = self.n_functions
-        values = self.design.times(point.weights, count)
-        totals, breaches = np.zeros((3, self.n_parts)), np.empty(len(values))
-        assess_rows(self.loss, point.shares, values, totals, breaches)
+    def measure(self, point: Point, image: Floats, values: Floats | None = None) -> Verdict:
+        """The figures of a feasible point, given Aᵀβ and perhaps A·w."""
+        if values is None:
+            values = self.design.times(point.weights, self.n_functions)
+        totals, breaches = assess_rows(self.loss, point.shares, values)
         w, v = self._penalised(point.weights), self._penalised(image)
         if self.lasso:
-            penalty = np.abs(w).sum(axis=0)
+            penalty = np.abs(w).sum(axis=0)[: self.n_functions]
             mismatch = penalty - self._dots(w, v)
         else:
             penalty = 0.5 * self._dots(w, w)
             mismatch = 0 * penalty if image is point.weights else 0.5 * self._dots(d := w - v, d)
         primal, excess = penalty + totals[LOSS], mismatch + totals[GAP]
-        return Verdict(point, values, breaches, image, primal, excess, mismatch, totals[VIOLATION])
+        gap = np.fmin(np.maximum(excess, 0 * primal) / np.maximum(primal, TINY), np.inf)
+        figures = primal, excess, mismatch, totals[VIOLATION], gap
+        return Verdict(point, values, breaches, image, *figures)
 
     def _penalised(self, weights: Floats) -> Floats:
         return weights[:-1] if self.free_intercept else weights
@@ -160,17 +175,17 @@ class LinearProblem:
 
     def _doubt(self, verdict: Verdict, tol: float) -> Floats:
         """What rounding in A·w could add to the gap. A squared loss is too flat to mind."""
-        loss, totals = self.loss, np.zeros((2, 3, self.n_parts))
-        size = loss.costs.sum() * np.abs(loss.targets).max()
-        if loss.squared or 1e-10 * size <= tol * verdict.primal.min():
+        loss = self.loss
+        size = 0.0 if loss.squared else loss.costs.sum(axis=0) * np.abs(loss.targets).max()
+        if np.all(1e-10 * size <= tol * verdict.primal):
             return np.zeros(self.n_parts)
         sizes = self.design.magnitudes(verdict.point.weights[:, : self.n_functions])
         wanting = loss.targets > (verdict.values if loss.two_sided else 0)
         sizes *= np.finfo(np.float64).eps * (1 + self.design.row_length**0.5)
         worse = verdict.values + np.where(wanting, -sizes, sizes)
-        for values, sums in zip((worse, verdict.values), totals, strict=True):
-            assess_rows(loss, verdict.point.shares, values, sums, np.empty(len(sizes)))
-        return np.nan_to_num((totals[0, LOSS] - totals[1, LOSS]) / verdict.primal)
+        rounded, _ = assess_rows(loss, verdict.point.shares, worse)
+        exact, _ = assess_rows(loss, verdict.point.shares, verdict.values)
+        return np.nan_to_num((rounded[LOSS] - exact[LOSS]) / verdict.primal)
 
     def certificates(self, verdict: Verdict, tol: float, otherwise: Status) -> list[Certificate]:
         """One for each part. `otherwise` is the status of any whose gap is above `tol`."""

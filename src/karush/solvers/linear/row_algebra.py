@@ -4,50 +4,13 @@ Weights have a row for each feature and a last one for the constant feature. The
 or else a whole number of vectors of columns: each function then rides in a lane of its own.
 """
 
-from typing import Any
-
 import numpy as np
-from llvmlite import ir
-from numba.core import cgutils, types
-from numba.extending import intrinsic
 
 from karush.gram.rows import DenseRows, Rows, SparseRows
 from karush.runtime.arrays import Floats
 from karush.runtime.jit import by_type, inner
 from karush.runtime.simd import NARROW, fma, lanes, load, store, zeros
-
-
-@intrinsic
-def prefetch(_: Any, array: Any, offset: Any) -> Any:
-    """Start fetching the item at a flat offset into the cache. Any offset is harmless."""
-
-    def generate(context: Any, builder: Any, _: Any, values: Any) -> None:
-        data = context.make_array(array)(context, builder, values[0]).data
-        address = builder.bitcast(builder.gep(data, [values[1]]), cgutils.voidptr_t)
-        flags = [ir.IntType(32)(flag) for flag in (0, 3, 1)]  # to read, keep close, data
-        kind = ir.FunctionType(ir.VoidType(), [address.type, *(flag.type for flag in flags)])
-        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        builder.call(function, [address, *flags])
-
-    return types.none(array, types.intp), generate
-
-
-@intrinsic
-def inlined(_: Any) -> Any:
-    """Have the function that says this copied into its callers: a call costs as much as a row."""
-    return types.none(), lambda _, builder, *__: builder.function.attributes.add("alwaysinline")
-
-
-@intrinsic
-def _lane_sum(_: Any, vector: Any) -> Any:
-    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        parts = [builder.extract_element(values[0], ir.IntType(32)(i)) for i in range(vector.lanes)]
-        while half := len(parts) // 2:
-            parts = list(map(builder.fadd, parts[:half], parts[half:]))
-        return parts[0]
-
-    return vector.dtype(vector), generate
-
+from karush.solvers.linear.intrinsics import inlined, lane_sum, prefetch
 
 # A row's entries are `entry(rows, row, place)` for each place in `range(*span(rows, row))`.
 # Unsigned places spare every access Numba's test for a negative index.
@@ -92,7 +55,7 @@ def _dot_dense(rows: DenseRows, row: int, weights: Floats) -> float:
     whole = len(x) - len(x) % lanes(total)
     for place in range(0, whole, lanes(total)):
         total = fma(load(total, x, place), load(total, weights, place), total)
-    rest = _lane_sum(total)
+    rest = lane_sum(total)
     for tail in range(np.uintp(whole), np.uintp(len(x))):
         rest += x[tail] * weights[tail]
     return rest
@@ -120,11 +83,13 @@ def row_times(rows: Rows, row: int, constant: float, weights: Floats, out: Float
     like = zeros(weights, NARROW)
     start, stop = span(rows, row)
     for lane in range(0, width, lanes(like)):
-        total = load(like, weights, len(weights) - width + lane) * constant
+        # Two sums take turns, so that neither waits for its last addition.
+        total, other = load(like, weights, len(weights) - width + lane) * constant, like
         for place in range(start, stop):
             column, value = entry(rows, row, place)
-            total = fma(load(like, weights, np.intp(column) * width + lane), value, total)
-        store(total, out, lane)
+            term = load(like, weights, np.intp(column) * width + lane)
+            total, other = other, fma(term, value, total)
+        store(total + other, out, lane)
 
 
 @inner

@@ -7,44 +7,51 @@ from dataclasses import replace
 import numpy as np
 
 from karush.gram.rows import gathered
+from karush.solvers.linear.batch import batch_cost, step_together
 from karush.solvers.linear.budget import Budget
-from karush.solvers.linear.descent import descend, pass_cost
+from karush.solvers.linear.descent import descend, least_cost
 from karush.solvers.linear.design import Design
+from karush.solvers.linear.lasso import lasso
 from karush.solvers.linear.newton import newton, newton_cost
 from karush.solvers.linear.problem import Goal, LinearProblem, Point, Verdict
 
-#: Coordinate descent is not tried if Newton's method costs fewer passes than this.
-_FEWEST_PASSES = 30
-#: Nor does it go on for more, which leaves Newton's method room within the default `max_iter`.
-_MOST_PASSES = 400
+#: Cycles that a pass may take for a group that is wider than a cache line.
+_GROUP_WORK = 1e6
 #: A sample takes one row in so many.
 _STRIDE = 11
+
+
+def group_size(design: Design) -> int:
+    """How many functions are to share their passes over the rows.
+
+    A feature's weights for a group fill a cache line, in float32 if the rows are sparse. Small
+    problems take several lines, and so share Python's time too.
+    """
+    line = 8 if design.dense else 16
+    return line * max(1, int(_GROUP_WORK / (design.n_rows * (50 + 2 * design.row_cost(line)))))
 
 
 def attempt(
     problem: LinearProblem, start: Point | None, goal: Goal, budget: Budget
 ) -> Verdict | None:
-    """Coordinate descent, for as long as it seems the quicker way. None if it never does."""
-    parts = problem.n_parts
-    one_pass, rival = pass_cost(problem), newton_cost(problem)
-    if problem.lasso or parts * rival < _FEWEST_PASSES * one_pass:
-        return None
-    return descend(problem, start, goal, budget, min(rival, _MOST_PASSES * one_pass / parts))
-
-
-def best_start(problem: LinearProblem, starts: list[Point]) -> Verdict:
-    """The start with the lowest objective, the origin included."""
-    return min(map(problem.judge, [problem.origin(), *starts]), key=lambda each: each.primal[0])
+    """The methods that serve a group, for as long as they seem the quicker way. None if never."""
+    alone, together, reached = newton_cost(problem), batch_cost(problem), None
+    if problem.n_parts * min(alone, together) > least_cost(problem):
+        reached = descend(problem, start, goal, budget, min(alone, together))
+    left = (goal.distance(reached) > 1).sum() if reached else problem.n_parts
+    if together * problem.n_parts < alone * left and not budget.reached():
+        return step_together(problem, reached.point if reached else start, goal, budget)
+    return reached
 
 
 def finish(problem: LinearProblem, starts: list[Point], goal: Goal, budget: Budget) -> Verdict:
-    """Newton's method, from the best of the starts.
+    """Solve one function, or a joint problem, from the best of the starts and the origin.
 
     With none, and a squared loss, a sample of the rows takes the first and dearest steps.
     """
     design, loss = problem.design, problem.loss
     tall = design.n_rows >= max(100 * design.n_columns, 30_000)
-    if loss.squared and tall and not starts:
+    if loss.squared and tall and not (starts or problem.lasso):
         rows = np.arange(0, design.n_rows, _STRIDE)
         # Low costs keep the sample from overfitting, and make it quick to solve.
         sample = replace(
@@ -56,7 +63,8 @@ def finish(problem: LinearProblem, starts: list[Point], goal: Goal, budget: Budg
             aside = Budget(replace(budget.limits, report=None))
             weights = finish(sample, [], Goal(0.1), aside).point.weights
             starts = [Point(weights, np.zeros_like(loss.targets))]
-    return newton(problem, best_start(problem, starts), goal, budget)
+    best = min([problem.at_origin(), *map(problem.judge, starts)], key=lambda each: each.primal[0])
+    return (lasso if problem.lasso else newton)(problem, best, goal, budget)
 
 
 def solve(problem: LinearProblem, start: Point | None, goal: Goal, budget: Budget) -> Verdict:

@@ -9,7 +9,7 @@ from karush.gram.rows import DenseRows, Rows, SparseRows
 from karush.runtime import threads
 from karush.runtime.arrays import Floats, Indices, frozen
 from karush.runtime.jit import jit
-from karush.solvers.linear.design import Design, slices
+from karush.solvers.linear.pieces import slices
 
 #: Entries that are moved in one compiled call.
 _PIECE = 2**20
@@ -32,8 +32,8 @@ def _deal(
             places[rows.columns[at]] = place + 1
 
 
-def transposed(rows: Rows, n_columns: int, constant: float | None = None) -> Design:
-    """The columns as a design with no intercept, and a `constant` one last if that is given."""
+def transposed(rows: Rows, n_columns: int, constant: float | None = None) -> Rows:
+    """The columns, and a `constant` one last if that is given."""
     n, size = len(rows.norms), n_columns + (constant is not None)
     pieces = slices(0, n, 1 + _PIECE * n / max(rows.values.size, 1))
     unmeasured = np.zeros(size)  # nothing reads the norms
@@ -41,7 +41,7 @@ def transposed(rows: Rows, n_columns: int, constant: float | None = None) -> Des
         values = np.empty((size, n))
         values[n_columns:] = constant or 0.0
         threads.side_by_side(lambda p: np.copyto(values[:n_columns, p], rows.values[p].T), pieces)
-        return Design(DenseRows(frozen(values, np.float64), unmeasured), n, 0.0)
+        return DenseRows(frozen(values, np.float64), unmeasured)
     starts, total = np.zeros(size + 1, np.intp), rows.starts[-1]
     for part in slices(0, total, _PIECE):
         _count(rows.columns[part], starts[1:])
@@ -55,4 +55,4 @@ def transposed(rows: Rows, n_columns: int, constant: float | None = None) -> Des
         _deal(rows, part.start, part.stop, places, values, numbers)
     values[total:], numbers[total:] = constant or 0.0, np.arange(starts[-1] - total)
     indices = frozen(numbers, np.uint32), frozen(starts, np.intp)
-    return Design(SparseRows(frozen(values, np.float64), unmeasured, *indices), n, 0.0)
+    return SparseRows(frozen(values, np.float64), unmeasured, *indices)

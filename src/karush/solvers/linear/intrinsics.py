@@ -1,0 +1,108 @@
+"""What the linear solvers need of the compiler, beyond `runtime.simd`."""
+
+from typing import Any
+
+import numba
+from llvmlite import ir
+from numba.core import cgutils, types
+from numba.extending import intrinsic
+
+from karush.runtime.simd import VectorType
+
+_INT32 = ir.IntType(32)
+
+
+def _call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
+    kind = ir.FunctionType(result, [argument.type for argument in arguments])
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
+
+
+@intrinsic
+def prefetch(_: Any, array: Any, offset: Any) -> Any:
+    """Start fetching the item at a flat offset into the cache. Any offset is harmless."""
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> None:
+        data = context.make_array(array)(context, builder, values[0]).data
+        address = builder.bitcast(builder.gep(data, [values[1]]), cgutils.voidptr_t)
+        flags = map(_INT32, (0, 3, 1))  # to read, keep close, data
+        _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, *flags)
+
+    return types.none(array, types.intp), generate
+
+
+@intrinsic
+def inlined(_: Any) -> Any:
+    """Have the function that says this copied into its callers: a call costs as much as a row."""
+    return types.none(), lambda _, builder, *__: builder.function.attributes.add("alwaysinline")
+
+
+@intrinsic
+def lane_sum(_: Any, vector: Any) -> Any:
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        parts = [builder.extract_element(values[0], _INT32(i)) for i in range(vector.lanes)]
+        while half := len(parts) // 2:
+            parts = list(map(builder.fadd, parts[:half], parts[half:]))
+        return parts[0]
+
+    return vector.dtype(vector), generate
+
+
+@intrinsic
+def doubles(_: Any, width: Any) -> Any:
+    """A float64 vector of zeros, with a lane for each item of a tuple. One lane is scalar code."""
+    vector = VectorType(types.float64, len(width))
+    return vector(width), lambda context, *_: context.get_constant_null(vector)
+
+
+class _Stretch:
+    """The first lanes of a vector's place in an array, from (vector, array, offset, count)."""
+
+    def __init__(self, context: Any, builder: Any, signature: Any, values: Any) -> None:
+        like, kind = signature.args[:2]
+        array, (offset, count) = context.make_array(kind)(context, builder, values[1]), values[2:]
+        self.lanes, self.alignment = like.lanes, _INT32(4)
+        self.type = context.get_value_type(VectorType(kind.dtype, self.lanes))
+        self.pointer = builder.bitcast(builder.gep(array.data, [offset]), self.type.as_pointer())
+        self.suffix = f"v{self.lanes}f{kind.dtype.bitwidth}.p0"
+        self.converts = kind.dtype != like.dtype
+        whole = count.type(self.lanes)
+        count = builder.select(builder.icmp_signed("<", count, whole), count, whole)
+        if numba.config.BOUNDSCHECK:
+            for edge in (offset, builder.add(offset, builder.sub(count, count.type(1)))):
+                cgutils.do_boundscheck(context, builder, edge, array.nitems)
+        numbers = ir.VectorType(_INT32, self.lanes)
+        first = builder.insert_element(numbers(None), builder.trunc(count, _INT32), _INT32(0))
+        counts = builder.shuffle_vector(first, first, numbers(None))
+        self.mask = builder.icmp_signed("<", numbers(list(range(self.lanes))), counts)
+
+
+@intrinsic
+def load_some(_: Any, like: Any, array: Any, offset: Any, count: Any) -> Any:
+    """A float64 vector of at most `count` ≥ 1 items from a flat offset, and then zeros."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        at = _Stretch(context, builder, signature, values)
+        if at.lanes == 1:
+            vector = builder.load(at.pointer, align=4, typ=at.type)
+        else:
+            arguments = at.pointer, at.alignment, at.mask, at.type(None)
+            vector = _call(builder, f"llvm.masked.load.{at.suffix}", at.type, *arguments)
+        return builder.fpext(vector, values[0].type) if at.converts else vector
+
+    return like(like, array, types.intp, types.intp), generate
+
+
+@intrinsic
+def store_some(_: Any, vector: Any, array: Any, offset: Any, count: Any) -> Any:
+    """Write at most `count` ≥ 1 lanes of a float64 vector at a flat offset."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        at = _Stretch(context, builder, signature, values)
+        value = builder.fptrunc(values[0], at.type) if at.converts else values[0]
+        if at.lanes == 1:
+            builder.store(value, at.pointer, align=4)
+        else:
+            arguments = value, at.pointer, at.alignment, at.mask
+            _call(builder, f"llvm.masked.store.{at.suffix}", ir.VoidType(), *arguments)
+
+    return types.none(vector, array, types.intp, types.intp), generate
