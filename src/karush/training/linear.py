@@ -15,8 +15,9 @@ from karush.training.linear_data import Functions, LinearData, LinearModel
 
 #: With no more rows and values than these, going on to a gap of rounding size costs little.
 _TINY_ROWS, _TINY_VALUES, _EXACT = 60, 2000, 1e-13
-#: Stored values, below which a fit is all Python and threads only contend.
-_THREAD_VALUES = 50_000
+#: Stored values, below which a group's fit and a single function's are so much Python that threads
+#: only contend.
+_THREADED_GROUPS, _THREADED_ENDS = 20_000, 300_000
 
 
 class LinearFit:
@@ -41,12 +42,12 @@ class LinearFit:
 
     def run(self) -> tuple[LinearModel, list[Certificate], int]:
         """The model, a certificate for each separate problem, and the most iterations of any."""
-        data = self._data
-        at_once = 1 if data.design.rows.values.size < _THREAD_VALUES else None
+        data, size = self._data, self._data.design.rows.values.size
         with threads.serial_blas():
-            if not data.task.lasso:
-                threads.side_by_side(self._begin, data.groups(group_size(data.design)), at_once)
-            threads.side_by_side(self._end, [*filter(self._unfinished, data.groups(1))], at_once)
+            groups = data.groups(group_size(data.design))
+            threads.side_by_side(self._begin, groups, 1 if size < _THREADED_GROUPS else None)
+            left = list(filter(self._unfinished, data.groups(1)))
+            threads.side_by_side(self._end, left, 1 if size < _THREADED_ENDS else None)
         certificates = [self._certificates[number] for number in range(len(self._certificates))]
         return data.exported(self._found), certificates, max(self._iterations)
 

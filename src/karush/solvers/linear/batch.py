@@ -1,6 +1,6 @@
 """Newton steps for many small problems at once, which share Python's time as well as their rows.
 
-This is only for a squared loss and a penalised intercept, and takes no care over hard cases:
+This is for a squared loss and a penalised intercept only, and takes no care over hard cases:
 `newton` finishes whatever it leaves.
 """
 
@@ -14,57 +14,80 @@ from karush.solvers.linear.losses import respond
 from karush.solvers.linear.problem import Goal, LinearProblem, Point, Verdict
 
 _MOST_STEPS = 30
-#: The most numbers that the rows' outer products may take.
-_MOST_PRODUCTS = 2e6
+#: The most numbers that the rows' outer products may take, and an array of all the functions' values.
+_MOST_PRODUCTS, _MOST_VALUES = 2e6, 2e5
 
 
 def batch_cost(problem: LinearProblem) -> float:
     """About how many cycles each of the problem's parts would take."""
-    n, size = problem.design.n_rows, problem.design.n_columns
-    suited = problem.loss.squared and problem.n_parts > 1 and not problem.free_intercept
-    if not suited or n * size**2 > _MOST_PRODUCTS:
+    n, size, count = problem.design.n_rows, problem.design.n_columns, problem.n_parts
+    small = n * size**2 <= _MOST_PRODUCTS and n * count <= _MOST_VALUES
+    # Without a penalty that curves, only plenty of rows make the equations regular.
+    regular = n >= 5 * size if problem.lasso else count > 1
+    if not (small and regular and problem.loss.squared) or problem.free_intercept:
         return math.inf
-    return 8 * (2e5 / problem.n_parts + n * (8 + size + size**2 / 10) + size**3 / 10 + 15 * size**2)
+    step = 2e5 / count + n * (8 + size + size**2 / 8) + size**3 / 10 + 15 * size**2
+    return 9 * step + 3 * n * size**2 / count
 
 
-def _judged(problem: LinearProblem, weights: Floats) -> tuple[Verdict, Floats]:
-    """The verdict on weights and the shares that answer them, and the rows' stiffness."""
-    values = problem.design.times(weights, problem.n_functions)
+def _judged(problem: LinearProblem, weights: Floats) -> tuple[Verdict, Floats, Floats]:
+    """The verdict on weights and the shares that answer them, with their Aᵀβ and stiffness."""
+    columns = problem.design.table[0]
+    values = columns.T @ weights
     response = respond(problem.loss, problem.loss.targets - values, 0.0)
-    image = problem.design.transposed_times(problem.loss.costs * response.shares)
-    return problem.measure(Point(weights, response.shares), image, values), response.stiffness
+    image = columns @ (problem.loss.costs * response.shares)
+    shares, feasible_image = problem.shrunk(response.shares, image)
+    return (
+        problem.measure(Point(weights, shares), feasible_image, values),
+        image,
+        response.stiffness,
+    )
 
 
-def _directions(problem: LinearProblem, verdict: Verdict, stiffness: Floats) -> Floats:
-    size, count = problem.design.n_columns, problem.n_functions
-    hessians = stiffness.T @ problem.design.outer_products
+def _directions(
+    problem: LinearProblem, weights: Floats, image: Floats, stiffness: Floats
+) -> Floats:
+    size, count = weights.shape
+    hessians = (stiffness.T @ problem.design.table[1].T).reshape(count, size, size)
+    diagonals = np.einsum("kii->ki", hessians)
     # The small factor keeps a matrix regular where rounding swallows the penalty.
-    hessians[:, :: size + 1] = (1 + 1e-12) * hessians[:, :: size + 1] + 1
-    downhill = (verdict.image - verdict.point.weights).T[:count, :, None]
-    return np.linalg.solve(hessians.reshape(count, size, size), downhill)[:, :, 0].T
+    diagonals *= 1 + 1e-12
+    if not problem.lasso:
+        diagonals += 1
+        return np.linalg.solve(hessians, (image - weights).T[:, :, None])[:, :, 0].T
+    # A weight at zero may leave it only downhill, and is otherwise held by a huge penalty.
+    downhill = image - np.where(weights == 0, image.clip(-1, 1), np.sign(weights))
+    diagonals += np.where((weights == 0) & (downhill == 0), 1e200, 1e-200).T
+    steps = np.linalg.solve(hessians, downhill.T[:, :, None])[:, :, 0].T
+    wrong = (weights == 0) & (steps * downhill <= 0)
+    if (wrong & (downhill != 0)).any():
+        diagonals += 1e200 * wrong.T
+        steps = np.linalg.solve(hessians, downhill.T[:, :, None])[:, :, 0].T
+    return np.where(wrong, 0.0, steps)
 
 
 def step_together(
     problem: LinearProblem, start: Point | None, goal: Goal, budget: Budget
 ) -> Verdict:
     """Each function takes a full step from its best weights, or a shorter one if its last failed."""
-    count = problem.n_functions
-    best = start.weights.copy() if start else problem.design.zeros(count)
-    now, stiffness = _judged(problem, best)
-    lowest, steps = now.primal, np.zeros((len(best), count))
-    better = np.ones(count, bool)
-    for _ in range(_MOST_STEPS):
-        if goal.distance(now).max() <= 1:
-            return now
-        if budget.reached():
-            break
-        steps = np.where(better, _directions(problem, now, stiffness), 0.4 * steps)
-        trial = best.copy()
-        trial[:, :count] += steps
-        now, stiffness = _judged(problem, trial)
-        better = (now.primal <= lowest) | (goal.distance(now) <= 1)
-        np.copyto(best[:, :count], trial[:, :count], where=better)
-        lowest = np.where(better, now.primal, lowest)
-        budget.spend(1)
+    count, weights = problem.n_functions, problem.design.zeros(problem.n_functions)
+    best = trial = (start.weights if start else weights)[:, :count].copy()
+    steps, lowest = np.zeros(best.shape), np.full(count, np.inf)
+    for taken in range(_MOST_STEPS + 1):
+        now, image, stiffness = _judged(problem, trial)
         budget.report(now)
-    return _judged(problem, best)[0]
+        met = goal.distance(now) <= 1
+        if problem.lasso:  # see `lasso`
+            met &= trial.any(axis=0) | (now.gap <= 1e-14)
+        better = met | (now.primal <= lowest)
+        best, lowest = np.where(better, trial, best), np.where(better, now.primal, lowest)
+        if met.all() or taken == _MOST_STEPS or budget.reached():
+            break
+        steps = np.where(better, _directions(problem, trial, image, stiffness), 0.4 * steps)
+        trial = best + steps
+        if problem.lasso:
+            trial[trial * best < 0] = 0.0
+        budget.spend(1)
+    now = now if better.all() else _judged(problem, best)[0]
+    weights[:, :count] = best
+    return now._replace(point=Point(weights, now.point.shares))

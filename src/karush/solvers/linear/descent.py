@@ -10,7 +10,7 @@ import numpy as np
 
 from karush.runtime.arrays import Floats
 from karush.solvers.linear.budget import Budget
-from karush.solvers.linear.losses import no_totals, width_for
+from karush.solvers.linear.losses import no_totals
 from karush.solvers.linear.pieces import CALL_WORK
 from karush.solvers.linear.problem import Goal, LinearProblem, Point, Verdict
 from karush.solvers.linear.sweeps import CLEAR, Walk, sweep
@@ -21,7 +21,6 @@ _ROUND_OVERHEAD = 1.2e5
 _ROUND = 0.03
 #: Passes after which Newton's method takes over, with room left within the default `max_iter`.
 _MOST_PASSES = 500
-_FEWEST_PASSES = 30
 #: The smallest gap that weights in float32 are trusted to reach.
 _ROUGH_GAP = 1e-5
 
@@ -33,9 +32,17 @@ def pass_cost(problem: LinearProblem) -> float:
     return design.n_rows * (2 * design.row_cost(count) + loss_cost + 20)
 
 
-def least_cost(problem: LinearProblem) -> float:
-    """The cycles of a descent that goes well. It is not worth trying if another way takes fewer."""
-    return _FEWEST_PASSES * pass_cost(problem) + 3 * _ROUND_OVERHEAD
+def likely_cost(problem: LinearProblem) -> float:
+    """The cycles of a descent that goes well.
+
+    Passes grow with cost·|x|², the ratio of the stiffest direction to the slackest. Only rows in
+    excess of the columns make slack directions, so wide data need few passes at any cost.
+    """
+    design, costs = problem.design, problem.loss.costs
+    sample = costs[:: 1 + len(costs) // 64]
+    stiffness = float(sample.sum()) / sample.size * design.mean_norm
+    passes = 8 + min(2 * stiffness, 15 + 4 * design.n_rows / design.n_columns)
+    return passes * pass_cost(problem) + 3 * _ROUND_OVERHEAD
 
 
 class _Descent:
@@ -90,11 +97,17 @@ class _Descent:
         design, loss, walk, budget = self.problem.design, self.problem.loss, self._walk, self.budget
         (active,) = (self.verdict.breaches > -CLEAR * self.verdict.violation.max()).nonzero()
         walk.queue[: len(active)], walk.marks[:] = active, (0, len(active), len(active))
-        state = design.rows, design.constant, loss, self.weights.ravel(), self.shares
+        state = (
+            design.way(loss.costs.shape[1]),
+            design.rows,
+            loss,
+            self.weights.ravel(),
+            self.shares,
+        )
         passes = max(work / self._pass_cost, 1.0)
         while walk.marks[1] and passes > 0 and not budget.reached():
             most = math.ceil(design.n_rows * min(passes, budget.left, CALL_WORK / self._pass_cost))
-            made = sweep(*state, width_for(loss), walk, aim, violation, most) / design.n_rows
+            made = sweep(*state, walk, aim, violation, most) / design.n_rows
             budget.spend(made)
             passes, self.work = passes - made, self.work + made * self._pass_cost
         self._measure()

@@ -3,28 +3,19 @@
 from functools import cached_property
 
 import numpy as np
-import scipy.sparse as sp
 
 from karush.gram.rows import DenseRows, Rows, as_matrix, gathered
-from karush.runtime.arrays import Floats, Indices, Matrix
+from karush.runtime.arrays import Floats, Indices
 from karush.runtime.simd import NARROW, aligned, lane_count
 from karush.solvers.linear import products
 from karush.solvers.linear.pieces import in_pieces, slices, summed
+from karush.solvers.linear.row_algebra import One, Several, Way
 from karush.solvers.linear.transpose import transposed
 
 #: Dense data with no more columns are also kept transposed, so that a vector holds several rows.
 _FEW_COLUMNS = 16
 #: Rows that the dense normal matrix takes at a time, and the columns of one of its tiles.
 _BLOCK, _TILE = 64, lane_count(np.dtype(np.float64), products.TILE)
-
-
-def _zeros(n_rows: int, n_columns: int, dtype: type = np.float64) -> Floats:
-    """Aligned to a cache line, if the array is large enough to repay that."""
-    if n_rows * n_columns <= 256:
-        return np.zeros((n_rows, n_columns), dtype)
-    array = aligned(n_rows * n_columns, np.dtype(dtype))
-    array.fill(0.0)
-    return array.reshape(n_rows, n_columns)
 
 
 class Design:
@@ -46,11 +37,14 @@ class Design:
         return transposed(self.rows, self.n_columns - 1, self.constant)
 
     @cached_property
-    def outer_products(self) -> Floats:
-        """Each row's product with itself, flattened."""
-        A = self.matrix(self.rows)
-        columns = np.ascontiguousarray(A.T) if self.dense else A.T.toarray("C")
-        return (columns[:, None] * columns).reshape(-1, self.n_rows).T
+    def table(self) -> tuple[Floats, Floats]:
+        """Aᵀ as an array, and the product of every pair of its rows. It is for small data."""
+        columns = as_matrix(self.columns, self.n_rows)
+        columns = columns if self.dense else columns.toarray()
+        return columns, (columns[:, None] * columns).reshape(-1, self.n_rows)
+
+    def way(self, n_functions: int) -> Way:
+        return (One if n_functions == 1 else Several)(self.constant)
 
     def row_cost(self, n_functions: int = 1) -> float:
         """About how many cycles a row's product with the weights takes."""
@@ -68,12 +62,15 @@ class Design:
     def zeros(self, n_functions: int, dtype: type = np.float64) -> Floats:
         """Weights for so many functions, with spare columns to fill the last vector."""
         lanes = 1 if n_functions == 1 else lane_count(np.dtype(dtype), NARROW)
-        return _zeros(self.n_columns, -(-n_functions // lanes) * lanes, dtype)
+        return self._zeros(self.n_columns, -(-n_functions // lanes) * lanes, dtype)
 
-    def matrix(self, rows: Rows) -> Matrix:
-        """Some gathered rows, with the constant, as NumPy or SciPy would hold them."""
-        parts = [as_matrix(rows, self.n_columns - 1), np.full((len(rows.norms), 1), self.constant)]
-        return np.hstack(parts) if self.dense else sp.hstack([parts[0], sp.csr_array(parts[1])])
+    def _zeros(self, n_rows: int, n_columns: int, dtype: type = np.float64) -> Floats:
+        """Aligned to a cache line, if there are enough data to repay that."""
+        if self.rows.values.size < 20_000:
+            return np.zeros((n_rows, n_columns), dtype)
+        array = aligned(n_rows * n_columns, np.dtype(dtype))
+        array.fill(0.0)
+        return array.reshape(n_rows, n_columns)
 
     def times(self, weights: Floats, n_functions: int, chosen: Indices | None = None) -> Floats:
         """A·weights."""
@@ -84,16 +81,18 @@ class Design:
 
         def fill(part: slice) -> None:
             scratch = np.empty(weights.shape[1], weights.dtype)
-            products.times(self.rows, chosen[part], self.constant, flat, scratch, out[part])
+            products.times(self.way(n_functions), self.rows, chosen[part], flat, scratch, out[part])
 
         in_pieces(fill, len(chosen), self.row_cost(n_functions))
         return out
 
     def magnitudes(self, weights: Floats) -> Floats:
         """|A|·|weights|, to which the rounding of `times` is proportional."""
-        parts, sizes = slices(0, self.n_rows, 2**20 / self.row_length), np.abs(weights)
-        blocks = (self.matrix(gathered(self.rows, self.everything[part])) for part in parts)
-        return np.concatenate([abs(block) @ sizes for block in blocks])
+        sizes, out = np.abs(weights), np.empty((self.n_rows, weights.shape[1]))
+        for part in slices(0, self.n_rows, 2**18 / self.row_length):
+            block = as_matrix(gathered(self.rows, self.everything[part]), self.n_columns - 1)
+            out[part] = abs(block) @ sizes[:-1] + self.constant * sizes[-1]
+        return out
 
     def transposed_times(self, factors: Floats, chosen: Indices | None = None) -> Floats:
         """Aᵀ·factors, in the shape of weights."""
@@ -107,7 +106,7 @@ class Design:
         def add(part: slice, out: Floats) -> None:
             room = np.zeros(out.shape[1]), np.empty(part.stop - part.start, np.intp)
             products.add_rows(
-                self.rows, chosen[part], self.constant, factors[part], *room, out.reshape(-1)
+                self.way(count), self.rows, chosen[part], factors[part], *room, out.reshape(-1)
             )
 
         return summed(add, len(chosen), self.row_cost(count), lambda: self.zeros(count))
@@ -132,8 +131,8 @@ class Design:
             given = self.rows, chosen[part], self.constant, factors[part]
             if self.dense:
                 # Rows that are a power of two apart would compete for their places in the cache.
-                products.add_dense_outer(*given, _zeros(_BLOCK, side + 8), out)
+                products.add_dense_outer(*given, self._zeros(_BLOCK, side + 8), out)
             else:
                 products.add_sparse_outer(*given, out)
 
-        return summed(add, len(chosen), self.outer_cost, lambda: _zeros(side, side))[:size, :size]
+        return summed(add, len(chosen), self.outer_cost, lambda: self._zeros(side, side))[:size, :size]

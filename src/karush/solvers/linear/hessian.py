@@ -4,12 +4,10 @@ Only stiff rows count. The cheapest of three ways is taken: a Cholesky factor wi
 column, one with a side for each stiff row, or conjugate gradients.
 """
 
-import itertools
 import math
 from collections.abc import Callable
 
 import numpy as np
-import scipy.sparse as sp
 from scipy.linalg import lapack
 
 from karush.gram.rows import gathered
@@ -37,11 +35,11 @@ def _cholesky(lower: Floats, diagonal: Floats) -> Solver:
     """A solver for a semi-definite matrix plus a diagonal, raised as little as rounding needs."""
     diagonal = diagonal + lower.diagonal()
     for lift in _LIFTS:
-        matrix = lower.copy()
-        matrix.ravel()[:: len(matrix) + 1] = diagonal * lift
-        factor, failed = lapack.dpotrf(matrix.T, overwrite_a=True, clean=False)
+        matrix = lower.copy("F")
+        matrix.ravel("F")[:: len(matrix) + 1] = diagonal * lift
+        factor, failed = lapack.dpotrf(matrix, lower=True, overwrite_a=True, clean=False)
         if not failed:
-            return lambda b: lapack.dpotrs(factor, b)[0]
+            return lambda b: lapack.dpotrs(factor, b, lower=True)[0]
     return lambda b: (b.T / diagonal).T
 
 
@@ -65,7 +63,7 @@ class Hessian:
         by_columns = factor_cost(side) + 0.5 * m * design.outer_cost * min(count, 4)
         by_columns += _OVERHEAD * (count * (count - 1) / 2)
         iteration = _OVERHEAD + 2 * m * design.row_cost(count) + 6 * side
-        products = m * m * design.row_length * (0.1 if design.dense else 0.5)
+        products = m * m * design.row_length * (0.06 if design.dense else 0.3)
         by_rows = factor_cost(m) + products + 6 * iteration + 10 * m * design.row_length
         if count > 1 or products > _LARGEST_PRODUCT:
             by_rows = math.inf
@@ -113,25 +111,23 @@ class Hessian:
         """A block for each pair of classes, from the rows that are stiff in both."""
         count, size = stiffness.shape[1], self.design.n_columns
         stiff = np.ascontiguousarray(stiffness.T > 0)
-        coupling = stiffness.max(axis=1) / stiff.sum(axis=0)
-        blocks = np.zeros((count, size, count, size))
-        for i, j in itertools.combinations(range(count), 2):
-            if len(both := np.flatnonzero(stiff[i] & stiff[j])):
-                block = self.design.normal(coupling[both], chosen[both])
-                blocks[i, :, i] += block
-                blocks[j, :, j] += block
-                blocks[j, :, i] = -np.where(np.tri(size, dtype=bool), block, block.T)
+        coupling, counts = stiffness.max(axis=1) / stiff.sum(axis=0), 1.0 * stiff
+        blocks, lower = np.zeros((count, size, count, size)), np.tri(size, dtype=bool)
+        for j, i in zip(*np.tril(counts @ counts.T, -1).nonzero(), strict=True):
+            (both,) = (stiff[i] & stiff[j]).nonzero()
+            block = self.design.normal(coupling[both], chosen[both])
+            blocks[i, :, i] += block
+            blocks[j, :, j] += block
+            blocks[j, :, i] = -np.where(lower, block, block.T)
         return blocks.reshape(count * size, -1)
 
     def _by_rows(self, penalty: Floats, stiffness: Floats, chosen: Indices) -> Solver:
         """Woodbury's identity. It loses digits, so it serves as a preconditioner."""
         design = self.design
-        A = design.matrix(gathered(design.rows, chosen))
-        A = A * (1 / np.sqrt(penalty.T))
-        products = A @ A.T
-        solver = _cholesky(
-            products.toarray() if sp.issparse(products) else products, 1 / stiffness[:, 0]
-        )
+        some = Design(gathered(design.rows, chosen), design.n_columns - 1, design.constant)
+        columns = Design(some.columns, len(chosen), 0.0)
+        products = columns.normal(1 / penalty[:, 0], columns.everything)[:-1, :-1]
+        solver = _cholesky(products, 1 / stiffness[:, 0])
 
         def solve(b: Floats) -> Floats:
             inner = solver(design.times(b / penalty, 1, chosen)[:, 0])

@@ -37,6 +37,20 @@ def inlined(_: Any) -> Any:
 
 
 @intrinsic
+def rolled(_: Any) -> Any:
+    """Keep the loop that says this from being unrolled.
+
+    Over a short sparse row, the second loop that unrolling needs is a second branch to mispredict.
+    """
+
+    def generate(context: Any, builder: Any, *_: Any) -> None:
+        nothing = ir.InlineAsm(ir.FunctionType(ir.VoidType(), []), "", "", side_effect=True)
+        builder.call(nothing, [], attrs=("convergent", "nounwind"))
+
+    return types.none(), generate
+
+
+@intrinsic
 def lane_sum(_: Any, vector: Any) -> Any:
     def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
         parts = [builder.extract_element(values[0], _INT32(i)) for i in range(vector.lanes)]
@@ -55,7 +69,10 @@ def doubles(_: Any, width: Any) -> Any:
 
 
 class _Stretch:
-    """The first lanes of a vector's place in an array, from (vector, array, offset, count)."""
+    """The first lanes of a vector's place in an array, from (vector, array, offset, count).
+
+    A whole vector goes without its mask, since masked accesses do not set off the CPU's prefetcher.
+    """
 
     def __init__(self, context: Any, builder: Any, signature: Any, values: Any) -> None:
         like, kind = signature.args[:2]
@@ -66,7 +83,10 @@ class _Stretch:
         self.suffix = f"v{self.lanes}f{kind.dtype.bitwidth}.p0"
         self.converts = kind.dtype != like.dtype
         whole = count.type(self.lanes)
-        count = builder.select(builder.icmp_signed("<", count, whole), count, whole)
+        self.partial = (
+            builder.icmp_signed("<", count, whole) if self.lanes > 1 else cgutils.false_bit
+        )
+        count = builder.select(self.partial, count, whole)
         if numba.config.BOUNDSCHECK:
             for edge in (offset, builder.add(offset, builder.sub(count, count.type(1)))):
                 cgutils.do_boundscheck(context, builder, edge, array.nitems)
@@ -82,11 +102,15 @@ def load_some(_: Any, like: Any, array: Any, offset: Any, count: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         at = _Stretch(context, builder, signature, values)
-        if at.lanes == 1:
-            vector = builder.load(at.pointer, align=4, typ=at.type)
-        else:
-            arguments = at.pointer, at.alignment, at.mask, at.type(None)
-            vector = _call(builder, f"llvm.masked.load.{at.suffix}", at.type, *arguments)
+        result = cgutils.alloca_once(builder, at.type)
+        with builder.if_else(at.partial) as (partial, whole):
+            with partial:
+                arguments = at.pointer, at.alignment, at.mask, at.type(None)
+                name = f"llvm.masked.load.{at.suffix}"
+                builder.store(_call(builder, name, at.type, *arguments), result)
+            with whole:
+                builder.store(builder.load(at.pointer, align=4, typ=at.type), result)
+        vector = builder.load(result, typ=at.type)
         return builder.fpext(vector, values[0].type) if at.converts else vector
 
     return like(like, array, types.intp, types.intp), generate
@@ -99,10 +123,11 @@ def store_some(_: Any, vector: Any, array: Any, offset: Any, count: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
         at = _Stretch(context, builder, signature, values)
         value = builder.fptrunc(values[0], at.type) if at.converts else values[0]
-        if at.lanes == 1:
-            builder.store(value, at.pointer, align=4)
-        else:
-            arguments = value, at.pointer, at.alignment, at.mask
-            _call(builder, f"llvm.masked.store.{at.suffix}", ir.VoidType(), *arguments)
+        with builder.if_else(at.partial) as (partial, whole):
+            with partial:
+                arguments = value, at.pointer, at.alignment, at.mask
+                _call(builder, f"llvm.masked.store.{at.suffix}", ir.VoidType(), *arguments)
+            with whole:
+                builder.store(value, at.pointer, align=4)
 
     return types.none(vector, array, types.intp, types.intp), generate

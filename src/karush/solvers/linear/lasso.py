@@ -4,16 +4,18 @@ Coordinate descent on the weights finds which are zero. Where it crawls, because
 correlated, Newton steps on the others take over.
 """
 
+import math
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from karush.gram.rows import Rows, gathered
 from karush.runtime.arrays import Floats, Indices
-from karush.runtime.jit import inner, jit
+from karush.runtime.jit import inner, jit, summing
 from karush.solvers.linear.budget import Budget
 from karush.solvers.linear.design import Design
-from karush.solvers.linear.hessian import Hessian
+from karush.solvers.linear.hessian import Hessian, factor_cost
 from karush.solvers.linear.losses import respond
 from karush.solvers.linear.pieces import CALL_WORK, slices
 from karush.solvers.linear.problem import Goal, LinearProblem, Point, Verdict
@@ -21,7 +23,9 @@ from karush.solvers.linear.row_algebra import entry, span
 from karush.solvers.linear.sweeps import shuffle
 from karush.solvers.linear.transpose import transposed
 
-_PASSES, _NEWTON_STEPS, _PATIENCE = 3, 5, 15
+_NEWTON_STEPS, _PATIENCE = 5, 15
+#: A round of descent has so many passes, and ends early once its violation falls by this factor.
+_FEWEST_PASSES, _MOST_PASSES, _ROUND = 3, 100, 0.03
 #: The first costs, over those at which all weights are zero, and their growth at each stage.
 _FIRST, _GROWTH = 100, 20
 
@@ -34,44 +38,75 @@ def _rise(slack: float, change: float) -> float:
     return difference * (2 * before + difference)
 
 
+class _Rows(NamedTuple):
+    """A row's slack is 1 − sign·f(x)."""
+
+    signs: Floats
+    costs: Floats
+    slacks: Floats
+
+
+@summing
+def _derivatives(columns: Rows, column: int, rows: _Rows) -> tuple[float, float, float]:
+    """The loss's downward slope and curvature in one weight, and the most its curvature can be."""
+    pull, curvature, most = 0.0, 1e-300, 0.0
+    start, stop = span(columns, column)
+    for place in range(start, stop):
+        row, value = entry(columns, column, place)
+        scaled, slack = 2 * rows.costs[row] * value, rows.slacks[row]
+        counted = scaled if slack > 0 else 0.0
+        pull += counted * rows.signs[row] * slack
+        curvature += counted * value
+        most += scaled * value
+    return pull, curvature, most
+
+
+@summing
+def _rise_along(columns: Rows, column: int, rows: _Rows, step: float) -> float:
+    total = 0.0
+    start, stop = span(columns, column)
+    for place in range(start, stop):
+        row, value = entry(columns, column, place)
+        total += rows.costs[row] * _rise(rows.slacks[row], -step * rows.signs[row] * value)
+    return total
+
+
+@jit
+def _total_rise(rows: _Rows, changes: Floats) -> float:
+    """Of the loss, if f changes by so much."""
+    total = 0.0
+    for row in range(len(changes)):
+        total += rows.costs[row] * _rise(rows.slacks[row], -rows.signs[row] * changes[row])
+    return total
+
+
 @jit
 def _sweep(
-    columns: Rows,
-    order: Indices,
-    prices: Floats,
-    signs: Floats,
-    costs: Floats,
-    slacks: Floats,
-    weights: Floats,
-    seed: Indices,
-) -> None:
-    """A Newton step in each weight, halved until it pays. A row's slack is 1 − sign·f(x)."""
+    columns: Rows, order: Indices, prices: Floats, rows: _Rows, weights: Floats, seed: Indices
+) -> float:
+    """A Newton step in each weight, halved until it pays. Returns the largest violation met."""
+    worst = 0.0
     shuffle(order, 0, len(order), seed)
     for column in order:
-        start, stop = span(columns, column)
-        pull, curvature = 0.0, 1e-300
-        for place in range(start, stop):
-            row, value = entry(columns, column, place)
-            scaled = 2 * costs[row] * value * (slacks[row] > 0)
-            pull += scaled * signs[row] * slacks[row]
-            curvature += scaled * value
+        pull, curvature, most = _derivatives(columns, column, rows)
         old, price = weights[column], prices[column]
         if old == 0 and abs(pull) <= price * (1 + 1e-12):
             continue
         pull += curvature * old
         step = (pull - min(max(pull, -price), price)) / curvature - old
-        for _ in range(30 if step else 0):
-            change = price * (abs(old + step) - abs(old))
-            for place in range(start, stop):
-                row, value = entry(columns, column, place)
-                change += costs[row] * _rise(slacks[row], -step * signs[row] * value)
-            if change <= 0:
-                weights[column] += step
-                for place in range(start, stop):
-                    row, value = entry(columns, column, place)
-                    slacks[row] -= step * signs[row] * value
+        worst, share = max(worst, abs(step) * curvature), 1.0
+        # A step pays for certain if the curvature cannot double along it.
+        while step and share * most > 1.9 * curvature:
+            rise = _rise_along(columns, column, rows, step)
+            if rise + price * (abs(old + step) - abs(old)) <= 0:
                 break
-            step *= 0.5
+            step, share = 0.5 * step * (share > 1e-9), 0.5 * share
+        weights[column] += step
+        start, stop = span(columns, column)
+        for place in range(start, stop):
+            row, value = entry(columns, column, place)
+            rows.slacks[row] -= step * rows.signs[row] * value
+    return worst
 
 
 class _Lasso:
@@ -81,6 +116,7 @@ class _Lasso:
         self.signs, self.costs = problem.loss.targets[:, 0], problem.loss.costs[:, 0]
         self.weights = start.point.weights[:, 0].copy()
         self.slacks = 1 - self.signs * start.values[:, 0]
+        self.rows = _Rows(self.signs, self.costs, self.slacks)
         self.prices = np.ones(len(self.weights))
         self.prices[-1] = not problem.free_intercept
         self.seed, self.damping = np.array([budget.seed], np.uint64), 1e-4
@@ -89,43 +125,60 @@ class _Lasso:
         pull = (self.signs * self.slacks)[:, None]
         return Point(self.weights[:, None].copy(), respond(self.problem.loss, pull, 0.0).shares)
 
-    def descend(self) -> None:
-        """Passes over the weights that are not zero, and those that most want to leave it."""
-        problem = self.problem
-        image = problem.design.transposed_times(problem.loss.costs * self.point().shares)[:, 0]
+    def descend(self) -> bool:
+        """Passes over the weights that are not zero, and those that most want to leave it.
+
+        They may cost about what `polish` would. Returns whether that was enough for a round.
+        """
+        problem, count = self.problem, np.count_nonzero(self.weights)
+        beta = 2 * self.costs * self.signs * np.maximum(self.slacks, 0)
+        image = problem.design.transposed_times(beta[:, None])[:, 0]
         urge = np.where(self.weights != 0, np.inf, np.abs(image) - self.prices)
-        order = np.flatnonzero(urge > -0.05)
-        if len(order) > (most := 100 + 2 * np.count_nonzero(self.weights)):
+        (order,) = (urge > -0.05).nonzero()
+        if len(order) > (most := 100 + 2 * count):
             order = order[np.argpartition(-urge[order], most)[:most]]
-        state = self.prices, self.signs, self.costs, self.slacks, self.weights
         # The columns in use tend to be the long ones.
-        length = min(self.problem.design.n_rows, 30 * self.columns.row_length)
-        for _ in range(_PASSES):
-            for part in slices(0, len(order), CALL_WORK / (5 * length)):
-                _sweep(self.columns.rows, order[part], *state, self.seed)
+        length = min(len(beta), 3 * self.columns.row_length)
+        column_cost = 100 + length * (1.5 if problem.design.dense else 8)
+        rival = _NEWTON_STEPS * (2e5 + min(factor_cost(count), 30 * count * column_cost))
+        passes = rival / (2e4 + len(order) * column_cost)
+        parts, aim = slices(0, len(order), 0.1 * CALL_WORK / column_cost), math.nan
+        for _ in range(int(min(_FEWEST_PASSES + passes, _MOST_PASSES))):
+            worst = 0.0
+            for part in parts:
+                state = self.prices, self.rows, self.weights, self.seed
+                worst = max(worst, _sweep(self.columns.rows, order[part], *state))
                 if self.budget.reached():
-                    return
+                    return True
+            if worst <= aim:
+                return True
+            aim = _ROUND * worst if math.isnan(aim) else aim
+        return False
 
     def polish(self) -> None:
         """Damped Newton steps in the weights that are not zero, none of which may change sign."""
-        support = np.flatnonzero((self.weights != 0) | (self.prices == 0))
+        (support,) = ((self.weights != 0) | (self.prices == 0)).nonzero()
         if not len(support):
             return
         design = Design(
             transposed(gathered(self.columns.rows, support), len(self.slacks)), len(support), 0.0
         )
         hessian, prices = Hessian(design, self.budget), np.append(self.prices[support], 1.0)
-        weights = np.append(self.weights[support], 0.0)
-        least = 1e-12 * design.squares(self.costs[:, None], design.everything) + 1e-300
+        weights, first = np.append(self.weights[support], 0.0), 0.0
+        curving = 2 * self.costs * ((self.slacks > 0) + 1e-12)
+        scales = design.squares(curving[:, None], design.everything) + 1e-300
         for _ in range(_NEWTON_STEPS):
             stiffness = (2 * self.costs * (self.slacks > 0))[:, None]
-            scales = least + design.squares(stiffness, design.everything)
             downhill = design.transposed_times(stiffness * (self.signs * self.slacks)[:, None])
             downhill[:, 0] -= prices * np.sign(weights)
             # A weight that has reached zero is held there by an overwhelming penalty.
             held = ((weights == 0) & (prices > 0))[:, None]
-            penalty = np.where(held, 1e12 * scales + 1, self.damping * scales)
-            direction = hessian.solve(penalty, stiffness, downhill * ~held, 0.01) * ~held
+            downhill[held] = 0.0
+            first = first or np.abs(downhill).max()
+            if np.abs(downhill).max() <= 1e-3 * first:
+                break
+            penalty = np.where(held, 1e24 * scales + 1, self.damping * scales)
+            direction = hessian.solve(penalty, stiffness, downhill, 0.01) * ~held
             length = self._search(design, weights, prices, direction[:, 0])
             self.damping = min(max(self.damping * (0.03 if length == 1 else 2), 1e-15), 1e-2)
             if not length or self.budget.reached():
@@ -135,17 +188,14 @@ class _Lasso:
     def _search(self, design: Design, weights: Floats, prices: Floats, direction: Floats) -> float:
         """Move along the direction, with weights stopping at zero. Returns the length taken."""
         room = np.where((weights * direction < 0) & (prices > 0), -weights / direction, np.inf)
-        first = min(room.min(), 1.0)
-        shorter = [length for length in (1.0, 0.3, 0.1, 0.01) if length > first]
-        for length in [*shorter, *first * 0.3 ** np.arange(8)]:
+        first, sizes = min(float(room.min()), 1.0), np.abs(weights)
+        longer = [length for length in (1.0, 0.3, 0.1, 0.01) if length > first]
+        for length in longer + [first * 0.3**power for power in range(8)]:
             moved = np.where(room <= length, 0.0, weights + length * direction)
-            change = -self.signs * design.times((moved - weights)[:, None], 1)[:, 0]
-            before = np.maximum(self.slacks, 0)
-            difference = np.maximum(change + np.minimum(self.slacks, 0), -before)
-            rise = self.costs @ (difference * (2 * before + difference))
-            if rise + prices @ (np.abs(moved) - np.abs(weights)) < 0:
+            changes = design.times((moved - weights)[:, None], 1)[:, 0]
+            if _total_rise(self.rows, changes) + prices @ (np.abs(moved) - sizes) < 0:
                 weights[:] = moved
-                self.slacks += change
+                self.slacks -= self.signs * changes
                 return length
         return 0.0
 
@@ -179,13 +229,12 @@ def _pursue(problem: LinearProblem, start: Verdict, goal: Goal, budget: Budget) 
             return now
         if idle >= _PATIENCE:
             return best
-        state.descend()
-        if crawling:
+        if not state.descend() or crawling:
             state.polish()
         budget.spend(1)
         before, now = now, problem.judge(state.point())
         budget.report(now)
-        crawling = crawling or now.gap[0] > 0.5 * before.gap[0]
+        crawling = now.gap[0] > 0.5 * before.gap[0] and before.gap[0] < 0.1
         fell = now.primal < (1 - 1e-3 * goal.gap - 1e-14) * before.primal
         idle = 0 if fell or now.gap < 0.9 * best.gap else idle + 1
         best = now if now.gap < best.gap else best

@@ -15,9 +15,10 @@ import numpy as np
 
 from karush.runtime.arrays import Floats
 from karush.runtime.jit import by_type, jit
-from karush.runtime.simd import NARROW, lane_count
 from karush.solvers.linear import joint, tube
+from karush.solvers.linear.intrinsics import prefetch
 from karush.solvers.linear.joint import Joint
+from karush.solvers.linear.row_algebra import Several
 from karush.solvers.linear.tallies import TINY, Response, Width
 from karush.solvers.linear.tube import Tube
 
@@ -32,17 +33,13 @@ step = by_type({Tube: tube.step, Joint: joint.step})
 
 _assess_column = jit(tube.assess_column)
 _responders = {Tube: jit(tube.respond), Joint: jit(joint.respond)}
-_VECTOR = (0,) * lane_count(np.dtype(np.float64), NARROW)
-
-
-def width_for(loss: Loss) -> Width:
-    return _VECTOR if loss.targets.shape[1] > 1 else (0,)
+_VECTOR = Several(0.0).width
 
 
 def no_totals(loss: Loss) -> Floats:
     """Totals of zero, with spare columns to fill the last vector."""
-    lanes = len(width_for(loss))
-    return np.zeros((3, -(-loss.targets.shape[1] // lanes) * lanes))
+    count, lanes = loss.targets.shape[1], len(_VECTOR)
+    return np.zeros((3, 1 if count == 1 else -(-count // lanes) * lanes))
 
 
 @jit
@@ -50,6 +47,8 @@ def _assess_rows(
     loss: Loss, shares: Floats, values: Floats, totals: Floats, breaches: Floats, width: Width
 ) -> None:
     for row in range(len(shares)):
+        for array in (loss.targets, loss.costs, shares, values):
+            prefetch(array, row * shares.shape[1] + 128)
         breaches[row] = assess(loss, row, shares, values[row], totals, width)
 
 

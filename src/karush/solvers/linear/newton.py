@@ -34,12 +34,12 @@ def newton_cost(problem: LinearProblem) -> float:
     design = problem.design
     count = problem.n_functions if problem.joint else 1
     steps, n = (8 if problem.loss.squared else 25), design.n_rows
-    one_pass = n * design.row_cost(count)
+    one_pass = n * (design.row_length / 2 if design.narrow else design.row_cost(count))
     direct = steps * factor_cost(design.n_columns * count) + 2 * n * design.outer_cost * count
     iterative = 25 * steps * (one_pass + 6 * design.n_columns * count)
-    return steps * (_STEP_OVERHEAD * count + 1.5 * one_pass + 20 * n * count) + min(
-        direct, iterative
-    )
+    return steps * (
+        _STEP_OVERHEAD * count + 1.5 * one_pass + (100 if problem.joint else 8) * n * count
+    ) + min(direct, iterative)
 
 
 class _Newton:

@@ -125,9 +125,7 @@ class LinearProblem:
         if self.free_intercept:
             shares = balanced(self.loss, shares)
         image = self.design.transposed_times(self.loss.costs * shares)
-        if self.lasso:
-            scales = np.abs(self._penalised(image)).max(axis=0, initial=1.0)
-            shares, image = shares / scales[: self.n_functions], image / scales
+        shares, image = self.shrunk(shares, image)
         if tied:
             if self.free_intercept:
                 image[-1, : self.n_functions] = weights[-1, : self.n_functions]
@@ -136,6 +134,13 @@ class LinearProblem:
         if goal and max(verdict.gap.tolist()) > goal.gap:
             return self._stretched(verdict, goal.gap)
         return verdict
+
+    def shrunk(self, shares: Floats, image: Floats) -> tuple[Floats, Floats]:
+        """Shares and their Aᵀβ, scaled down if the L1 penalty asks for that."""
+        if not self.lasso:
+            return shares, image
+        scales = np.abs(self._penalised(image)).max(axis=0, initial=1.0)
+        return shares / scales[: self.n_functions], image / scales
 
     def measure(self, point: Point, image: Floats, values: Floats | None = None) -> Verdict:
         """The figures of a feasible point, given Aᵀβ and perhaps A·w."""

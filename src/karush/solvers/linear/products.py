@@ -6,52 +6,55 @@ from karush.gram.rows import DenseRows, Rows, SparseRows
 from karush.runtime.arrays import Floats, Indices
 from karush.runtime.jit import inner, jit
 from karush.runtime.simd import fma, lanes, load, store, zeros
-from karush.solvers.linear.intrinsics import load_some
-from karush.solvers.linear.row_algebra import add_row, entry, fetch, row_times, span
+from karush.solvers.linear.intrinsics import load_some, rolled
+from karush.solvers.linear.row_algebra import Way, add_row, entry, fetch, row_times, span
 
 #: A tile of a dense normal matrix is four lines of this width, and stays in registers.
 TILE = (0, 0)
 
 
+@inner
+def _streamed(rows: Rows) -> bool:
+    """Whether reading the rows in order outruns the CPU's own prefetcher."""
+    return rows.values.ndim == 2 and rows.values.size > 10**6
+
+
 @jit
 def times(
-    rows: Rows, chosen: Indices, constant: float, weights: Floats, scratch: Floats, out: Floats
+    way: Way, rows: Rows, chosen: Indices, weights: Floats, scratch: Floats, out: Floats
 ) -> None:
+    count = 1 if len(way.width) == 1 else out.shape[1]
     for place in range(len(chosen)):
-        row_times(rows, chosen[place], constant, weights, scratch)
-        if len(scratch) == 1:
-            out[place, 0] = scratch[0]
-            continue
-        for function in range(out.shape[1]):
+        if _streamed(rows):
+            fetch(rows, chosen[min(place + 8, len(chosen) - 1)], 0)
+        row_times(way, rows, chosen[place], weights, scratch)
+        for function in range(count):
             out[place, function] = scratch[function]
 
 
 @jit
 def add_rows(
+    way: Way,
     rows: Rows,
     chosen: Indices,
-    constant: float,
     factors: Floats,
     scratch: Floats,
     needed: Indices,
     out: Floats,
 ) -> None:
     """Rows that have a factor are listed first, as a branch for each would be unpredictable."""
-    count = 0
+    count, end = 1 if len(way.width) == 1 else factors.shape[1], 0
     for place in range(len(chosen)):
-        needed[count], wanted = place, factors[place, 0] != 0
-        for function in range(1, factors.shape[1]):
+        needed[end], wanted = place, False
+        for function in range(count):
             wanted |= factors[place, function] != 0
-        count += wanted
-    for at in range(count):
-        if 2 * count < len(chosen):
-            fetch(
-                rows, chosen[needed[min(at + 4, count - 1)]], chosen[needed[min(at + 8, count - 1)]]
-            )
-        scratch[0] = factors[needed[at], 0]
-        for function in range(1, factors.shape[1]):
+        end += wanted
+    for at in range(end):
+        if 2 * end < len(chosen) or _streamed(rows):
+            fetch(rows, chosen[needed[min(at + 4, end - 1)]], chosen[needed[min(at + 8, end - 1)]])
+        for function in range(count):
             scratch[function] = factors[needed[at], function]
-        add_row(rows, chosen[needed[at]], constant, scratch, out)
+        add_row(way, rows, chosen[needed[at]], scratch, out)
 
 
 @jit
@@ -78,6 +81,7 @@ def add_sparse_outer(
         for at in range(start, stop):
             scaled, line = factors[place] * rows.values[at], out[rows.columns[at]]
             for before in range(start, at + np.uintp(1)):
+                rolled()
                 line[rows.columns[before]] += scaled * rows.values[before]
             last[rows.columns[at]] += scaled * constant
         last[len(out) - 1] += factors[place] * constant * constant
@@ -113,6 +117,7 @@ def add_dense_outer(
     for first in range(0, len(chosen), len(block)):
         some = factors[first : first + len(block)]
         for place in range(len(some)):
+            fetch(rows, chosen[min(first + place + 8, len(chosen) - 1)], 0)
             for column in range(0, width, lanes(like)):
                 x = load_some(
                     like, rows.values, chosen[first + place] * width + column, width - column

@@ -4,13 +4,34 @@ Weights have a row for each feature and a last one for the constant feature. The
 or else a whole number of vectors of columns: each function then rides in a lane of its own.
 """
 
+from typing import NamedTuple, TypeAlias
+
 import numpy as np
 
 from karush.gram.rows import DenseRows, Rows, SparseRows
 from karush.runtime.arrays import Floats
-from karush.runtime.jit import by_type, inner
-from karush.runtime.simd import NARROW, fma, lanes, load, store, zeros
-from karush.solvers.linear.intrinsics import inlined, lane_sum, prefetch
+from karush.runtime.jit import by_type
+from karush.runtime.simd import NARROW, fma, lane_count, lanes, load, store, zeros
+from karush.solvers.linear.intrinsics import inlined, lane_sum, prefetch, rolled
+
+
+class One(NamedTuple):
+    """How a row meets one column of weights. Its type keeps the code for several uncompiled."""
+
+    #: The value of the constant feature.
+    constant: float
+    #: An item for each function in a float64 vector.
+    width: tuple[int, ...] = (0,)
+
+
+class Several(NamedTuple):
+    """The same, for whole vectors of columns."""
+
+    constant: float
+    width: tuple[int, ...] = (0,) * lane_count(np.dtype(np.float64), NARROW)
+
+
+Way: TypeAlias = One | Several
 
 # A row's entries are `entry(rows, row, place)` for each place in `range(*span(rows, row))`.
 # Unsigned places spare every access Numba's test for a negative index.
@@ -57,6 +78,7 @@ def _dot_dense(rows: DenseRows, row: int, weights: Floats) -> float:
         total = fma(load(total, x, place), load(total, weights, place), total)
     rest = lane_sum(total)
     for tail in range(np.uintp(whole), np.uintp(len(x))):
+        rolled()
         rest += x[tail] * weights[tail]
     return rest
 
@@ -65,26 +87,48 @@ def _dot_sparse(rows: SparseRows, row: int, weights: Floats) -> float:
     inlined()
     total = 0.0
     for place in range(np.uintp(rows.starts[row]), np.uintp(rows.starts[row + 1])):
+        rolled()
         total += rows.values[place] * weights[rows.columns[place]]
     return total
 
 
-_dot = by_type({DenseRows: _dot_dense, SparseRows: _dot_sparse})
-
-
-@inner
-def row_times(rows: Rows, row: int, constant: float, weights: Floats, out: Floats) -> None:
-    """out = (row, constant)·weights, where the weights are flat and have len(out) columns."""
+def _add_dense(rows: DenseRows, row: int, factor: float, weights: Floats) -> None:
     inlined()
-    width = len(out)
-    if width == 1:
-        out[0] = _dot(rows, row, weights) + constant * weights[len(weights) - 1]
-        return
-    like = zeros(weights, NARROW)
+    x = rows.values[row]
+    like = zeros(x, NARROW)
+    whole = len(x) - len(x) % lanes(like)
+    for place in range(0, whole, lanes(like)):
+        store(fma(load(like, x, place), factor, load(like, weights, place)), weights, place)
+    for tail in range(np.uintp(whole), np.uintp(len(x))):
+        rolled()
+        weights[tail] += factor * x[tail]
+
+
+def _add_sparse(rows: SparseRows, row: int, factor: float, weights: Floats) -> None:
+    inlined()
+    for place in range(np.uintp(rows.starts[row]), np.uintp(rows.starts[row + 1])):
+        rolled()
+        weights[rows.columns[place]] += factor * rows.values[place]
+
+
+#: A row's product with one column of weights, and adding a multiple of the row to them. Neither
+#: counts the constant feature.
+dot = by_type({DenseRows: _dot_dense, SparseRows: _dot_sparse})
+add_multiple = by_type({DenseRows: _add_dense, SparseRows: _add_sparse})
+
+
+def _times_one(way: Way, rows: Rows, row: int, weights: Floats, out: Floats) -> None:
+    inlined()
+    out[0] = dot(rows, row, weights) + way.constant * weights[len(weights) - 1]
+
+
+def _times_lanes(way: Way, rows: Rows, row: int, weights: Floats, out: Floats) -> None:
+    inlined()
+    like, width = zeros(weights, NARROW), len(out)
     start, stop = span(rows, row)
     for lane in range(0, width, lanes(like)):
         # Two sums take turns, so that neither waits for its last addition.
-        total, other = load(like, weights, len(weights) - width + lane) * constant, like
+        total, other = load(like, weights, len(weights) - width + lane) * way.constant, like
         for place in range(start, stop):
             column, value = entry(rows, row, place)
             term = load(like, weights, np.intp(column) * width + lane)
@@ -92,20 +136,16 @@ def row_times(rows: Rows, row: int, constant: float, weights: Floats, out: Float
         store(total + other, out, lane)
 
 
-@inner
-def add_row(rows: Rows, row: int, constant: float, factors: Floats, weights: Floats) -> None:
-    """Add the outer product of (row, constant) and `factors` to the flat weights."""
+def _add_one(way: Way, rows: Rows, row: int, factors: Floats, weights: Floats) -> None:
     inlined()
-    width = len(factors)
+    weights[len(weights) - 1] += factors[0] * way.constant
+    add_multiple(rows, row, factors[0], weights)
+
+
+def _add_lanes(way: Way, rows: Rows, row: int, factors: Floats, weights: Floats) -> None:
+    inlined()
+    like, width = zeros(weights, NARROW), len(factors)
     start, stop = span(rows, row)
-    if width == 1:
-        factor = factors[0]
-        for place in range(start, stop):
-            column, value = entry(rows, row, place)
-            weights[column] += factor * value
-        weights[len(weights) - 1] += factor * constant
-        return
-    like = zeros(weights, NARROW)
     for lane in range(0, width, lanes(like)):
         vector = load(like, factors, lane)
         for place in range(start, stop):
@@ -113,4 +153,10 @@ def add_row(rows: Rows, row: int, constant: float, factors: Floats, weights: Flo
             at = np.intp(column) * width + lane
             store(fma(vector, value, load(like, weights, at)), weights, at)
         last = len(weights) - width + lane
-        store(fma(vector, constant, load(like, weights, last)), weights, last)
+        store(fma(vector, way.constant, load(like, weights, last)), weights, last)
+
+
+#: out = (row, constant)·weights, where the weights are flat and have len(out) columns.
+row_times = by_type({One: _times_one, Several: _times_lanes})
+#: Add the outer product of (row, constant) and `factors` to the flat weights.
+add_row = by_type({One: _add_one, Several: _add_lanes})

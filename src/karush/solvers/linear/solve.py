@@ -9,7 +9,7 @@ import numpy as np
 from karush.gram.rows import gathered
 from karush.solvers.linear.batch import batch_cost, step_together
 from karush.solvers.linear.budget import Budget
-from karush.solvers.linear.descent import descend, least_cost
+from karush.solvers.linear.descent import descend, likely_cost
 from karush.solvers.linear.design import Design
 from karush.solvers.linear.lasso import lasso
 from karush.solvers.linear.newton import newton, newton_cost
@@ -35,8 +35,9 @@ def attempt(
     problem: LinearProblem, start: Point | None, goal: Goal, budget: Budget
 ) -> Verdict | None:
     """The methods that serve a group, for as long as they seem the quicker way. None if never."""
-    alone, together, reached = newton_cost(problem), batch_cost(problem), None
-    if problem.n_parts * min(alone, together) > least_cost(problem):
+    alone = (3 if problem.lasso else 1) * newton_cost(problem)
+    together, reached = batch_cost(problem), None
+    if not problem.lasso and problem.n_parts * min(alone, together) > likely_cost(problem):
         reached = descend(problem, start, goal, budget, min(alone, together))
     left = (goal.distance(reached) > 1).sum() if reached else problem.n_parts
     if together * problem.n_parts < alone * left and not budget.reached():

@@ -9,8 +9,8 @@ from karush.runtime.arrays import Floats, Indices
 from karush.runtime.jit import inner, jit
 from karush.solvers.linear.intrinsics import inlined, prefetch
 from karush.solvers.linear.losses import Loss, assess, step
-from karush.solvers.linear.row_algebra import add_row, fetch, row_times
-from karush.solvers.linear.tallies import GAP, VIOLATION, Width
+from karush.solvers.linear.row_algebra import Way, add_row, fetch, row_times
+from karush.solvers.linear.tallies import GAP, VIOLATION
 
 #: Rows are set aside when they are further from moving than this share of the largest violation.
 CLEAR = 0.1
@@ -83,12 +83,11 @@ def _look_ahead(rows: Rows, loss: Loss, shares: Floats, soon: int, later: int) -
 
 @jit
 def sweep(
+    way: Way,
     rows: Rows,
-    constant: float,
     loss: Loss,
     weights: Floats,
     shares: Floats,
-    width: Width,
     walk: Walk,
     aim: Floats,
     violation: float,
@@ -110,12 +109,12 @@ def sweep(
         for at in range(place, last + 1):
             row = queue[at]
             _look_ahead(rows, loss, shares, queue[min(at + 4, last)], queue[min(at + 8, last)])
-            row_times(rows, row, constant, weights, values)
-            breaches[at] = breach = assess(loss, row, shares, values, totals, width)
+            row_times(way, rows, row, weights, values)
+            breaches[at] = breach = assess(loss, row, shares, values, totals, way.width)
             if breach > 0:
-                norm = _RELAX * (rows.norms[row] + constant * constant)
-                step(loss, row, norm, shares, values, room, width)
-                add_row(rows, row, constant, values, weights)
+                norm = _RELAX * (rows.norms[row] + way.constant * way.constant)
+                step(loss, row, norm, shares, values, room, way.width)
+                add_row(way, rows, row, values, weights)
         place, visits = last + 1, visits + last + 1 - place
         if place < stop:
             break
