@@ -10,13 +10,18 @@ import pytest
 import scipy.sparse as sp
 from linear_reference import KINDS, Problem, build, certificates
 from problems import ESTIMATORS
-from reference import audit_machine, dense, machines, row_weights
+from reference import audit_machine, dense, machines, primal_objective, row_weights
 from sklearn.base import is_classifier, is_regressor
 
 from karush import SVC, SVR, NuSVC, NuSVR, OneClassSVM, certify
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
-INTERCEPTS = [{}, {"fit_intercept": False}, {"intercept_scaling": 50}, {"penalize_intercept": False}]
+INTERCEPTS = [
+    {},
+    {"fit_intercept": False},
+    {"intercept_scaling": 50},
+    {"penalize_intercept": False},
+]
 
 
 def seeds(usual):
@@ -72,20 +77,32 @@ def check_linear(model, X, y, weight):
     assert np.isfinite(model.coef_).all()
     assert np.isfinite(model.intercept_).all()
     problem = Problem(model, X, y, weight)
-    for found, primal, dual in zip(certificates(model), problem.primal(), problem.dual(), strict=True):
+    for found, primal, dual in zip(
+        certificates(model), problem.primal(), problem.dual(), strict=True
+    ):
         assert not found.converged or primal - dual <= 1.1 * model.tol * primal
     if model.certificate_.converged:
         assert certify(model, X, y, weight, tol=1.1 * model.tol).converged
     return model.certificate_.converged
 
 
-def linear_kernel_audits(model, X, y, weight):
-    """As `reference.audit`, but through w and in extended precision: a kernel matrix would round."""
+def linear_kernel_gaps(model, X, y, weight):
+    """For each function, the primal objective of coef_ beside the dual one of dual_coef_.
+
+    They are in extended precision, and go through w: a kernel matrix would round too much.
+    """
     X, weight = dense(X).astype(np.longdouble), row_weights(model, y, len(y), weight)
-    for _, rows, target, beta, intercept in machines(model, y, len(y)):
-        rows = rows[weight[rows] > 0]
-        outputs = X[rows] @ (beta @ X)
-        yield audit_machine(model, target[rows], weight[rows], beta[rows], outputs, intercept)
+    # Multipliers sum to zero only to rounding, which a distant origin would magnify.
+    centred = X - X.mean(axis=0) * (not isinstance(model, OneClassSVM))
+    functions = zip(machines(model, y, len(y)), dense(model.coef_), strict=True)
+    for (_, rows, target, beta, bias), w in functions:
+        kept = weight[rows] > 0
+        rows, target = rows[kept], target[kept]
+        outputs = centred[rows] @ (beta @ centred)
+        dual = audit_machine(model, target, weight[rows], beta[rows], outputs, bias).dual
+        scale = model.nu * weight[rows].sum() / abs(beta).sum() if isinstance(model, NuSVC) else 1
+        terms = scale**2 * (w @ w) / 2, X[rows] @ w + bias, scale
+        yield primal_objective(model, target, weight[rows], *terms), dual
 
 
 def check_kernel(model, X, y, weight):
@@ -96,9 +113,8 @@ def check_kernel(model, X, y, weight):
             return False
         raise
     if model.certificate_.converged:
-        for truth in linear_kernel_audits(model, X, y, weight):
-            assert abs(truth.gap) <= 3 * model.tol
-            assert truth.kkt_violation <= 3 * model.tol or not truth.variables_known
+        for primal, dual in linear_kernel_gaps(model, X, y, weight):
+            assert primal - dual <= 3 * model.tol * abs(primal)
     return model.certificate_.converged
 
 

@@ -15,7 +15,7 @@ from karush.training.linear_data import Functions, LinearData, LinearModel
 
 #: With no more rows and values than these, going on to a gap of rounding size costs little.
 _TINY_ROWS, _TINY_VALUES, _EXACT = 60, 2000, 1e-13
-#: Stored values, below which a group's fit and a single function's are so much Python that threads
+#: Values in the rows and their state, below which a group's fit and a single function's are so much Python that threads
 #: only contend.
 _THREADED_GROUPS, _THREADED_ENDS = 20_000, 300_000
 
@@ -42,7 +42,7 @@ class LinearFit:
 
     def run(self) -> tuple[LinearModel, list[Certificate], int]:
         """The model, a certificate for each separate problem, and the most iterations of any."""
-        data, size = self._data, self._data.design.rows.values.size
+        data, size = self._data, self._data.design.n_rows * (self._data.design.row_length + 3)
         with threads.serial_blas():
             groups = data.groups(group_size(data.design))
             threads.side_by_side(self._begin, groups, 1 if size < _THREADED_GROUPS else None)

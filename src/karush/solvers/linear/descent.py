@@ -29,7 +29,9 @@ def pass_cost(problem: LinearProblem) -> float:
     """About how many cycles a pass over every row takes."""
     design, count = problem.design, problem.n_functions
     loss_cost = 25 * (count if problem.joint else -(-count // 8))
-    return design.n_rows * (2 * design.row_cost(count) + loss_cost + 20)
+    # Rows are read out of order, which is slow once they and their state outgrow the cache.
+    waiting = 80 * (design.n_rows * (design.row_length + 3 * count + 5) > 8e5)
+    return design.n_rows * (2 * design.row_cost(count) + loss_cost + 20 + waiting)
 
 
 def likely_cost(problem: LinearProblem) -> float:

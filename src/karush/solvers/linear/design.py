@@ -122,7 +122,7 @@ class Design:
         return summed(add, len(chosen), 2 * self.row_length * count, lambda: self.zeros(count))
 
     def normal(self, factors: Floats, chosen: Indices) -> Floats:
-        """Aᵀ·diag(factors)·A. Only its lower triangle is meaningful."""
+        """Aᵀ·diag(factors)·A. Only its upper triangle is meaningful."""
         size = side = self.n_columns
         if self.dense:
             side = -(-size // _TILE) * _TILE
@@ -135,4 +135,6 @@ class Design:
             else:
                 products.add_sparse_outer(*given, out)
 
-        return summed(add, len(chosen), self.outer_cost, lambda: self._zeros(side, side))[:size, :size]
+        return summed(add, len(chosen), self.outer_cost, lambda: self._zeros(side, side))[
+            :size, :size
+        ]

@@ -31,13 +31,13 @@ def factor_cost(side: int) -> float:
     return side**3 / 40 + 6 * side**2 if side <= _LONGEST_SIDE else math.inf
 
 
-def _cholesky(lower: Floats, diagonal: Floats) -> Solver:
+def _cholesky(upper: Floats, diagonal: Floats) -> Solver:
     """A solver for a semi-definite matrix plus a diagonal, raised as little as rounding needs."""
-    diagonal = diagonal + lower.diagonal()
+    diagonal = diagonal + upper.diagonal()
     for lift in _LIFTS:
-        matrix = lower.copy("F")
-        matrix.ravel("F")[:: len(matrix) + 1] = diagonal * lift
-        factor, failed = lapack.dpotrf(matrix, lower=True, overwrite_a=True, clean=False)
+        matrix = upper.copy()
+        matrix.ravel()[:: len(matrix) + 1] = diagonal * lift
+        factor, failed = lapack.dpotrf(matrix.T, lower=True, overwrite_a=True, clean=False)
         if not failed:
             return lambda b: lapack.dpotrs(factor, b, lower=True)[0]
     return lambda b: (b.T / diagonal).T
@@ -112,13 +112,13 @@ class Hessian:
         count, size = stiffness.shape[1], self.design.n_columns
         stiff = np.ascontiguousarray(stiffness.T > 0)
         coupling, counts = stiffness.max(axis=1) / stiff.sum(axis=0), 1.0 * stiff
-        blocks, lower = np.zeros((count, size, count, size)), np.tri(size, dtype=bool)
+        blocks, upper = np.zeros((count, size, count, size)), np.tri(size, dtype=bool).T
         for j, i in zip(*np.tril(counts @ counts.T, -1).nonzero(), strict=True):
             (both,) = (stiff[i] & stiff[j]).nonzero()
             block = self.design.normal(coupling[both], chosen[both])
             blocks[i, :, i] += block
             blocks[j, :, j] += block
-            blocks[j, :, i] = -np.where(lower, block, block.T)
+            blocks[i, :, j] = -np.where(upper, block, block.T)
         return blocks.reshape(count * size, -1)
 
     def _by_rows(self, penalty: Floats, stiffness: Floats, chosen: Indices) -> Solver:

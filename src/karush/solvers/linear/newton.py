@@ -29,16 +29,25 @@ _MOST_STEPS = 50
 _INEXACT = 3e-3
 
 
+def gains_by_sample(problem: LinearProblem) -> bool:
+    """Whether a sample of the rows can take the first and dearest steps."""
+    tall = problem.design.n_rows >= max(100 * problem.design.n_columns, 30_000)
+    return tall and problem.loss.squared and not problem.lasso
+
+
 def newton_cost(problem: LinearProblem) -> float:
     """About how many cycles one of the problem's separate parts would take."""
     design = problem.design
     count = problem.n_functions if problem.joint else 1
-    steps, n = (8 if problem.loss.squared else 25), design.n_rows
+    steps = 60 if problem.joint else 25 if not problem.loss.squared else 8
+    n = design.n_rows
+    # In wide data, rows cross the margin for many steps.
+    steps = 4 if gains_by_sample(problem) else 3 * steps if n < design.n_columns else steps
     one_pass = n * (design.row_length / 2 if design.narrow else design.row_cost(count))
     direct = steps * factor_cost(design.n_columns * count) + 2 * n * design.outer_cost * count
     iterative = 25 * steps * (one_pass + 6 * design.n_columns * count)
     return steps * (
-        _STEP_OVERHEAD * count + 1.5 * one_pass + (100 if problem.joint else 8) * n * count
+        _STEP_OVERHEAD * count + 1.5 * one_pass + (200 if problem.joint else 8) * n * count
     ) + min(direct, iterative)
 
 

@@ -73,18 +73,18 @@ def add_squares(rows: Rows, chosen: Indices, factors: Floats, out: Floats) -> No
 def add_sparse_outer(
     rows: SparseRows, chosen: Indices, constant: float, factors: Floats, out: Floats
 ) -> None:
-    """Add each row's outer product, times its factor, into the lower triangle."""
-    last, end = out[len(out) - 1], len(chosen) - 1
+    """Add each row's outer product, times its factor, into the upper triangle."""
+    last, end = len(out) - 1, len(chosen) - 1
     for place in range(len(chosen)):
         fetch(rows, chosen[min(place + 2, end)], chosen[min(place + 6, end)])
         start, stop = span(rows, chosen[place])
         for at in range(start, stop):
             scaled, line = factors[place] * rows.values[at], out[rows.columns[at]]
-            for before in range(start, at + np.uintp(1)):
+            for after in range(at, stop):
                 rolled()
-                line[rows.columns[before]] += scaled * rows.values[before]
-            last[rows.columns[at]] += scaled * constant
-        last[len(out) - 1] += factors[place] * constant * constant
+                line[rows.columns[after]] += scaled * rows.values[after]
+            line[last] += scaled * constant
+        out[last, last] += factors[place] * constant * constant
 
 
 @inner
@@ -125,5 +125,5 @@ def add_dense_outer(
                 store(x, block, place * block.shape[1] + column)
             block[place, width] = constant
         for column in range(0, width + 1, lanes(like)):
-            for line in range(column, width + 1, 4):
+            for line in range(0, min(column + lanes(like), width + 1), 4):
                 _add_tile(block, some, line, column, out)

@@ -12,7 +12,7 @@ from karush.solvers.linear.budget import Budget
 from karush.solvers.linear.descent import descend, likely_cost
 from karush.solvers.linear.design import Design
 from karush.solvers.linear.lasso import lasso
-from karush.solvers.linear.newton import newton, newton_cost
+from karush.solvers.linear.newton import gains_by_sample, newton, newton_cost
 from karush.solvers.linear.problem import Goal, LinearProblem, Point, Verdict
 
 #: Cycles that a pass may take for a group that is wider than a cache line.
@@ -51,8 +51,7 @@ def finish(problem: LinearProblem, starts: list[Point], goal: Goal, budget: Budg
     With none, and a squared loss, a sample of the rows takes the first and dearest steps.
     """
     design, loss = problem.design, problem.loss
-    tall = design.n_rows >= max(100 * design.n_columns, 30_000)
-    if loss.squared and tall and not (starts or problem.lasso):
+    if gains_by_sample(problem) and not starts:
         rows = np.arange(0, design.n_rows, _STRIDE)
         # Low costs keep the sample from overfitting, and make it quick to solve.
         sample = replace(

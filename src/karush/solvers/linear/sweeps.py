@@ -76,9 +76,10 @@ def _look_ahead(rows: Rows, loss: Loss, shares: Floats, soon: int, later: int) -
     inlined()
     fetch(rows, soon, later)
     prefetch(rows.norms, soon)
-    prefetch(shares, soon * shares.shape[1])
-    prefetch(loss.targets, soon * shares.shape[1])
-    prefetch(loss.costs, soon * shares.shape[1])
+    count = shares.shape[1]
+    for array in (shares, loss.targets, loss.costs):
+        prefetch(array, soon * count)
+        prefetch(array, soon * count + count - 1)
 
 
 @jit
