@@ -16,9 +16,23 @@ from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from karush import SVC, SVR, LinearSVC, LinearSVR, Status, certify, explain, l1_min_c, plot
+from karush import (
+    SVC,
+    SVR,
+    LinearSVC,
+    LinearSVR,
+    Status,
+    certify,
+    explain,
+    l1_min_c,
+    load,
+    plot,
+    save,
+)
+from karush.gram.rows import Layout
 from karush.inspection.explanation import ROLES
-from karush.training import linear_kernel
+from karush.solvers.linear.design import Design
+from karush.training import linear, linear_kernel
 
 every_kind = pytest.mark.parametrize("kind", KINDS)
 INTERCEPTS = [{"fit_intercept": False}, {"intercept_scaling": 7.0}, {"penalize_intercept": False}]
@@ -310,6 +324,55 @@ def test_certify_catches_an_altered_model(kind):
     model.dual_coef_ = -3 * model.dual_coef_
     assert not certify(model, X, y).converged
     assert kind == "squared" or certify(model, X, y).status is Status.INFEASIBLE
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda X: X[::-1],
+        lambda X: X[:, ::-1],
+        lambda X: -X,
+        lambda X: X * np.where(np.arange(150) == 77, 1.001, 1)[:, None],
+    ],
+    ids=["rows reordered", "columns reordered", "signs", "one row"],
+)
+def test_certify_knows_the_training_rows_without_a_copy(change):
+    X, y = data("hinge", classes=2)
+    model = LinearSVC().fit(X, y)
+    assert not any(row.tobytes() in pickle.dumps(model) for row in X)
+    assert certify(model, sp.csr_array(X), y).converged
+    with pytest.raises(ValueError, match="not trained on these data"):
+        certify(model, change(X), y)
+
+
+def test_warm_start_resumes_from_a_file(tmp_path):
+    X, y = data("hinge")
+    save(LinearSVC(warm_start=True).fit(X, y), tmp_path / "model")
+    assert load(tmp_path / "model").fit(X, y).n_iter_ == 0
+
+
+@pytest.mark.parametrize(("penalty", "C"), [("l1", 0.3), ("l2", 100)])
+@pytest.mark.parametrize("sparse", [False, True])
+def test_many_small_problems_step_together_to_the_optimum(penalty, C, sparse, monkeypatch):
+    X, y = data("l1", n=220, d=4, classes=11)
+    X = sp.csr_array(X * (np.arange(220)[:, None] % 4 == np.arange(4))) if sparse else X
+    monkeypatch.setattr(linear, "finish", lambda *_: pytest.fail("a class was left unfinished"))
+    assert_optimal(LinearSVC(penalty, C=C).fit(X, y), X, y)
+
+
+@pytest.mark.parametrize("d", [1, 15, 16, 37])
+@pytest.mark.parametrize("count", [1, 3, 19])
+@pytest.mark.parametrize("sparse", [False, True])
+def test_products_with_the_design(d, count, sparse):
+    rng = np.random.default_rng(d)
+    X = rng.normal(size=(150, d)) * (rng.random((150, d)) < 0.7)
+    design, A = Design(Layout(sparse, d).rows(X), d, 3.0), np.c_[X, np.full(150, 3.0)]
+    weights, factors = design.zeros(count), rng.normal(size=(150, count))
+    weights[:, :count], odd = rng.normal(size=(d + 1, count)), np.arange(1, 150, 2)
+    assert_allclose(design.times(weights, count), A @ weights[:, :count])
+    assert_allclose(design.transposed_times(factors)[:, :count], A.T @ factors)
+    normal = design.normal(factors[odd, 0], odd)
+    assert_allclose(np.triu(normal), np.triu(A[odd].T * factors[odd, 0] @ A[odd]), atol=1e-12)
 
 
 def test_explanation_of_a_free_hinge_is_that_of_svc():

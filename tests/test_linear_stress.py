@@ -96,8 +96,8 @@ def linear_kernel_gaps(model, X, y, weight):
     centred = X - X.mean(axis=0) * (not isinstance(model, OneClassSVM))
     functions = zip(machines(model, y, len(y)), dense(model.coef_), strict=True)
     for (_, rows, target, beta, bias), w in functions:
-        kept = weight[rows] > 0
-        rows, target = rows[kept], target[kept]
+        rows = rows[weight[rows] > 0]
+        target = target[rows]
         outputs = centred[rows] @ (beta @ centred)
         dual = audit_machine(model, target, weight[rows], beta[rows], outputs, bias).dual
         scale = model.nu * weight[rows].sum() / abs(beta).sum() if isinstance(model, NuSVC) else 1

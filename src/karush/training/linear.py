@@ -15,13 +15,13 @@ from karush.training.linear_data import Functions, LinearData, LinearModel
 
 #: With no more rows and values than these, going on to a gap of rounding size costs little.
 _TINY_ROWS, _TINY_VALUES, _EXACT = 60, 2000, 1e-13
-#: Values in the rows and their state, below which a group's fit and a single function's are so much Python that threads
-#: only contend.
+#: Values in the rows and their state, below which a group's fit and a single function's are so
+#: much Python that threads only contend.
 _THREADED_GROUPS, _THREADED_ENDS = 20_000, 300_000
 
 
 class LinearFit:
-    """Groups of functions begin together, and each that is left unfinished has an end of its own."""
+    """Groups of functions begin together, and any function that they leave unfinished ends alone."""
 
     def __init__(
         self,
@@ -42,7 +42,8 @@ class LinearFit:
 
     def run(self) -> tuple[LinearModel, list[Certificate], int]:
         """The model, a certificate for each separate problem, and the most iterations of any."""
-        data, size = self._data, self._data.design.n_rows * (self._data.design.row_length + 3)
+        data = self._data
+        size = data.design.n_rows * (data.design.row_length + 3)
         with threads.serial_blas():
             groups = data.groups(group_size(data.design))
             threads.side_by_side(self._begin, groups, 1 if size < _THREADED_GROUPS else None)

@@ -9,6 +9,7 @@ import scipy.sparse as sp
 from karush.gram.moments import require_finite_values
 from karush.gram.rows import Layout
 from karush.runtime.arrays import Floats, Indices, Matrix
+from karush.runtime.ragged import starts_of
 from karush.solvers.linear.losses import feasible
 from karush.solvers.linear.problem import LinearProblem, Point
 from karush.training.linear_task import LinearTask
@@ -126,21 +127,16 @@ class LinearData:
 
     def _table(self, multipliers: list[tuple[Indices, Floats]]) -> tuple[Indices, Matrix]:
         """The rows that have any multiplier, and each function's multipliers for them."""
-        support = multipliers[0][0]
-        if len(multipliers) == 1:
-            numbered = [(np.arange(len(support)), multipliers[0][1])]
-        else:
-            used = np.zeros(self.design.n_rows, bool)
-            for rows, _ in multipliers:
-                used[rows] = True
-            support, places = used.nonzero()[0], used.cumsum() - 1
-            numbered = ((places[rows], values) for rows, values in multipliers)  # type: ignore[assignment]
-        shape = len(multipliers), len(support)
+        used = np.zeros(self.design.n_rows, bool)
+        for rows, _ in multipliers:
+            used[rows] = True
+        (support,), places = used.nonzero(), np.empty(len(used), np.intp)
+        places[support], shape = np.arange(len(support)), (len(multipliers), len(support))
         if self._sparse:
-            columns, values = map(np.concatenate, zip(*numbered, strict=True))
-            starts = np.cumsum([0, *(len(rows) for rows, _ in multipliers)])
-            return support, sp.csr_array((values, columns, starts), shape=shape)
+            rows, values = map(np.concatenate, zip(*multipliers, strict=True))
+            starts = starts_of([len(each) for each, _ in multipliers])
+            return support, sp.csr_array((values, places[rows], starts), shape=shape)
         table = np.zeros(shape)
-        for line, (columns, values) in zip(table, numbered, strict=True):
-            line[columns] = values
+        for line, (rows, values) in zip(table, multipliers, strict=True):
+            line[places[rows] if len(rows) < len(support) else ...] = values
         return support, table

@@ -28,8 +28,9 @@ _MOST_ITERATIONS = 1000
 
 def _pays(n_rows: int, layout: Layout) -> bool:
     """The kernel solver is as quick, unless the data are tall, or as wide and sparse as text."""
-    text = layout.sparse and layout.n_columns > 2000
-    return n_rows >= (1000 if text else max(2500, 200 * layout.n_columns))
+    if layout.sparse and layout.n_columns > 2000:
+        return n_rows >= 1000
+    return n_rows >= max(2000, (50 if layout.sparse else 10) * layout.n_columns)
 
 
 def _resumed(problem: LinearProblem, given: Start | None) -> Point | None:

@@ -14,7 +14,7 @@ from karush.solvers.linear.losses import respond
 from karush.solvers.linear.problem import Goal, LinearProblem, Point, Verdict
 
 _MOST_STEPS = 30
-#: The most numbers that the rows' outer products may take, and an array of all the functions' values.
+#: The most numbers in the rows' outer products, and in the values of all the functions.
 _MOST_PRODUCTS, _MOST_VALUES = 2e6, 2e5
 
 
@@ -69,7 +69,7 @@ def _directions(
 def step_together(
     problem: LinearProblem, start: Point | None, goal: Goal, budget: Budget
 ) -> Verdict:
-    """Each function takes a full step from its best weights, or a shorter one if its last failed."""
+    """Each function steps from its best weights: in full, or less far if its last step failed."""
     count, weights = problem.n_functions, problem.design.zeros(problem.n_functions)
     best = trial = (start.weights if start else weights)[:, :count].copy()
     steps, lowest = np.zeros(best.shape), np.full(count, np.inf)

@@ -17,10 +17,14 @@ from karush.solvers.linear.sweeps import CLEAR, Walk, sweep
 
 #: Cycles that Python spends on a round.
 _ROUND_OVERHEAD = 1.2e5
+#: No descent counts as cheaper than this, so a small fit compiles one method and not two.
+_LEAST_COST = 2e6
 #: A round ends when the gap among its rows has fallen by this factor.
 _ROUND = 0.03
 #: Passes after which Newton's method takes over, with room left within the default `max_iter`.
 _MOST_PASSES = 500
+#: Values that the last cache holds.
+_CACHED = 8e5
 #: The smallest gap that weights in float32 are trusted to reach.
 _ROUGH_GAP = 1e-5
 
@@ -30,7 +34,7 @@ def pass_cost(problem: LinearProblem) -> float:
     design, count = problem.design, problem.n_functions
     loss_cost = 25 * (count if problem.joint else -(-count // 8))
     # Rows are read out of order, which is slow once they and their state outgrow the cache.
-    waiting = 80 * (design.n_rows * (design.row_length + 3 * count + 5) > 8e5)
+    waiting = 80 * (design.n_rows * (design.row_length + 3 * count + 5) > _CACHED)
     return design.n_rows * (2 * design.row_cost(count) + loss_cost + 20 + waiting)
 
 
@@ -44,7 +48,7 @@ def likely_cost(problem: LinearProblem) -> float:
     sample = costs[:: 1 + len(costs) // 64]
     stiffness = float(sample.sum()) / sample.size * design.mean_norm
     passes = 8 + min(2 * stiffness, 15 + 4 * design.n_rows / design.n_columns)
-    return passes * pass_cost(problem) + 3 * _ROUND_OVERHEAD
+    return max(passes * pass_cost(problem) + 3 * _ROUND_OVERHEAD, _LEAST_COST)
 
 
 class _Descent:
@@ -58,7 +62,7 @@ class _Descent:
         self, problem: LinearProblem, start: Verdict | None, budget: Budget, dtype: type
     ) -> None:
         self.problem, self.budget = problem, budget
-        #: The last verdict, as if no rounding had crept into the weights and Σβ were as it should be.
+        #: The last figures, as if the weights were free of rounding and Σβ as it should be.
         self.verdict = problem.at_origin(dtype)
         self.weights, self.shares = self.verdict.point
         self.work, self._pass_cost = 0.0, pass_cost(problem)
@@ -99,13 +103,8 @@ class _Descent:
         design, loss, walk, budget = self.problem.design, self.problem.loss, self._walk, self.budget
         (active,) = (self.verdict.breaches > -CLEAR * self.verdict.violation.max()).nonzero()
         walk.queue[: len(active)], walk.marks[:] = active, (0, len(active), len(active))
-        state = (
-            design.way(loss.costs.shape[1]),
-            design.rows,
-            loss,
-            self.weights.ravel(),
-            self.shares,
-        )
+        way = design.way(self.problem.n_functions)
+        state = way, design.rows, loss, self.weights.ravel(), self.shares
         passes = max(work / self._pass_cost, 1.0)
         while walk.marks[1] and passes > 0 and not budget.reached():
             most = math.ceil(design.n_rows * min(passes, budget.left, CALL_WORK / self._pass_cost))

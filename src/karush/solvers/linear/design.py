@@ -43,6 +43,13 @@ class Design:
         columns = columns if self.dense else columns.toarray()
         return columns, (columns[:, None] * columns).reshape(-1, self.n_rows)
 
+    def transposed(self) -> "Design":
+        """Aᵀ, whose own constant is zero."""
+        return Design(self.columns, self.n_rows, 0.0)
+
+    def of_rows(self, chosen: Indices) -> "Design":
+        return Design(gathered(self.rows, chosen), self.n_columns - 1, self.constant)
+
     def way(self, n_functions: int) -> Way:
         return (One if n_functions == 1 else Several)(self.constant)
 
@@ -128,13 +135,12 @@ class Design:
             side = -(-size // _TILE) * _TILE
 
         def add(part: slice, out: Floats) -> None:
-            given = self.rows, chosen[part], self.constant, factors[part]
-            if self.dense:
+            given = chosen[part], self.constant, factors[part]
+            if isinstance(self.rows, DenseRows):
                 # Rows that are a power of two apart would compete for their places in the cache.
-                products.add_dense_outer(*given, self._zeros(_BLOCK, side + 8), out)
+                products.add_dense_outer(self.rows, *given, self._zeros(_BLOCK, side + 8), out)
             else:
-                products.add_sparse_outer(*given, out)
+                products.add_sparse_outer(self.rows, *given, out)
 
-        return summed(add, len(chosen), self.outer_cost, lambda: self._zeros(side, side))[
-            :size, :size
-        ]
+        total = summed(add, len(chosen), self.outer_cost, lambda: self._zeros(side, side))
+        return total[:size, :size]

@@ -10,7 +10,6 @@ from collections.abc import Callable
 import numpy as np
 from scipy.linalg import lapack
 
-from karush.gram.rows import gathered
 from karush.runtime import threads
 from karush.runtime.arrays import Floats, Indices
 from karush.solvers.linear.budget import Budget
@@ -56,7 +55,7 @@ class Hessian:
     def solve(self, penalty: Floats, stiffness: Floats, b: Floats, accuracy: float) -> Floats:
         """x, in the shape of weights. `penalty` is one positive column."""
         design, count = self.design, stiffness.shape[1]
-        chosen = (stiffness[:, 0] > 0 if count == 1 else stiffness.any(axis=1)).nonzero()[0]
+        (chosen,) = np.nonzero(stiffness[:, 0] > 0 if count == 1 else stiffness.any(axis=1))
         if not len(chosen):
             return b / penalty
         m, side = len(chosen), design.n_columns * count
@@ -124,8 +123,7 @@ class Hessian:
     def _by_rows(self, penalty: Floats, stiffness: Floats, chosen: Indices) -> Solver:
         """Woodbury's identity. It loses digits, so it serves as a preconditioner."""
         design = self.design
-        some = Design(gathered(design.rows, chosen), design.n_columns - 1, design.constant)
-        columns = Design(some.columns, len(chosen), 0.0)
+        columns = design.of_rows(chosen).transposed()
         products = columns.normal(1 / penalty[:, 0], columns.everything)[:-1, :-1]
         solver = _cholesky(products, 1 / stiffness[:, 0])
 

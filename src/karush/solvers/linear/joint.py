@@ -6,7 +6,7 @@ import numpy as np
 
 from karush.runtime.arrays import Floats
 from karush.runtime.jit import inner
-from karush.solvers.linear.tallies import GAP, LOSS, TINY, VIOLATION, Response, Width
+from karush.solvers.linear.loss_types import GAP, LOSS, TINY, VIOLATION, Response, Width
 
 
 class Joint(NamedTuple):

@@ -6,21 +6,18 @@ correlated, Newton steps on the others take over.
 
 import math
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
-from karush.gram.rows import Rows, gathered
-from karush.runtime.arrays import Floats, Indices
-from karush.runtime.jit import inner, jit, summing
+from karush.gram.rows import gathered
+from karush.runtime.arrays import Floats
 from karush.solvers.linear.budget import Budget
 from karush.solvers.linear.design import Design
 from karush.solvers.linear.hessian import Hessian, factor_cost
+from karush.solvers.linear.lasso_sweeps import Slacks, sweep, total_rise
 from karush.solvers.linear.losses import respond
 from karush.solvers.linear.pieces import CALL_WORK, slices
 from karush.solvers.linear.problem import Goal, LinearProblem, Point, Verdict
-from karush.solvers.linear.row_algebra import entry, span
-from karush.solvers.linear.sweeps import shuffle
 from karush.solvers.linear.transpose import transposed
 
 _NEWTON_STEPS, _PATIENCE = 5, 15
@@ -30,93 +27,14 @@ _FEWEST_PASSES, _MOST_PASSES, _ROUND = 3, 100, 0.03
 _FIRST, _GROWTH = 100, 20
 
 
-@inner
-def _rise(slack: float, change: float) -> float:
-    """max(slack + change, 0)² − max(slack, 0)², without cancellation."""
-    before = max(slack, 0.0)
-    difference = max(change + min(slack, 0.0), -before)
-    return difference * (2 * before + difference)
-
-
-class _Rows(NamedTuple):
-    """A row's slack is 1 − sign·f(x)."""
-
-    signs: Floats
-    costs: Floats
-    slacks: Floats
-
-
-@summing
-def _derivatives(columns: Rows, column: int, rows: _Rows) -> tuple[float, float, float]:
-    """The loss's downward slope and curvature in one weight, and the most its curvature can be."""
-    pull, curvature, most = 0.0, 1e-300, 0.0
-    start, stop = span(columns, column)
-    for place in range(start, stop):
-        row, value = entry(columns, column, place)
-        scaled, slack = 2 * rows.costs[row] * value, rows.slacks[row]
-        counted = scaled if slack > 0 else 0.0
-        pull += counted * rows.signs[row] * slack
-        curvature += counted * value
-        most += scaled * value
-    return pull, curvature, most
-
-
-@summing
-def _rise_along(columns: Rows, column: int, rows: _Rows, step: float) -> float:
-    total = 0.0
-    start, stop = span(columns, column)
-    for place in range(start, stop):
-        row, value = entry(columns, column, place)
-        total += rows.costs[row] * _rise(rows.slacks[row], -step * rows.signs[row] * value)
-    return total
-
-
-@jit
-def _total_rise(rows: _Rows, changes: Floats) -> float:
-    """Of the loss, if f changes by so much."""
-    total = 0.0
-    for row in range(len(changes)):
-        total += rows.costs[row] * _rise(rows.slacks[row], -rows.signs[row] * changes[row])
-    return total
-
-
-@jit
-def _sweep(
-    columns: Rows, order: Indices, prices: Floats, rows: _Rows, weights: Floats, seed: Indices
-) -> float:
-    """A Newton step in each weight, halved until it pays. Returns the largest violation met."""
-    worst = 0.0
-    shuffle(order, 0, len(order), seed)
-    for column in order:
-        pull, curvature, most = _derivatives(columns, column, rows)
-        old, price = weights[column], prices[column]
-        if old == 0 and abs(pull) <= price * (1 + 1e-12):
-            continue
-        pull += curvature * old
-        step = (pull - min(max(pull, -price), price)) / curvature - old
-        worst, share = max(worst, abs(step) * curvature), 1.0
-        # A step pays for certain if the curvature cannot double along it.
-        while step and share * most > 1.9 * curvature:
-            rise = _rise_along(columns, column, rows, step)
-            if rise + price * (abs(old + step) - abs(old)) <= 0:
-                break
-            step, share = 0.5 * step * (share > 1e-9), 0.5 * share
-        weights[column] += step
-        start, stop = span(columns, column)
-        for place in range(start, stop):
-            row, value = entry(columns, column, place)
-            rows.slacks[row] -= step * rows.signs[row] * value
-    return worst
-
-
 class _Lasso:
     def __init__(self, problem: LinearProblem, start: Verdict, budget: Budget):
         self.problem, self.budget = problem, budget
-        self.columns = Design(problem.design.columns, problem.design.n_rows, 0.0)
+        self.columns = problem.design.transposed()
         self.signs, self.costs = problem.loss.targets[:, 0], problem.loss.costs[:, 0]
         self.weights = start.point.weights[:, 0].copy()
         self.slacks = 1 - self.signs * start.values[:, 0]
-        self.rows = _Rows(self.signs, self.costs, self.slacks)
+        self.state = Slacks(self.signs, self.costs, self.slacks)
         self.prices = np.ones(len(self.weights))
         self.prices[-1] = not problem.free_intercept
         self.seed, self.damping = np.array([budget.seed], np.uint64), 1e-4
@@ -130,7 +48,7 @@ class _Lasso:
 
         They may cost about what `polish` would. Returns whether that was enough for a round.
         """
-        problem, count = self.problem, np.count_nonzero(self.weights)
+        problem, count = self.problem, int(np.count_nonzero(self.weights))
         beta = 2 * self.costs * self.signs * np.maximum(self.slacks, 0)
         image = problem.design.transposed_times(beta[:, None])[:, 0]
         urge = np.where(self.weights != 0, np.inf, np.abs(image) - self.prices)
@@ -142,12 +60,12 @@ class _Lasso:
         column_cost = 100 + length * (1.5 if problem.design.dense else 8)
         rival = _NEWTON_STEPS * (2e5 + min(factor_cost(count), 30 * count * column_cost))
         passes = rival / (2e4 + len(order) * column_cost)
+        state = self.prices, self.state, self.weights, self.seed
         parts, aim = slices(0, len(order), 0.1 * CALL_WORK / column_cost), math.nan
         for _ in range(int(min(_FEWEST_PASSES + passes, _MOST_PASSES))):
             worst = 0.0
             for part in parts:
-                state = self.prices, self.rows, self.weights, self.seed
-                worst = max(worst, _sweep(self.columns.rows, order[part], *state))
+                worst = max(worst, sweep(self.columns.rows, order[part], *state))
                 if self.budget.reached():
                     return True
             if worst <= aim:
@@ -160,9 +78,8 @@ class _Lasso:
         (support,) = ((self.weights != 0) | (self.prices == 0)).nonzero()
         if not len(support):
             return
-        design = Design(
-            transposed(gathered(self.columns.rows, support), len(self.slacks)), len(support), 0.0
-        )
+        columns = gathered(self.columns.rows, support)
+        design = Design(transposed(columns, len(self.slacks)), len(support), 0.0)
         hessian, prices = Hessian(design, self.budget), np.append(self.prices[support], 1.0)
         weights, first = np.append(self.weights[support], 0.0), 0.0
         curving = 2 * self.costs * ((self.slacks > 0) + 1e-12)
@@ -193,7 +110,7 @@ class _Lasso:
         for length in longer + [first * 0.3**power for power in range(8)]:
             moved = np.where(room <= length, 0.0, weights + length * direction)
             changes = design.times((moved - weights)[:, None], 1)[:, 0]
-            if _total_rise(self.rows, changes) + prices @ (np.abs(moved) - sizes) < 0:
+            if total_rise(self.state, changes) + prices @ (np.abs(moved) - sizes) < 0:
                 weights[:] = moved
                 self.slacks -= self.signs * changes
                 return length

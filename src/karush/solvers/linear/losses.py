@@ -9,7 +9,7 @@ With z = r + softness·u₀ that is a step from u₀: coordinate descent takes i
 cost·|x|², and Newton's method with a softness that it lowers as it goes.
 """
 
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -18,21 +18,26 @@ from karush.runtime.jit import by_type, jit
 from karush.solvers.linear import joint, tube
 from karush.solvers.linear.intrinsics import prefetch
 from karush.solvers.linear.joint import Joint
+from karush.solvers.linear.loss_types import TINY, Response, Width
 from karush.solvers.linear.row_algebra import Several
-from karush.solvers.linear.tallies import TINY, Response, Width
 from karush.solvers.linear.tube import Tube
 
 Loss: TypeAlias = Tube | Joint
 
+
+def _variants(for_tube: Any, for_joint: Any) -> dict[type, Any]:
+    return {Tube: for_tube, Joint: for_joint}
+
+
 #: Add a row's loss and its part of the duality gap to the totals, and return its *breach*: how
 #: far its residuals are from what its shares ask for, or if negative, how far they may move.
-assess = by_type({Tube: tube.assess, Joint: joint.assess})
+assess = by_type(_variants(tube.assess, joint.assess))
 #: Give a row the shares that are best while the other rows stay as they are, and replace its
 #: values by the change of its multipliers.
-step = by_type({Tube: tube.step, Joint: joint.step})
+step = by_type(_variants(tube.step, joint.step))
 
 _assess_column = jit(tube.assess_column)
-_responders = {Tube: jit(tube.respond), Joint: jit(joint.respond)}
+_responders = _variants(jit(tube.respond), jit(joint.respond))
 _VECTOR = Several(0.0).width
 
 
@@ -55,7 +60,7 @@ def _assess_rows(
 def assess_rows(loss: Loss, shares: Floats, values: Floats) -> tuple[Floats, Floats]:
     """The totals over all the rows, and each row's breach."""
     totals, breaches, count = no_totals(loss), np.empty(len(values)), values.shape[1]
-    if count == 1:
+    if isinstance(loss, Tube) and count == 1:
         _assess_column(loss, shares, values, totals, breaches)
         return totals, breaches
     _assess_rows(loss, shares, values, totals, breaches, _VECTOR)

@@ -13,9 +13,9 @@ import numpy as np
 from karush.runtime.arrays import Floats
 from karush.solvers.linear.budget import Budget
 from karush.solvers.linear.hessian import Hessian, factor_cost
+from karush.solvers.linear.loss_types import TINY, Response
 from karush.solvers.linear.losses import respond, respond_along
 from karush.solvers.linear.problem import Goal, LinearProblem, Point, Verdict
-from karush.solvers.linear.tallies import TINY, Response
 
 #: Cycles that Python spends on a step.
 _STEP_OVERHEAD = 1.5e5

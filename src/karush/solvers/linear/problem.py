@@ -18,8 +18,8 @@ from karush.certificate import Certificate, Status
 from karush.runtime.arrays import Floats
 from karush.solvers.linear.balance import balanced
 from karush.solvers.linear.design import Design
+from karush.solvers.linear.loss_types import GAP, LOSS, TINY, VIOLATION
 from karush.solvers.linear.losses import Joint, Loss, assess_rows
-from karush.solvers.linear.tallies import GAP, LOSS, TINY, VIOLATION
 
 #: Rounding below this share of the objective never casts doubt on a certificate.
 _HARMLESS = 1e-9

@@ -6,7 +6,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from karush.gram.rows import gathered
 from karush.solvers.linear.batch import batch_cost, step_together
 from karush.solvers.linear.budget import Budget
 from karush.solvers.linear.descent import descend, likely_cost
@@ -17,6 +16,8 @@ from karush.solvers.linear.problem import Goal, LinearProblem, Point, Verdict
 
 #: Cycles that a pass may take for a group that is wider than a cache line.
 _GROUP_WORK = 1e6
+#: How many times as long as Newton's method the L1 solver takes.
+_LASSO_COST = 3
 #: A sample takes one row in so many.
 _STRIDE = 11
 
@@ -35,7 +36,7 @@ def attempt(
     problem: LinearProblem, start: Point | None, goal: Goal, budget: Budget
 ) -> Verdict | None:
     """The methods that serve a group, for as long as they seem the quicker way. None if never."""
-    alone = (3 if problem.lasso else 1) * newton_cost(problem)
+    alone = (_LASSO_COST if problem.lasso else 1) * newton_cost(problem)
     together, reached = batch_cost(problem), None
     if not problem.lasso and problem.n_parts * min(alone, together) > likely_cost(problem):
         reached = descend(problem, start, goal, budget, min(alone, together))
@@ -56,7 +57,7 @@ def finish(problem: LinearProblem, starts: list[Point], goal: Goal, budget: Budg
         # Low costs keep the sample from overfitting, and make it quick to solve.
         sample = replace(
             problem,
-            design=Design(gathered(design.rows, rows), design.n_columns - 1, design.constant),
+            design=design.of_rows(rows),
             loss=loss._replace(targets=loss.targets[rows], costs=0.3 * loss.costs[rows]),
         )
         if sample.loss.costs.any():

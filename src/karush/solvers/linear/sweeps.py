@@ -8,9 +8,9 @@ from karush.gram.rows import Rows
 from karush.runtime.arrays import Floats, Indices
 from karush.runtime.jit import inner, jit
 from karush.solvers.linear.intrinsics import inlined, prefetch
+from karush.solvers.linear.loss_types import GAP, VIOLATION
 from karush.solvers.linear.losses import Loss, assess, step
 from karush.solvers.linear.row_algebra import Way, add_row, fetch, row_times
-from karush.solvers.linear.tallies import GAP, VIOLATION
 
 #: Rows are set aside when they are further from moving than this share of the largest violation.
 CLEAR = 0.1

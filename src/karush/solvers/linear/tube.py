@@ -12,7 +12,7 @@ from karush.runtime.arrays import Floats
 from karush.runtime.jit import inner
 from karush.runtime.simd import NARROW, if_greater, lanes, largest, load, maximum, store, zeros
 from karush.solvers.linear.intrinsics import doubles, inlined, lane_sum, load_some, store_some
-from karush.solvers.linear.tallies import GAP, LOSS, TINY, VIOLATION, Response, Width
+from karush.solvers.linear.loss_types import GAP, LOSS, TINY, VIOLATION, Response, Width
 
 
 class Tube(NamedTuple):
@@ -30,7 +30,7 @@ class Tube(NamedTuple):
 
 @inner
 def _read(loss: Tube, shares: Floats, like: Any, at: int, count: int) -> Any:
-    """Targets, costs and shares from a flat offset, and the lower and upper bounds of the shares."""
+    """Targets, costs and shares from a flat offset, and the two bounds of the shares."""
     inlined()
     target, cost = load_some(like, loss.targets, at, count), load_some(like, loss.costs, at, count)
     cap = np.inf if loss.squared else 1.0
