@@ -9,11 +9,11 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 from linear_reference import KINDS, Problem, build, certificates
-from problems import ESTIMATORS
+from problems import ESTIMATORS, blobs
 from reference import audit_machine, dense, machines, primal_objective, row_weights
 from sklearn.base import is_classifier, is_regressor
 
-from karush import SVC, SVR, NuSVC, NuSVR, OneClassSVM, certify
+from karush import SVC, SVR, LinearSVC, NuSVC, NuSVR, OneClassSVM, certify
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 INTERCEPTS = [
@@ -98,6 +98,11 @@ def linear_kernel_gaps(model, X, y, weight):
     for (_, rows, target, beta, bias), w in functions:
         rows = rows[weight[rows] > 0]
         target = target[rows]
+        if (
+            isinstance(model, NuSVC)
+            and abs(np.average(target, weights=weight[rows])) > 1 - model.nu
+        ):
+            continue  # this pair cannot reach ν, and has a smaller one of its own
         outputs = centred[rows] @ (beta @ centred)
         dual = audit_machine(model, target, weight[rows], beta[rows], outputs, bias).dual
         scale = model.nu * weight[rows].sum() / abs(beta).sum() if isinstance(model, NuSVC) else 1
@@ -116,6 +121,12 @@ def check_kernel(model, X, y, weight):
         for primal, dual in linear_kernel_gaps(model, X, y, weight):
             assert primal - dual <= 3 * model.tol * abs(primal)
     return model.certificate_.converged
+
+
+def test_certify_allows_the_l1_constraint_its_rounding():
+    X, y = blobs(0, n=400, d=5, gap=0)
+    model = LinearSVC("l1", C=3e8, intercept_scaling=50).fit(X, y)
+    assert certify(model, X, y).converged
 
 
 @pytest.mark.parametrize(

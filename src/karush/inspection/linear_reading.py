@@ -43,8 +43,10 @@ class LinearReading:
     def certificates(self, functions: slice) -> list[Certificate]:
         problem, verdict, given = self.judge(functions)
         error = np.abs(given - problem.loss.costs * verdict.point.shares)
-        # The L1 penalty's constraint is on Aᵀβ, where rounding is far larger.
-        error -= max(FEASIBLE, self.tol * problem.lasso) * np.abs(given)
+        allowed = FEASIBLE
+        if problem.lasso:  # its constraint is on Aᵀβ, where rounding is far larger
+            allowed = np.maximum(max(allowed, self.tol), 10 * problem.image_rounding(given))
+        error -= allowed * np.abs(given)
         feasible = np.einsum("ij->j", error).reshape(problem.n_parts, -1).sum(axis=1) <= 0
         certificates = problem.certificates(verdict, self.tol, Status.SUBOPTIMAL)
         return [

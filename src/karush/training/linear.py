@@ -21,7 +21,7 @@ _THREADED_GROUPS, _THREADED_ENDS = 20_000, 300_000
 
 
 class LinearFit:
-    """Groups of functions begin together, and any function that they leave unfinished ends alone."""
+    """Groups of functions begin together, and any that they leave unfinished ends alone."""
 
     def __init__(
         self,

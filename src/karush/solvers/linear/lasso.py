@@ -91,8 +91,8 @@ class _Lasso:
             # A weight that has reached zero is held there by an overwhelming penalty.
             held = ((weights == 0) & (prices > 0))[:, None]
             downhill[held] = 0.0
-            first = first or np.abs(downhill).max()
-            if np.abs(downhill).max() <= 1e-3 * first:
+            first = first or np.vdot(downhill, downhill / scales)
+            if np.vdot(downhill, downhill / scales) <= 1e-12 * first:
                 break
             penalty = np.where(held, 1e24 * scales + 1, self.damping * scales)
             direction = hessian.solve(penalty, stiffness, downhill, 0.01) * ~held

@@ -73,7 +73,8 @@ def respond_along(
     """The response to the last pull less length·fall, with change·fall and the rate of its fall."""
     shape = fall.shape
     out = Response(np.empty(shape), np.empty(shape), np.empty(shape), np.empty(shape))
-    return out, *_responders[type(loss)](loss, last, fall, length, softness, out)
+    slope, bending = _responders[type(loss)](loss, last, fall, length, softness, out)
+    return out, slope, bending
 
 
 def respond(loss: Loss, pull: Floats, softness: float, before: Floats | None = None) -> Response:

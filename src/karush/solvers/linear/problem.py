@@ -178,9 +178,18 @@ class LinearProblem:
         longer = self.measure(Point((1 + tol / 8) * weights, shares), verdict.image)
         return longer if (longer.gap <= tol).all() else verdict
 
+    def image_rounding(self, beta: Floats) -> Floats:
+        """About the most by which rounding changes an item of Aᵀβ, for each function."""
+        lengths = np.sqrt(self.design.rows.norms + self.design.constant**2)
+        return np.finfo(np.float64).eps * np.einsum("i,ij->j", lengths, np.abs(beta))
+
     def _doubt(self, verdict: Verdict, tol: float) -> Floats:
-        """What rounding in A·w could add to the gap. A squared loss is too flat to mind."""
+        """What rounding could add to the gap. A squared loss is too flat to mind that in A·w."""
         loss = self.loss
+        if self.lasso:  # feasible shares might be smaller by this share
+            error = self.image_rounding(loss.costs * verdict.point.shares)
+            penalty = np.abs(self._penalised(verdict.point.weights)).sum(axis=0)[: len(error)]
+            return error * (penalty / np.maximum(verdict.primal, TINY) + error)
         size = 0.0 if loss.squared else loss.costs.sum(axis=0) * np.abs(loss.targets).max()
         if np.all(1e-10 * size <= tol * verdict.primal):
             return np.zeros(self.n_parts)
