@@ -14,6 +14,9 @@ from karush.runtime.jit import by_type
 from karush.runtime.simd import NARROW, fma, lane_count, lanes, load, store, zeros
 from karush.solvers.linear.intrinsics import inlined, lane_sum, prefetch, rolled
 
+#: Weights that a core's own cache holds.
+_NEAR_WEIGHTS = 2**18
+
 
 class One(NamedTuple):
     """How a row meets one column of weights. Its type keeps the code for several uncompiled."""
@@ -67,6 +70,17 @@ def _fetch_sparse(rows: SparseRows, soon: int, later: int) -> None:
 
 #: Prepare for two rows that will be read out of order.
 fetch = by_type({DenseRows: _fetch_dense, SparseRows: _fetch_sparse})
+
+
+def _fetch_weights(rows: SparseRows, row: int, weights: Floats) -> None:
+    inlined()
+    if len(weights) > _NEAR_WEIGHTS:
+        for place in range(np.uintp(rows.starts[row]), np.uintp(rows.starts[row + 1])):
+            prefetch(weights, rows.columns[place])
+
+
+#: Prepare one column of weights, which a fetched row will meet, if it lies far away.
+fetch_weights = by_type({DenseRows: lambda rows, row, weights: None, SparseRows: _fetch_weights})
 
 
 def _dot_dense(rows: DenseRows, row: int, weights: Floats) -> float:

@@ -10,7 +10,7 @@ from karush.runtime.jit import inner, jit
 from karush.solvers.linear.intrinsics import inlined, prefetch
 from karush.solvers.linear.loss_types import GAP, VIOLATION
 from karush.solvers.linear.losses import Loss, assess, step
-from karush.solvers.linear.row_algebra import Way, add_row, fetch, row_times
+from karush.solvers.linear.row_algebra import Way, add_row, fetch, fetch_weights, row_times
 
 #: Rows are set aside when they are further from moving than this share of the largest violation.
 CLEAR = 0.1
@@ -110,6 +110,8 @@ def sweep(
         for at in range(place, last + 1):
             row = queue[at]
             _look_ahead(rows, loss, shares, queue[min(at + 4, last)], queue[min(at + 8, last)])
+            if len(way.width) == 1:
+                fetch_weights(rows, queue[min(at + 1, last)], weights)
             row_times(way, rows, row, weights, values)
             breaches[at] = breach = assess(loss, row, shares, values, totals, way.width)
             if breach > 0:
