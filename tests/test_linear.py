@@ -180,6 +180,14 @@ def test_stopping_short_is_reported_truly_and_can_be_resumed(kind, limit, status
     assert_optimal(model.set_params(max_iter=1000, max_time=None).fit(X + 100, y), X + 100, y)
 
 
+@pytest.mark.parametrize("kind", ["squared-hinge", "absolute"])
+def test_max_iter_warns_in_scikit_learns_words(kind):
+    with pytest.warns(ConvergenceWarning, match="Liblinear failed to converge, increase the"):
+        model = build(kind, max_iter=2).fit(*data(kind))
+    assert type(model.n_iter_) is int
+    assert model.n_iter_ == 2
+
+
 @every_kind
 @pytest.mark.parametrize("source", [data, text])
 def test_warm_start_from_the_optimum_takes_no_step(kind, source):

@@ -91,8 +91,8 @@ class _Lasso:
             # A weight that has reached zero is held there by an overwhelming penalty.
             held = ((weights == 0) & (prices > 0))[:, None]
             downhill[held] = 0.0
-            first = first or np.vdot(downhill, downhill / scales)
-            if np.vdot(downhill, downhill / scales) <= 1e-12 * first:
+            left = float(np.vdot(downhill, downhill / scales))
+            if left <= 1e-12 * (first := first or left):
                 break
             penalty = np.where(held, 1e24 * scales + 1, self.damping * scales)
             direction = hessian.solve(penalty, stiffness, downhill, 0.01) * ~held
