@@ -32,7 +32,7 @@ _ROUGH_GAP = 1e-5
 def pass_cost(problem: LinearProblem) -> float:
     """About how many cycles a pass over every row takes."""
     design, count = problem.design, problem.n_functions
-    loss_cost = 25 * (count if problem.joint else -(-count // 8))
+    loss_cost = 60 * count if problem.joint else 25 * -(-count // 8)
     # Rows are read out of order, which is slow once they and their state outgrow the cache.
     waiting = 80 * (design.n_rows * (design.row_length + 3 * count + 5) > _CACHED)
     return design.n_rows * (2 * design.row_cost(count) + loss_cost + 20 + waiting)

@@ -29,7 +29,8 @@ def group_size(design: Design) -> int:
     problems take several lines, and so share Python's time too.
     """
     line = 8 if design.dense else 16
-    return line * max(1, int(_GROUP_WORK / (design.n_rows * (50 + 2 * design.row_cost(line)))))
+    work = design.n_rows * (50 + 2 * design.row_cost(line)) + 4 * line * design.n_columns
+    return line * max(1, int(_GROUP_WORK / work))
 
 
 def attempt(
