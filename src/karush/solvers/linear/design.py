@@ -72,8 +72,8 @@ class Design:
         return self._zeros(self.n_columns, -(-n_functions // lanes) * lanes, dtype)
 
     def _zeros(self, n_rows: int, n_columns: int, dtype: type = np.float64) -> Floats:
-        """Aligned to a cache line, if there are enough data to repay that."""
-        if self.rows.values.size < 20_000:
+        """Aligned to a cache line, unless it and the data are too small to repay that."""
+        if self.rows.values.size + n_rows * n_columns < 20_000:
             return np.zeros((n_rows, n_columns), dtype)
         array = aligned(n_rows * n_columns, np.dtype(dtype))
         array.fill(0.0)

@@ -39,7 +39,7 @@ def newton_cost(problem: LinearProblem) -> float:
     """About how many cycles one of the problem's separate parts would take."""
     design = problem.design
     count = problem.n_functions if problem.joint else 1
-    steps = 45 if problem.joint else 25 if not problem.loss.squared else 8
+    steps = 35 if problem.joint else 25 if not problem.loss.squared else 8
     n = design.n_rows
     # In wide data, rows cross the margin for many steps.
     steps = 4 if gains_by_sample(problem) else 3 * steps if n < design.n_columns else steps
