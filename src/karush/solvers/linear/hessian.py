@@ -4,15 +4,12 @@ Only stiff rows count. The cheapest of three ways is taken: a Cholesky factor wi
 column, one with a side for each stiff row, or conjugate gradients.
 """
 
-import itertools
 import math
 from collections.abc import Callable
 
 import numpy as np
-import scipy.sparse as sp
 from scipy.linalg import lapack
 
-from karush.gram.rows import gathered
 from karush.runtime import threads
 from karush.runtime.arrays import Floats, Indices
 from karush.solvers.linear.budget import Budget
@@ -24,24 +21,25 @@ Solver = Callable[[Floats], Floats]
 #: With a longer side, or more cycles in one product, LAPACK would keep Ctrl-C waiting.
 _LONGEST_SIDE, _LARGEST_PRODUCT = 2100, 4e8
 #: Cycles that Python spends on an iteration of conjugate gradients, or a block of a matrix.
-_OVERHEAD = 1e5
+_OVERHEAD = 6e4
 _MOST_ITERATIONS = 1000
+_LIFTS = [1 + 10.0**power for power in range(-15, 1, 2)]
 
 
 def factor_cost(side: int) -> float:
     return side**3 / 40 + 6 * side**2 if side <= _LONGEST_SIDE else math.inf
 
 
-def _cholesky(lower: Floats, diagonal: Floats) -> Solver:
+def _cholesky(upper: Floats, diagonal: Floats) -> Solver:
     """A solver for a semi-definite matrix plus a diagonal, raised as little as rounding needs."""
-    diagonal = diagonal + lower.diagonal()
-    for lift in 10.0 ** np.arange(-15, 1, 2):
-        matrix = lower.copy()
-        matrix.flat[:: len(matrix) + 1] = diagonal * (1 + lift)
-        factor, failed = lapack.dpotrf(matrix.T, overwrite_a=True, clean=False)
+    diagonal = diagonal + upper.diagonal()
+    for lift in _LIFTS:
+        matrix = upper.copy()
+        matrix.ravel()[:: len(matrix) + 1] = diagonal * lift
+        factor, failed = lapack.dpotrf(matrix.T, lower=True, overwrite_a=True, clean=False)
         if not failed:
-            return lambda b: lapack.dpotrs(factor, b)[0]
-    return lambda b: b / diagonal
+            return lambda b: lapack.dpotrs(factor, b, lower=True)[0]
+    return lambda b: (b.T / diagonal).T
 
 
 class Hessian:
@@ -57,14 +55,14 @@ class Hessian:
     def solve(self, penalty: Floats, stiffness: Floats, b: Floats, accuracy: float) -> Floats:
         """x, in the shape of weights. `penalty` is one positive column."""
         design, count = self.design, stiffness.shape[1]
-        chosen = np.flatnonzero(stiffness > 0 if count == 1 else stiffness.any(axis=1))
+        (chosen,) = np.nonzero(stiffness[:, 0] > 0 if count == 1 else stiffness.any(axis=1))
         if not len(chosen):
             return b / penalty
         m, side = len(chosen), design.n_columns * count
         by_columns = factor_cost(side) + 0.5 * m * design.outer_cost * min(count, 4)
         by_columns += _OVERHEAD * (count * (count - 1) / 2)
         iteration = _OVERHEAD + 2 * m * design.row_cost(count) + 6 * side
-        products = m * m * design.row_length * (0.1 if design.dense else 0.5)
+        products = m * m * design.row_length * (0.06 if design.dense else 0.3)
         by_rows = factor_cost(m) + products + 6 * iteration + 10 * m * design.row_length
         if count > 1 or products > _LARGEST_PRODUCT:
             by_rows = math.inf
@@ -88,11 +86,9 @@ class Hessian:
         return x
 
     def _by_columns(self, penalty: Floats, stiffness: Floats, chosen: Indices, b: Floats) -> Floats:
-        count, x = stiffness.shape[1], np.zeros_like(b)
-        if count == 1:
-            return _cholesky(self._updated(stiffness[:, 0], chosen), penalty[:, 0])(b[:, 0])[
-                :, None
-            ]
+        if (count := stiffness.shape[1]) == 1:
+            return _cholesky(self._updated(stiffness[:, 0], chosen), penalty[:, 0])(b)
+        x = np.zeros_like(b)
         solver = _cholesky(self._joint(stiffness[chosen], chosen), np.tile(penalty[:, 0], count))
         x[:, :count] = solver(b[:, :count].T.ravel()).reshape(count, -1).T
         return x
@@ -101,13 +97,10 @@ class Hessian:
         """Aᵀ·S·A, from the last one while few rows have changed."""
         normal = self.design.normal
         if self._updates < len(chosen):
-            changed = np.flatnonzero(stiffness != self._stiffness)
+            changed = (stiffness != self._stiffness).nonzero()[0]
             self._updates += len(changed)
         if self._updates < len(chosen):
-            change = stiffness[changed] - self._stiffness[changed]
-            for sign in (1, -1):
-                if (part := sign * change > 0).any():
-                    self._matrix += sign * normal(sign * change[part], changed[part])
+            self._matrix += normal(stiffness[changed] - self._stiffness[changed], changed)
         else:
             self._matrix, self._updates = normal(stiffness[chosen], chosen), 0
         self._stiffness = stiffness
@@ -117,25 +110,22 @@ class Hessian:
         """A block for each pair of classes, from the rows that are stiff in both."""
         count, size = stiffness.shape[1], self.design.n_columns
         stiff = np.ascontiguousarray(stiffness.T > 0)
-        coupling = stiffness.max(axis=1) / stiff.sum(axis=0)
-        blocks = np.zeros((count, size, count, size))
-        for i, j in itertools.combinations(range(count), 2):
-            if len(both := np.flatnonzero(stiff[i] & stiff[j])):
-                block = self.design.normal(coupling[both], chosen[both])
-                blocks[i, :, i] += block
-                blocks[j, :, j] += block
-                blocks[j, :, i] = -(block if self.design.dense else block + np.tril(block, -1).T)
+        coupling, counts = stiffness.max(axis=1) / stiff.sum(axis=0), 1.0 * stiff
+        blocks, upper = np.zeros((count, size, count, size)), np.tri(size, dtype=bool).T
+        for j, i in zip(*np.tril(counts @ counts.T, -1).nonzero(), strict=True):
+            (both,) = (stiff[i] & stiff[j]).nonzero()
+            block = self.design.normal(coupling[both], chosen[both])
+            blocks[i, :, i] += block
+            blocks[j, :, j] += block
+            blocks[i, :, j] = -np.where(upper, block, block.T)
         return blocks.reshape(count * size, -1)
 
     def _by_rows(self, penalty: Floats, stiffness: Floats, chosen: Indices) -> Solver:
         """Woodbury's identity. It loses digits, so it serves as a preconditioner."""
         design = self.design
-        A = design.matrix(gathered(design.rows, chosen))
-        A = A * (1 / np.sqrt(penalty.T))
-        products = A @ A.T
-        solver = _cholesky(
-            products.toarray() if sp.issparse(products) else products, 1 / stiffness[:, 0]
-        )
+        columns = design.of_rows(chosen).transposed()
+        products = columns.normal(1 / penalty[:, 0], columns.everything)[:-1, :-1]
+        solver = _cholesky(products, 1 / stiffness[:, 0])
 
         def solve(b: Floats) -> Floats:
             inner = solver(design.times(b / penalty, 1, chosen)[:, 0])

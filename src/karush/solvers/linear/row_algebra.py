@@ -4,50 +4,37 @@ Weights have a row for each feature and a last one for the constant feature. The
 or else a whole number of vectors of columns: each function then rides in a lane of its own.
 """
 
-from typing import Any
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
-from llvmlite import ir
-from numba.core import cgutils, types
-from numba.extending import intrinsic
 
 from karush.gram.rows import DenseRows, Rows, SparseRows
 from karush.runtime.arrays import Floats
-from karush.runtime.jit import by_type, inner
-from karush.runtime.simd import NARROW, fma, lanes, load, store, zeros
+from karush.runtime.jit import by_type
+from karush.runtime.simd import NARROW, fma, lane_count, lanes, load, store, zeros
+from karush.solvers.linear.intrinsics import inlined, lane_sum, prefetch, rolled
+
+#: Weights that a core's own cache holds.
+_NEAR_WEIGHTS = 2**18
 
 
-@intrinsic
-def prefetch(_: Any, array: Any, offset: Any) -> Any:
-    """Start fetching the item at a flat offset into the cache. Any offset is harmless."""
+class One(NamedTuple):
+    """How a row meets one column of weights. Its type keeps the code for several uncompiled."""
 
-    def generate(context: Any, builder: Any, _: Any, values: Any) -> None:
-        data = context.make_array(array)(context, builder, values[0]).data
-        address = builder.bitcast(builder.gep(data, [values[1]]), cgutils.voidptr_t)
-        flags = [ir.IntType(32)(flag) for flag in (0, 3, 1)]  # to read, keep close, data
-        kind = ir.FunctionType(ir.VoidType(), [address.type, *(flag.type for flag in flags)])
-        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        builder.call(function, [address, *flags])
-
-    return types.none(array, types.intp), generate
+    #: The value of the constant feature.
+    constant: float
+    #: An item for each function in a float64 vector.
+    width: tuple[int, ...] = (0,)
 
 
-@intrinsic
-def inlined(_: Any) -> Any:
-    """Have the function that says this copied into its callers: a call costs as much as a row."""
-    return types.none(), lambda _, builder, *__: builder.function.attributes.add("alwaysinline")
+class Several(NamedTuple):
+    """The same, for whole vectors of columns."""
+
+    constant: float
+    width: tuple[int, ...] = (0,) * lane_count(np.dtype(np.float64), NARROW)
 
 
-@intrinsic
-def _lane_sum(_: Any, vector: Any) -> Any:
-    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        parts = [builder.extract_element(values[0], ir.IntType(32)(i)) for i in range(vector.lanes)]
-        while half := len(parts) // 2:
-            parts = list(map(builder.fadd, parts[:half], parts[half:]))
-        return parts[0]
-
-    return vector.dtype(vector), generate
-
+Way: TypeAlias = One | Several
 
 # A row's entries are `entry(rows, row, place)` for each place in `range(*span(rows, row))`.
 # Unsigned places spare every access Numba's test for a negative index.
@@ -85,6 +72,17 @@ def _fetch_sparse(rows: SparseRows, soon: int, later: int) -> None:
 fetch = by_type({DenseRows: _fetch_dense, SparseRows: _fetch_sparse})
 
 
+def _fetch_weights(rows: SparseRows, row: int, weights: Floats) -> None:
+    inlined()
+    if len(weights) > _NEAR_WEIGHTS:
+        for place in range(np.uintp(rows.starts[row]), np.uintp(rows.starts[row + 1])):
+            prefetch(weights, rows.columns[place])
+
+
+#: Prepare one column of weights, which a fetched row will meet, if it lies far away.
+fetch_weights = by_type({DenseRows: lambda rows, row, weights: None, SparseRows: _fetch_weights})
+
+
 def _dot_dense(rows: DenseRows, row: int, weights: Floats) -> float:
     inlined()
     x = rows.values[row]
@@ -92,8 +90,9 @@ def _dot_dense(rows: DenseRows, row: int, weights: Floats) -> float:
     whole = len(x) - len(x) % lanes(total)
     for place in range(0, whole, lanes(total)):
         total = fma(load(total, x, place), load(total, weights, place), total)
-    rest = _lane_sum(total)
+    rest = lane_sum(total)
     for tail in range(np.uintp(whole), np.uintp(len(x))):
+        rolled()
         rest += x[tail] * weights[tail]
     return rest
 
@@ -102,45 +101,65 @@ def _dot_sparse(rows: SparseRows, row: int, weights: Floats) -> float:
     inlined()
     total = 0.0
     for place in range(np.uintp(rows.starts[row]), np.uintp(rows.starts[row + 1])):
+        rolled()
         total += rows.values[place] * weights[rows.columns[place]]
     return total
 
 
-_dot = by_type({DenseRows: _dot_dense, SparseRows: _dot_sparse})
-
-
-@inner
-def row_times(rows: Rows, row: int, constant: float, weights: Floats, out: Floats) -> None:
-    """out = (row, constant)·weights, where the weights are flat and have len(out) columns."""
+def _add_dense(rows: DenseRows, row: int, factor: float, weights: Floats) -> None:
     inlined()
-    width = len(out)
-    if width == 1:
-        out[0] = _dot(rows, row, weights) + constant * weights[len(weights) - 1]
-        return
-    like = zeros(weights, NARROW)
+    x = rows.values[row]
+    like = zeros(x, NARROW)
+    whole = len(x) - len(x) % lanes(like)
+    for place in range(0, whole, lanes(like)):
+        store(fma(load(like, x, place), factor, load(like, weights, place)), weights, place)
+    for tail in range(np.uintp(whole), np.uintp(len(x))):
+        rolled()
+        weights[tail] += factor * x[tail]
+
+
+def _add_sparse(rows: SparseRows, row: int, factor: float, weights: Floats) -> None:
+    inlined()
+    for place in range(np.uintp(rows.starts[row]), np.uintp(rows.starts[row + 1])):
+        rolled()
+        weights[rows.columns[place]] += factor * rows.values[place]
+
+
+#: A row's product with one column of weights, and adding a multiple of the row to them. Neither
+#: counts the constant feature.
+dot = by_type({DenseRows: _dot_dense, SparseRows: _dot_sparse})
+add_multiple = by_type({DenseRows: _add_dense, SparseRows: _add_sparse})
+
+
+def _times_one(way: Way, rows: Rows, row: int, weights: Floats, out: Floats) -> None:
+    inlined()
+    out[0] = dot(rows, row, weights) + way.constant * weights[len(weights) - 1]
+
+
+def _times_lanes(way: Way, rows: Rows, row: int, weights: Floats, out: Floats) -> None:
+    inlined()
+    like, width = zeros(weights, NARROW), len(out)
     start, stop = span(rows, row)
     for lane in range(0, width, lanes(like)):
-        total = load(like, weights, len(weights) - width + lane) * constant
+        # Two sums take turns, so that neither waits for its last addition.
+        total, other = load(like, weights, len(weights) - width + lane) * way.constant, like
         for place in range(start, stop):
             column, value = entry(rows, row, place)
-            total = fma(load(like, weights, np.intp(column) * width + lane), value, total)
-        store(total, out, lane)
+            term = load(like, weights, np.intp(column) * width + lane)
+            total, other = other, fma(term, value, total)
+        store(total + other, out, lane)
 
 
-@inner
-def add_row(rows: Rows, row: int, constant: float, factors: Floats, weights: Floats) -> None:
-    """Add the outer product of (row, constant) and `factors` to the flat weights."""
+def _add_one(way: Way, rows: Rows, row: int, factors: Floats, weights: Floats) -> None:
     inlined()
-    width = len(factors)
+    weights[len(weights) - 1] += factors[0] * way.constant
+    add_multiple(rows, row, factors[0], weights)
+
+
+def _add_lanes(way: Way, rows: Rows, row: int, factors: Floats, weights: Floats) -> None:
+    inlined()
+    like, width = zeros(weights, NARROW), len(factors)
     start, stop = span(rows, row)
-    if width == 1:
-        factor = factors[0]
-        for place in range(start, stop):
-            column, value = entry(rows, row, place)
-            weights[column] += factor * value
-        weights[len(weights) - 1] += factor * constant
-        return
-    like = zeros(weights, NARROW)
     for lane in range(0, width, lanes(like)):
         vector = load(like, factors, lane)
         for place in range(start, stop):
@@ -148,4 +167,10 @@ def add_row(rows: Rows, row: int, constant: float, factors: Floats, weights: Flo
             at = np.intp(column) * width + lane
             store(fma(vector, value, load(like, weights, at)), weights, at)
         last = len(weights) - width + lane
-        store(fma(vector, constant, load(like, weights, last)), weights, last)
+        store(fma(vector, way.constant, load(like, weights, last)), weights, last)
+
+
+#: out = (row, constant)·weights, where the weights are flat and have len(out) columns.
+row_times = by_type({One: _times_one, Several: _times_lanes})
+#: Add the outer product of (row, constant) and `factors` to the flat weights.
+add_row = by_type({One: _add_one, Several: _add_lanes})
