@@ -20,6 +20,7 @@ PRIVATE = {
 
 EXPECTED_FAILURES = {
     "test_bad_input": "demands that a model fitted on dense rows refuse sparse ones",
+    "test_linear_svm_convergence_warnings": "demands that two iterations not reach the optimum",
     "test_probability_raises_futurewarning": "demands that `probability` be deprecated",
     "test_svc_nusvc_probA_probB_deprecated": "demands that `probA_` and `probB_` be deprecated",
     "test_svc_ovr_tie_breaking": "demands that `predict` contradict `decision_function` on ties",

@@ -6,7 +6,7 @@ import scipy.sparse as sp
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
-from reference import assert_optimal, kernel_matrix
+from reference import assert_certificate_true, kernel_matrix
 
 from karush import SVC
 from karush.gram import make_gram, screening
@@ -134,4 +134,6 @@ def test_certificate_holds_for_a_table_that_is_not_quite_symmetric():
     X = rng.normal(size=(700, 3))
     y = X[:, 0] + rng.normal(size=700) > 0
     K = kernel_matrix(X, X, gamma=0.3) + 1e-4 * rng.normal(size=(700, 700)) + 0.1 * np.eye(700)
-    assert_optimal(SVC(kernel="precomputed").fit(K, y), K, y)
+    model = SVC(kernel="precomputed").fit(K, y)
+    assert model.certificate_.converged
+    assert_certificate_true(model, K, y)

@@ -67,7 +67,7 @@ def awkward_kernel(seed):
         model.set_params(nu=float(rng.choice([0.01, 0.1, 0.5, 0.8])))
     # The largest size gets its head start from the linear solvers.
     n = rng.choice([12, 60, 150, 2600 if isinstance(model, SVC | SVR) else 400])
-    classes = rng.choice([2, 3]) if is_classifier(model) and n < 2600 else 2
+    classes = rng.choice([2, 3, 6]) if is_classifier(model) and n < 2600 else 2
     return model, *awkward_data(rng, model, n, rng.choice([1, 2, 5, 12]), classes)
 
 

@@ -10,7 +10,6 @@ if TYPE_CHECKING:
     from karush import plot as plot
     from karush.certificate import Certificate as Certificate
     from karush.certificate import Status as Status
-    from karush.estimators.base import DegenerateWarning as DegenerateWarning
     from karush.estimators.classifiers import SVC as SVC
     from karush.estimators.classifiers import NuSVC as NuSVC
     from karush.estimators.feature_map import PolynomialMap as PolynomialMap
@@ -22,6 +21,7 @@ if TYPE_CHECKING:
     from karush.estimators.path import svm_path as svm_path
     from karush.estimators.regressors import SVR as SVR
     from karush.estimators.regressors import NuSVR as NuSVR
+    from karush.estimators.stopping import DegenerateWarning as DegenerateWarning
     from karush.estimators.storage import load as load
     from karush.estimators.storage import save as save
     from karush.estimators.tuning import SVCCV as SVCCV
@@ -46,7 +46,7 @@ _HOMES = {
     "SVRCV": "estimators.tuning",
     "svm_path": "estimators.path",
     "Status": "certificate",
-    "DegenerateWarning": "estimators.base",
+    "DegenerateWarning": "estimators.stopping",
     "NotSeparableError": "training.hard_margin",
     "PolynomialMap": "estimators.feature_map",
     "certify": "inspection.certification",

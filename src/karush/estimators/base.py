@@ -2,8 +2,6 @@
 
 import contextlib
 import math
-import time
-import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from numbers import Integral, Real
@@ -13,14 +11,15 @@ import numpy as np
 import scipy.sparse as sp
 from sklearn import get_config
 from sklearn.base import BaseEstimator
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted
 
-from karush.certificate import Certificate, PairCertificates, Status, converged
+from karush.certificate import Certificate, Status
+from karush.estimators.stopping import limits_of, warn_if_degenerate, warn_unless_converged
 from karush.estimators.validation import (
     TrainingSet,
     check_features,
+    check_new_rows,
     check_sample_weights,
     match_columns,
 )
@@ -57,10 +56,6 @@ _ADVICE = {
     Status.ZERO_MARGIN: "The margin is zero at nu={nu}: classes overlap too much for this kernel "
     "to tell them apart. Raise nu, or use a more flexible kernel.",
 }
-
-
-class DegenerateWarning(UserWarning):
-    """The optimum has w = 0, so the model predicts a constant."""
 
 
 def price_of_slack(estimator: Any, weights: Floats) -> float:
@@ -148,13 +143,7 @@ class KernelEstimator(BaseEstimator, ABC):
         return OneTask.of(data.targets, data.weights)
 
     def _limits(self) -> Limits:
-        return Limits(
-            tol=float(self.tol),
-            max_iter=math.inf if self.max_iter < 0 else self.max_iter,
-            deadline=time.monotonic() + float(self.max_time or math.inf),
-            memory=self.cache_size * 2.0**20,
-            shrinking=bool(self.shrinking),
-        )
+        return limits_of(self, memory=self.cache_size * 2.0**20, shrinking=bool(self.shrinking))
 
     def _gram(
         self, X: Any, weights: Floats | None, formulation: Formulation, memory: float = 0.0
@@ -245,16 +234,11 @@ class KernelEstimator(BaseEstimator, ABC):
         certificate = self.certificate_
         if progress is not None:
             progress.close(certificate.kkt_violation, certificate.status)
-        if not certificate.converged:
-            message = (
-                f"{self._advice[certificate.status].format(**vars(self))} The model is not "
-                f"certified optimal: its relative duality gap is {certificate.gap:.3g} and its KKT "
-                f"violation {certificate.kkt_violation:.3g}."
-            )
-            if np.isinf(certificate.primal) and getattr(self, "C", None) == np.inf:
-                message += " No separator was found, and there may be none: use a finite C."
-            warnings.warn(message, ConvergenceWarning, stacklevel=4)
-        warn_if_degenerate(certificate)
+        more = f" and its KKT violation {certificate.kkt_violation:.3g}."
+        if math.isinf(certificate.primal) and getattr(self, "C", None) == math.inf:
+            more += " No separator was found, and there may be none: use a finite C."
+        warn_unless_converged(self, self._advice, more, stacklevel=4)
+        warn_if_degenerate(certificate, stacklevel=4)
 
     def _require_fitted(self) -> None:
         if "_model" not in vars(self):
@@ -264,13 +248,7 @@ class KernelEstimator(BaseEstimator, ABC):
     def _predicting(self, X: Any) -> Iterator[Any]:
         """Gives X checked against the training set, with the threads made available."""
         self._require_fitted()
-        if not isinstance(X, np.ndarray) and hasattr(X, "columns"):
-            match_columns(self, X, reset=False)
-            X = check_features(self, X)
-        else:
-            X = check_features(self, X)
-            if not isinstance(X, list):
-                match_columns(self, X, reset=False)
+        X = check_new_rows(self, X)
         with threads.using(thread_count(self.n_jobs)):
             yield X
 
@@ -286,24 +264,6 @@ class KernelEstimator(BaseEstimator, ABC):
         entries: Any = weights.data if sp.issparse(weights) else weights
         entries.flags.writeable = False
         return weights
-
-
-def warn_if_degenerate(certificate: Certificate) -> None:
-    pairs, where = certificate.pairs, ""
-    flat = [0] if certificate.degenerate and certificate.converged else []
-    if isinstance(pairs, PairCertificates):
-        flat = np.flatnonzero(pairs.figures["degenerate"] & converged(pairs.figures)).tolist()
-        if flat:
-            example = tuple(pairs.labels[pairs.places[flat[0]]].tolist())
-            where = f" for {len(flat)} of the class pairs, such as {example}"
-    if flat:
-        warnings.warn(
-            f"The model predicts a constant{where}: w = 0 is optimal, to within tol. Try a more "
-            "flexible kernel, scaled features, a larger C, class_weight='balanced' for classes, "
-            "or a smaller epsilon for regression.",
-            DegenerateWarning,
-            stacklevel=5,
-        )
 
 
 def as_sparse(matrix: Any) -> Any:

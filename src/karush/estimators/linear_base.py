@@ -15,7 +15,7 @@ from sklearn.utils.validation import check_is_fitted
 from karush.certificate import Certificate, Status
 from karush.estimators.base import POSITIVE, KernelEstimator, as_sparse
 from karush.estimators.stopping import limits_of, warn_unless_converged
-from karush.estimators.validation import check_features, match_columns
+from karush.estimators.validation import check_features, check_new_rows, match_columns
 from karush.gram.moments import require_finite_values
 from karush.runtime import threads
 from karush.runtime.arrays import Floats, Matrix
@@ -151,20 +151,11 @@ class LinearEstimator(BaseEstimator):
     def _warn_unless_converged(self) -> None:
         warn_unless_converged(self, _ADVICE, stacklevel=3)
 
-    def _checked_rows(self, given: Any, distinct: bool = True) -> Matrix:
-        """New rows, held to the training set's columns."""
-        if hasattr(given, "columns"):
-            match_columns(self, given, reset=False)
-        X = check_features(self, given, distinct)
-        if not hasattr(given, "columns"):
-            match_columns(self, X, reset=False)
-        return X
-
     def _decisions(self, given: Any) -> Floats:
         """A column for each function. As in scikit-learn, users may have replaced `coef_`."""
         if "coef_" not in vars(self):
             check_is_fitted(self, "coef_")
-        X = self._checked_rows(given, distinct=False)
+        X = check_new_rows(self, given, distinct=False)
         with threads.using(thread_count(self.n_jobs)):
             values = _product(X, self.coef_.T)
         if sp.issparse(self.coef_):

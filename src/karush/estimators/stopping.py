@@ -1,4 +1,4 @@
-"""When any estimator's solver must stop, and what the user is told if it stopped short."""
+"""When any estimator's solver must stop, and what the user is warned of afterwards."""
 
 import math
 import time
@@ -6,10 +6,15 @@ import warnings
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from karush.certificate import Status
+from karush.certificate import Certificate, PairCertificates, Status, converged
 from karush.solvers.limits import Limits
+
+
+class DegenerateWarning(UserWarning):
+    """The optimum has w = 0, so the model predicts a constant."""
 
 
 def limits_of(estimator: Any, **others: Any) -> Limits:
@@ -32,3 +37,21 @@ def warn_unless_converged(
             f"optimal: its relative duality gap is {certificate.gap:.3g}{more or '.'}"
         )
         warnings.warn(message, ConvergenceWarning, stacklevel=stacklevel + 1)
+
+
+def warn_if_degenerate(certificate: Certificate, stacklevel: int) -> None:
+    pairs, where = certificate.pairs, ""
+    flat = [0] if certificate.degenerate and certificate.converged else []
+    if isinstance(pairs, PairCertificates):
+        flat = np.flatnonzero(pairs.figures["degenerate"] & converged(pairs.figures)).tolist()
+        if flat:
+            example = tuple(pairs.labels[pairs.places[flat[0]]].tolist())
+            where = f" for {len(flat)} of the class pairs, such as {example}"
+    if flat:
+        warnings.warn(
+            f"The model predicts a constant{where}: w = 0 is optimal, to within tol. Try a more "
+            "flexible kernel, scaled features, a larger C, class_weight='balanced' for classes, "
+            "or a smaller epsilon for regression.",
+            DegenerateWarning,
+            stacklevel=stacklevel + 1,
+        )

@@ -118,6 +118,17 @@ def match_columns(estimator: Any, X: Any, reset: bool) -> None:
         validate_data(estimator, X, reset=reset, skip_check_array=True)
 
 
+def check_new_rows(estimator: Any, given: Any, distinct: bool = True, fitted: Any = None) -> Any:
+    """`check_features`, for rows that must have the columns of the estimator, or of `fitted`."""
+    fitted, named = estimator if fitted is None else fitted, hasattr(given, "columns")
+    if named:
+        match_columns(fitted, given, reset=False)
+    X = check_features(estimator, given, distinct)
+    if not (named or isinstance(X, list)):
+        match_columns(fitted, X, reset=False)
+    return X
+
+
 def _check_length(name: str, values: Any, n: int) -> None:
     if values.shape != (n,):
         raise ValueError(

@@ -10,6 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from karush.certificate import FEASIBLE, Certificate, Status
 from karush.estimators.linear import LinearSVC
+from karush.estimators.validation import check_new_rows
 from karush.inspection.reading import other_data
 from karush.runtime import threads
 from karush.runtime.arrays import Floats
@@ -127,7 +128,7 @@ def audit_linear(
     check_is_fitted(model, "support_")
 
     def prepare(Z: Any) -> Any:
-        return model._checked_rows(transform(Z))
+        return check_new_rows(model, transform(Z))
 
     X = prepare(X)
     names: list[Any] = [None]

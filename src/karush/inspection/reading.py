@@ -19,11 +19,10 @@ from karush.estimators.one_class import OneClassSVM
 from karush.estimators.regressors import SVR, NuSVR
 from karush.estimators.validation import (
     check_class_weights,
-    check_features,
     check_labels,
+    check_new_rows,
     check_sample_weights,
     check_targets,
-    match_columns,
 )
 from karush.gram.factor import definiteness
 from karush.gram.linear import LinearGram
@@ -49,11 +48,7 @@ def read(model: Any, X: Any, y: Any, sample_weight: Any) -> Reading:
     twin = _twin(model)
 
     def prepare(Z: Any) -> Any:
-        Z = transform(Z)
-        rows = check_features(twin, Z)
-        if not isinstance(rows, list):
-            match_columns(model, Z if hasattr(Z, "columns") else rows, reset=False)
-        return rows
+        return check_new_rows(twin, transform(Z), fitted=model)
 
     X = prepare(X)
     if (n := length(X)) != model.shape_fit_[0]:
