@@ -1,5 +1,8 @@
 """Kernel functions, precomputed tables, and matrices that the solver stores."""
 
+import gc
+import tracemalloc
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -90,3 +93,21 @@ def test_wide_rows_are_optimal_whether_or_not_their_matrix_is_stored(estimator, 
     model = estimator(kernel=kernel, cache_size=cache_size).fit(X, y)
     assert_optimal(model, X, y, accuracy=1e-6)
     assert (model.support_vectors_ == X[model.support_]).all()
+
+
+@pytest.mark.parametrize("kernel", ["precomputed", kernel_matrix, "rbf", "linear"])
+@pytest.mark.parametrize("classes", [2, 5])
+def test_no_large_array_waits_for_the_garbage_collector(kernel, classes):
+    X, y = blobs(0, n=600, classes=classes)
+    X = kernel_matrix(X, X) if kernel == "precomputed" else X
+    model = SVC(kernel=kernel, probability=True)
+    model.fit(X, y).predict(X)  # compiles
+    gc.collect()
+    gc.disable()
+    tracemalloc.start()
+    try:
+        model.fit(X.copy(), y).predict(X.copy())
+        assert tracemalloc.get_traced_memory()[0] < 600**2
+    finally:
+        tracemalloc.stop()
+        gc.enable()

@@ -166,13 +166,22 @@ class CpuGram:
             source_rows, sources = gathered(source_rows, sources), np.arange(len(sources))
         matrix = self._formula, self._far or None, self.targets, targets, source_rows, sources
 
-        def task() -> None:
-            scratch = make_scratch(self.targets, self.layout.n_columns, width)
-            own = scratch, Queues.empty(min(step, len(sources)), len(sums))
-            while sweep(*matrix, span, terms, sums, block, *own, counter, most_panels):
-                threads.checkpoint()
-
-        for first in range(0, len(sources), step):
+        def evaluate(first: int, sums: Floats) -> Floats:
             span, counter = (first, min(first + step, len(sources))), np.zeros(1, np.intp)
+
+            def task() -> None:
+                scratch = make_scratch(self.targets, self.layout.n_columns, width)
+                own = scratch, Queues.empty(span[1] - first, len(sums))
+                while sweep(*matrix, span, terms, sums, block, *own, counter, most_panels):
+                    threads.checkpoint()
+
             threads.checkpoint()
             threads.together(task, n_threads)
+            return sums
+
+        firsts = range(0, len(sources), step)
+        if n_panels == 1 < len(firsts):  # there are only the spans to share out
+            sums += sum(threads.side_by_side(lambda f: evaluate(f, np.zeros_like(sums)), firsts))
+        else:
+            for first in firsts:
+                evaluate(first, sums)

@@ -28,7 +28,7 @@ def evaluate(function: Callable[[Any, Any], Any], X: Any, Z: Any) -> Floats:
             f"The kernel function returned shape {K.shape} for {length(X)} and {length(Z)} "
             "rows. It must return one value for each pair of rows."
         )
-    if not np.isfinite(K).all():
+    if not np.isfinite(np.einsum("ij->", K)):
         raise ValueError("The kernel function returned NaN or infinity. Check it and its input.")
     return K
 

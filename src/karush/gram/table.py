@@ -74,7 +74,11 @@ class TableGram:
         self._by_source = K.flags.f_contiguous and not K.flags.c_contiguous
         dtype = np.float32 if K.dtype == np.float32 else np.float64
         self._K = frozen(K.T if self._by_source else K, dtype)
-        self.rough: TableGram = self
+        self._turned: TableGram | None = None
+
+    @property
+    def rough(self) -> "TableGram":
+        return self._turned or self
 
     @classmethod
     def square(cls, K: Floats) -> "TableGram":
@@ -90,7 +94,7 @@ class TableGram:
         size = max(np.abs(K.diagonal()).max() * len(K) ** 0.5, np.abs(right).max())
         gram.symmetric = np.abs(right - sum(left for _, left in parts)).max() <= 1e-5 * size
         if gram.symmetric and not gram._by_source:
-            gram.rough = cls(K.T)
+            gram._turned = cls(K.T)
         return gram
 
     def facing(self, X: Matrix) -> "TableGram":

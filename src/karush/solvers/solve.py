@@ -82,7 +82,9 @@ def _pursue(search: Search, limits: Limits, judge: Judge, reached: float) -> Sol
     while True:
         finished, rough_error = reached <= target, search.settle()
         now = _solution(search, judge, limits)
-        if (not finished or record.idle) and now.status is Status.STALLED:
+        # With fixed sums the objective only falls, so nothing can follow once it has vanished.
+        spent = problem.totals.any() and now.vanishes
+        if (not finished or record.idle) and now.status is Status.STALLED and not spent:
             exhausted = _second_order(search, now, record.idle, limits)
             now = _solution(search, judge, limits)
         if now.status is not Status.STALLED:

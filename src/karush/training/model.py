@@ -104,11 +104,11 @@ class Model:
     def _in_batches(self, X: Any, function: Callable[[Any], Floats]) -> Floats:
         """Apply a function to a few rows at a time, so that memory stays bounded."""
         n = length(X)
-        if self.kernel.function is not None:
-            width = length(self.vectors) // 8  # few calls, as each may go over all the vectors
+        if self.kernel.function is not None:  # few calls, as each may go over all the vectors
+            step = 8 * _BATCH_VALUES // max(length(self.vectors), len(self.intercepts))
         else:
             width = 1 + X.nnz // n if sp.issparse(X) and self._keeps_sparse else X.shape[1]
-        step = _BATCH_VALUES // max(width, 4 * len(self.intercepts))
+            step = _BATCH_VALUES // max(width, 4 * len(self.intercepts))
         step = max(64, step - step % 64)  # whole panels
         if n <= step:
             return function(X)
