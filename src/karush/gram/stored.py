@@ -56,6 +56,10 @@ class StoredGram:
         self.diagonal, self.rounding, self.facing = gram.diagonal, gram.rounding, gram.facing
 
     @cached_property
+    def stored_diagonal(self) -> Floats:
+        return self.K.diagonal().copy()
+
+    @cached_property
     def stored_rounding(self) -> Floats:
         """`plain_rounding`, by place."""
         return plain_rounding(self._gram, self.rows)

@@ -12,6 +12,7 @@ from karush.gram.tiles import Terms
 from karush.runtime import threads
 from karush.runtime.arrays import Floats, Indices, Matrix, frozen
 from karush.runtime.jit import jit
+from karush.runtime.loops import add_multiple, dot
 
 #: Entries read in one compiled call.
 _PIECE = 2**18
@@ -59,6 +60,13 @@ def _sum_by_source(
                 own[i] += value * row[np.uintp(some[i])]
 
 
+@jit
+def _from_both_sides(K: Floats, v: Floats, u: Floats, Kv: Floats, uK: Floats) -> None:
+    for i in range(len(K)):
+        Kv[i] = dot(K[i], v)
+        add_multiple(uK, u[i], K[i])
+
+
 def supplied_rounding(targets_diagonal: Floats, sources_diagonal: Floats) -> Floats:
     typical = np.abs(sources_diagonal).mean()
     return 2 * np.finfo(np.float64).eps * np.sqrt(np.abs(targets_diagonal) * typical)
@@ -85,14 +93,16 @@ class TableGram:
         """The matrix of a training set with itself. If it is symmetric, a search reads its rows."""
         gram = cls(K)
         # Products with one vector from both sides tell, and show any NaN or infinity too.
-        K, probe = gram._K, np.sin(np.arange(len(K)) ** 2 + 1.0).astype(gram._K.dtype)
-        parts = threads.side_by_side(
-            lambda p: (np.einsum("ij,j->i", K[p], probe), np.einsum("ij,i->j", K[p], probe[p])),
-            pieces(K, least=64),
-        )
-        right = require_finite_values(K, np.concatenate([rows for rows, _ in parts]))
-        size = max(np.abs(K.diagonal()).max() * len(K) ** 0.5, np.abs(right).max())
-        gram.symmetric = np.abs(right - sum(left for _, left in parts)).max() <= 1e-5 * size
+        K, n = gram._K, len(K)
+        probe, right = np.sin(np.arange(n) ** 2 + 1.0), np.empty(n)
+
+        def multiply(part: slice) -> Floats:
+            _from_both_sides(K[part], probe, probe[part], right[part], left := np.zeros(n))
+            return left
+
+        left = sum(threads.side_by_side(multiply, pieces(K, least=256)))
+        size = np.abs(require_finite_values(K, right)).max() + np.abs(K.diagonal()).max() * n**0.5
+        gram.symmetric = np.abs(right - left).max() <= 1e-5 * size
         if gram.symmetric and not gram._by_source:
             gram._turned = cls(K.T)
         return gram

@@ -55,6 +55,8 @@ class _Scratch(NamedTuple):
     gradients: Floats
     everyone: Indices
     fetched: Mask
+    #: That of the stored block, where each item is a cache line of its own.
+    diagonal: Floats
 
 
 @inner
@@ -82,9 +84,9 @@ def _descend(
     v: Variables, shelf: Shelf, scratch: _Scratch, target: float, most: int, trace: Floats
 ) -> tuple[float, int, int]:
     """Returns the violation reached, the steps taken and the rows written to `trace`."""
-    block, work, ends, _, everyone, _ = scratch
+    block, work, ends, everyone = scratch.block, scratch.work, scratch.ends, scratch.everyone
     for i in range(len(v.beta)):
-        shelf.fetched[i], block[i, i] = False, shelf.K[shelf.places[i], shelf.places[i]]
+        shelf.fetched[i], block[i, i] = False, scratch.diagonal[shelf.places[i]]
     violation, dual = _evaluate(v, shelf, scratch), _dual(v)
     if not violation > target:
         return violation, 0, 1
@@ -135,7 +137,7 @@ class _StackSearch:
         self.state = _State(beta, np.empty_like(beta), gram.places[problem.rows], *progress)
         block = empty_block(width, gram.K.dtype)
         rest = np.empty((n_groups, 2)), np.empty(width), np.arange(width), np.empty(width, bool)
-        self._scratch = _Scratch(block, work_array(block, n_groups), *rest)
+        self._scratch = _Scratch(block, work_array(block, n_groups), *rest, gram.stored_diagonal)
         self.late = time.monotonic() >= limits.deadline
         #: After so many steps, Newton's method is likely to be the quicker way.
         self._budget = 0 if self.late else int(min(3000 + 20 * width, limits.max_iter))

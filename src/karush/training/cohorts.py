@@ -5,7 +5,6 @@ classes.
 """
 
 import itertools
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -20,9 +19,9 @@ from karush.training.pairs import Classes, Tasks
 _SMALL_CLASS, _STACK_VARIABLES = 400, 2**14
 #: The pairs of fewer classes than this can afford the whole solver.
 _FEW_CLASSES = 4
-#: A cohort has no more rows than this, whose block the allocator can reuse, unless kernel values
-#: are very dear: cohorts that share a class compute some of the same ones.
-_COHORT_ROWS = 2000
+#: A cohort has room for eight classes, within these numbers of rows: a small block stays in the
+#: cache. If kernel values are very dear it is as large as can be, since cohorts repeat some.
+_COHORT_ROWS = 800, 2000
 
 
 class Cohort(NamedTuple):
@@ -56,8 +55,10 @@ def cohorts(classes: Tasks, gram: Gram, memory: float) -> list[Cohort]:
     """Each is two groups of small classes, and every pair of small classes is in one."""
     if not isinstance(classes, Classes) or len(classes.members) < _FEW_CLASSES:
         return []
-    most = min(most_rows(gram, memory), math.inf if gram.cost > VERY_DEAR else _COHORT_ROWS)
     members, (first, second) = classes.members, classes.pairs.T
+    most = most_rows(gram, memory)
+    if gram.cost <= VERY_DEAR:
+        most = min(most, max(8 * members.counts.max(), _COHORT_ROWS[0]), _COHORT_ROWS[1])
     counts = members.counts * (members.counts <= min(_SMALL_CLASS, most / 2))
     numbers = np.flatnonzero(counts[first] * counts[second])
     if np.count_nonzero(counts) < _FEW_CLASSES:
