@@ -100,7 +100,7 @@ def test_wide_rows_are_optimal_whether_or_not_their_matrix_is_stored(estimator, 
 def test_no_large_array_waits_for_the_garbage_collector(kernel, classes):
     X, y = blobs(0, n=600, classes=classes)
     X = kernel_matrix(X, X) if kernel == "precomputed" else X
-    model = SVC(kernel=kernel, probability=True)
+    model = SVC(kernel=kernel, probability=True, n_jobs=1)
     model.fit(X, y).predict(X)  # compiles
     gc.collect()
     gc.disable()

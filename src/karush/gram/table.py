@@ -25,7 +25,7 @@ def _gather_turned(K: Floats, rows: Indices, block: Floats) -> None:
     """Copy the transpose of K[rows, rows] into a block."""
     for first in range(0, block.shape[1], _ABREAST):
         for j in range(len(rows)):
-            for i in range(np.uintp(first), np.uintp(first + _ABREAST)):
+            for i in range(np.uintp(first), np.uintp(min(first + _ABREAST, block.shape[1]))):
                 block[j, i] = K[np.uintp(rows[i]), np.uintp(rows[j])] if i < len(rows) else 0.0
 
 
