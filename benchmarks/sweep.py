@@ -20,7 +20,7 @@ from benchmarks.timing import CALLS, Worker
 PEERS = ("intel", "sklearn")
 IN_INTEL = ("SVC", "NuSVC", "SVR", "NuSVR")
 #: A peer is stopped at this multiple of karush's time, or at the other peer's.
-PATIENCE = 10
+PATIENCE = 20
 MILLISECOND = 1e-3
 
 

@@ -13,7 +13,7 @@ from karush.runtime.arrays import Floats, Indices, length, take
 from karush.training.machines import Machines
 from karush.training.model import Model
 
-#: Leaving fewer rows than this out of a kernel function's calls is not worth the test.
+#: Leaving fewer rows than this, or than half, out of a kernel function's calls is not worth the test.
 _WORTH_LEAVING_OUT = 200
 
 
@@ -22,7 +22,7 @@ def assemble(
 ) -> Model:
     """One model of the machines fitted on X. With class codes, support vectors go by class."""
     (support, coefficients), intercepts = machines.matrix(codes), machines.intercepts.copy()
-    few = 0 < len(support) <= length(X) - _WORTH_LEAVING_OUT
+    few = 0 < len(support) <= min(length(X) / 2, length(X) - _WORTH_LEAVING_OUT)
     if kernel.function is not None and few and needs_only(kernel.function, X, support):
         kernel = replace(kernel, name="pairwise")
     weights = _linear_weights(gram, machines, intercepts) if kernel.name == "linear" else None
