@@ -3,11 +3,12 @@
 Run as `python -m benchmarks.growth`. Time should follow rows × support vectors, and memory rows.
 """
 
+import tracemalloc
 from concurrent.futures import ProcessPoolExecutor
 from time import perf_counter
 
 from benchmarks.cases import Case, make
-from benchmarks.measure import memory_grown
+from benchmarks.measure import MEGABYTE
 
 CASES = [
     Case(100_000, "SVC", "rbf", "dense", 2, 2, 1.0, 10.0, "bands"),
@@ -19,11 +20,13 @@ CASES = [
 
 
 def measure(case: Case) -> str:
-    for size in (case._replace(rows=5_000), case):  # the first loads the compiled code
-        problem = make(size, 0)
-        model, start = problem.estimator("karush", case.estimator), perf_counter()
-        _, memory = memory_grown(lambda: model.fit(problem.X, problem.y))  # noqa: B023
+    small, problem = make(case._replace(rows=5_000), 0), make(case, 0)
+    model = problem.estimator("karush", case.estimator).fit(small.X, small.y)  # loads the code
+    tracemalloc.start()  # which sees everything, as compiled code cannot allocate
+    start = perf_counter()
+    model.fit(problem.X, problem.y)
     seconds, n_support = perf_counter() - start, len(model.support_)
+    memory = tracemalloc.get_traced_memory()[1] / MEGABYTE
     time = f"{seconds:.2f} | {1e9 * seconds / case.rows / n_support:.2f}"
     return f"| {case} | {n_support:,} | {time} | {memory:.0f} | {model.certificate_.status} |"
 

@@ -75,7 +75,7 @@ def supplied_rounding(targets_diagonal: Floats, sources_diagonal: Floats) -> Flo
 class TableGram:
     """See `Gram`. K has a row for each target and a column for each training row."""
 
-    cost, most_stored, symmetric = 2.0, math.inf, True
+    cost, most_stored, symmetric = 5.0, math.inf, True
 
     def __init__(self, K: Floats) -> None:
         #: Whether the values of a source lie together, so that a few sources are quickly read.

@@ -13,7 +13,7 @@ from karush.runtime.arrays import Floats, Indices, length, take
 from karush.training.machines import Machines
 from karush.training.model import Model
 
-#: Leaving fewer rows than this, or than half, out of a kernel function's calls is not worth the test.
+#: A kernel function is tested only if it could do without this many rows, and half of them.
 _WORTH_LEAVING_OUT = 200
 
 
