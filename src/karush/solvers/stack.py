@@ -149,15 +149,12 @@ class _StackSearch:
         trace = np.empty((count * trace_rows(self._budget), 3))
         starts = np.zeros(count + 1, np.intp)
         memory = self._problem.stacked, self._gram.K, self.state, self._scratch
-        targets, step = (
-            np.full(count, targets),
-            1 + _CALL_WORK // (1 + self._budget * (150 + width)),
-        )
+        targets = np.full(count, targets)
+        step = 1 + _CALL_WORK // (1 + self._budget * (150 + width))
         for first in range(0, count, step):
             threads.checkpoint()
-            _descend_each(
-                *memory, targets, last_steps, trace, starts, (first, min(first + step, count))
-            )
+            span = first, min(first + step, count)
+            _descend_each(*memory, targets, last_steps, trace, starts, span)
         return Ragged(trace[: starts[-1]].copy(), starts)
 
     def first_descent(self, target: Any) -> Ragged:
