@@ -29,8 +29,8 @@ MEGABYTE = 2**20
 
 # Children fork from a clean server that has this process's environment and has imported only
 # this module, which saves each of them the second that importing scikit-learn takes.
-_PROCESSES = multiprocessing.get_context("forkserver")
-_PROCESSES.set_forkserver_preload([__name__])
+PROCESSES = multiprocessing.get_context("forkserver")
+PROCESSES.set_forkserver_preload([__name__])
 
 _START_UP = """
 import sys, time
@@ -57,8 +57,8 @@ def measure(
     job: Job, fit_limit: float | None
 ) -> tuple[dict[str, Any], Fitted | LinearFitted | None]:
     """Return the measures and the model, giving up if the first fit outlasts `fit_limit`."""
-    receiver, sender = _PROCESSES.Pipe(duplex=False)
-    child = _PROCESSES.Process(target=_child, args=(job, sender))
+    receiver, sender = PROCESSES.Pipe(duplex=False)
+    child = PROCESSES.Process(target=_child, args=(job, sender))
     child.start()
     sender.close()
     try:

@@ -1,6 +1,5 @@
 """Times the calls of the sweep's cases, with each contender in a process of its own."""
 
-import multiprocessing
 import sys
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -15,12 +14,10 @@ import joblib
 
 from benchmarks.cases import Case, Problem, make
 from benchmarks.contenders import CONTENDERS, SUBJECT
+from benchmarks.measure import PROCESSES
 
 CALLS = ("fit", "predict one", "predict", "decision_function", "predict_proba")
 CALLS += ("certify", "explain", "save", "load")
-
-_PROCESSES = multiprocessing.get_context("forkserver")
-_PROCESSES.set_forkserver_preload(["benchmarks.cases", "sklearn.svm"])
 
 
 def actions(name: str, model: Any, problem: Problem, path: Path) -> dict[str, Callable[[], Any]]:
@@ -95,8 +92,8 @@ class Worker:
         self._start()
 
     def _start(self) -> None:
-        self._pipe, other_end = _PROCESSES.Pipe()
-        self._child = _PROCESSES.Process(target=_serve, args=(self.name, other_end, self._path))
+        self._pipe, other_end = PROCESSES.Pipe()
+        self._child = PROCESSES.Process(target=_serve, args=(self.name, other_end, self._path))
         self._child.start()
 
     def stop(self) -> None:

@@ -153,7 +153,3 @@ def tabulated(pairs: Mapping[tuple[Any, Any], Certificate]) -> PairCertificates:
     places = np.arange(len(labels)).reshape(-1, 2)
     definite = next(iter(pairs.values())).definite
     return PairCertificates(labels, places, np.array(records, FIGURES), definite)
-
-
-def worst_of(pairs: Mapping[tuple[Any, Any], Certificate]) -> Certificate:
-    return tabulated(pairs).worst()

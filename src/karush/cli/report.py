@@ -102,7 +102,7 @@ def _margins(estimator: Any, data: Encoded) -> Floats:
         estimator.decision_function_shape = "ovo"
     values = estimator.decision_function(data.X).reshape(len(known), -1)
     if pairwise or k == 2:
-        positive, negative = np.eye(k)[np.array(class_pairs(k)).T]
+        positive, negative = np.eye(k)[class_pairs(k).T]
         signs = (positive - negative).T[data.y]
     else:
         signs = 2 * np.eye(k)[data.y] - 1

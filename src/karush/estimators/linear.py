@@ -8,7 +8,7 @@ from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.linear_model._base import SparseCoefMixin
 from sklearn.utils._param_validation import Interval, StrOptions, validate_params
 
-from karush.certificate import worst_of
+from karush.certificate import tabulated
 from karush.estimators.base import POSITIVE, keep_arguments, price_of_slack
 from karush.estimators.docs import documented
 from karush.estimators.lazy import lazily
@@ -100,7 +100,7 @@ class LinearSVC(ClassifierMixin, SparseCoefMixin, LinearEstimator):
         self.classes_ = labels
         if len(certificates) > 1:
             names = [(label, "rest") for label in labels.tolist()]
-            self.certificate_ = worst_of(dict(zip(names, certificates, strict=True)))
+            self.certificate_ = tabulated(dict(zip(names, certificates, strict=True))).worst()
         self._warn_unless_converged()
         return self
 

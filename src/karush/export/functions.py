@@ -56,7 +56,7 @@ def decisions(g: Graph, X: str, model: Model) -> str:
 
 def winners(g: Graph, values: str, n_classes: int, break_ties: bool) -> str:
     """As `Tally.winners`."""
-    first, second = np.eye(n_classes)[np.array(class_pairs(n_classes)).T]
+    first, second = np.eye(n_classes)[class_pairs(n_classes).T]
     wins = g.double(g("GreaterOrEqual" if n_classes == 2 else "Greater", values, 0.0))
     votes = affine(g, wins, (first - second).T, second.sum(axis=0))
     if break_ties:
@@ -77,7 +77,7 @@ def probabilities(g: Graph, values: str, model: Model) -> str:
         g("Min", g("Div", 1.0, g("Add", odds, 1.0)), 1 - LEAST_PROBABILITY),
         LEAST_PROBABILITY,
     )
-    pairs = np.array(class_pairs(model.n_classes))[real]
+    pairs = class_pairs(model.n_classes)[real]
     present = np.unique(pairs)
     (first, second), k = np.searchsorted(present, pairs).T, len(present)
     # r[i, j] is a win, a loss or 0: a place in [wins, losses, 0].

@@ -86,8 +86,7 @@ class ClusterGram(CpuGram):
         super().__init__(kernel, layout, no_values, int(features.summary.filled.sum()))
         self._matrix, self._shards, self._here = features.matrix, features.rows, _Here()
         self._centred = replace(layout, centre=None)  # for rows that come from the shards
-        self._most_local = max(1, int(min(_LOCAL_VALUES / self._row_length, _LOCAL_ROWS)))
-        self.most_stored = self._most_local
+        self.most_stored: int = max(1, int(min(_LOCAL_VALUES / self._row_length, _LOCAL_ROWS)))
 
     @property
     def rough(self) -> CpuGram:
@@ -101,7 +100,7 @@ class ClusterGram(CpuGram):
         raise TypeError("This needs the training rows in memory. Pass X.compute().")
 
     def overhead(self, n_targets: int) -> float:
-        return ROUND_OVERHEAD if n_targets <= self._most_local else _TRIP_OVERHEAD
+        return ROUND_OVERHEAD if n_targets <= self.most_stored else _TRIP_OVERHEAD
 
     def rounding(self, targets: Indices, sources: Indices) -> Floats:
         if self.kernel.name == "linear":  # see `LinearGram`
@@ -141,16 +140,16 @@ class ClusterGram(CpuGram):
         if not (len(targets) and len(sources)):
             return np.zeros((*coefficients.shape[:-1], len(targets)))
         if (
-            len(targets) <= self._most_local
-            and len(np.union1d(targets, sources)) <= self._most_local
+            len(targets) <= self.most_stored
+            and len(np.union1d(targets, sources)) <= self.most_stored
         ):
             gram, places = self._local(np.concatenate([targets, sources]))
             return gram.accumulate(places[: len(targets)], places[len(targets) :], coefficients)
         if self.kernel.name == "linear" and coefficients.ndim == 1:  # only w need travel
             return self._send(targets, self.weights(sources, coefficients)[None, :], np.ones(1))
         sums: Any = 0.0
-        for first in range(0, len(sources), self._most_local):
-            span, resident = slice(first, first + self._most_local), self._here.resident
+        for first in range(0, len(sources), self.most_stored):
+            span, resident = slice(first, first + self.most_stored), self._here.resident
             known = resident.places(sources[span])
             rows = self.rows_of(sources[span]) if known is None else resident.matrix[known]
             sums += self._send(targets, rows, coefficients[..., span])

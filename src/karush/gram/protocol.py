@@ -16,8 +16,10 @@ class Gram(Protocol):
 
     #: About how many CPU cycles one kernel value costs.
     cost: float
-    #: The most rows that may be stored whole for speed's sake, whatever the memory.
-    most_stored: float
+
+    @property
+    def most_stored(self) -> float:
+        """The most rows that may be stored whole for speed's sake, whatever the memory."""
 
     @property
     def rough(self) -> "Gram":

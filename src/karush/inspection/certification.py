@@ -15,7 +15,7 @@ from karush.certificate import (
     PairCertificates,
     Status,
     converged,
-    worst_of,
+    tabulated,
 )
 from karush.estimators.linear_base import LinearEstimator
 from karush.gram.linear import is_linear
@@ -107,7 +107,8 @@ def audit(model: Any, X: Any, y: Any, sample_weight: Any, tol: float | None) -> 
         parts = [_audit(reading, tol, tasks.sizes.argmax())]
     if len(parts) == 1:
         return Audits(parts[0].certificate, parts.__getitem__)
-    return Audits(worst_of({p.function.classes: p.certificate for p in parts}), parts.__getitem__)
+    pairs = tabulated({part.function.classes: part.certificate for part in parts})
+    return Audits(pairs.worst(), parts.__getitem__)
 
 
 def certify(

@@ -35,7 +35,7 @@ class Fitting:
         parts, begun = self._in_cohorts()
         parts += self.tasks.walkovers()
         left = np.ones(len(self.tasks), bool)
-        for numbers in (numbers for numbers, _ in parts):
+        for numbers, _ in parts:
             left[numbers] = False
         if self.progress:
             self.progress.finish(np.flatnonzero(~left).tolist())
