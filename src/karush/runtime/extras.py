@@ -3,11 +3,14 @@
 import importlib
 from typing import Any
 
+from karush.runtime import forks
+
 
 def require(module: str, extra: str) -> Any:
     """Import a module, or else say how to install it."""
     try:
-        return importlib.import_module(module)
+        with forks.importing:
+            return importlib.import_module(module)
     except ImportError as error:
         package = module.partition(".")[0]
         remedy = f'Run pip install {package}, or in karush\'s folder: pip install ".[{extra}]"'

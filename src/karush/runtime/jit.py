@@ -4,39 +4,35 @@ Compiled code releases the GIL, keeps IEEE arithmetic, and runs without Numba's 
 it cannot allocate, and threads that share an array do not contend for its reference count.
 """
 
-import contextlib
-import functools
-import zlib
 from collections.abc import Callable
-from pathlib import Path
-from typing import Any, TypeVar, cast
+from functools import partial
+from typing import Any, NoReturn, TypeVar, cast
 
 import numba
 from numba.extending import overload, register_jitable
+
+from karush.runtime.compile_cache import CompileCache
+from karush.runtime.compile_thread import compile_interruptibly
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 
 
-@functools.cache
-def _fingerprint() -> str:
-    """A checksum of everything that compiled code is made from."""
-    sources = sorted(Path(__file__).parents[1].rglob("*.py"))
-    texts = [source.read_bytes() for source in sources]
-    text = b"".join(text for text in texts if b"runtime.jit" in text or b"numba.ext" in text)
-    return f"{zlib.crc32(text, bool(numba.config.BOUNDSCHECK)):08x}"
+def _refuse_to_interpret(*_: object) -> NoReturn:
+    raise ValueError(
+        "NUMBA_DISABLE_JIT is set, but karush's vector code runs only when it is compiled. "
+        "Unset NUMBA_DISABLE_JIT for this process."
+    )
 
 
 def jit(function: Function) -> Function:
     """Compile a function that Python calls, on first use, and keep the result on disk."""
-    # Numba names the cache file after the function, and would miss an edit to a callee in
-    # another file.
-    function.__qualname__ += f"_{_fingerprint()}"
+    if numba.config.DISABLE_JIT:
+        return cast(Function, _refuse_to_interpret)
     compiled = numba.njit(nogil=True, **_OPTIONS)(function)
-    # With no writable folder, each process compiles for itself.
-    with contextlib.suppress(RuntimeError):
-        compiled.enable_caching()
+    compiled._cache = CompileCache(function)
+    compiled.compile = partial(compile_interruptibly, compiled.compile)
     return cast(Function, compiled)
 
 

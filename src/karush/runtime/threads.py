@@ -8,53 +8,64 @@ import contextlib
 import functools
 import os
 import threading
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from typing import Any, Generic, TypeVar
 
 from numba.core import types
 from numba.extending import intrinsic
-from threadpoolctl import ThreadpoolController
+
+from karush.runtime import forks
+from karush.runtime.cores import thread_count
+from karush.runtime.native_pools import serial_blas as serial_blas
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+#: The seconds between checkpoints, for a thread that is only waiting.
+WAKE_INTERVAL = 0.05
+
 
 class _Context(threading.local):
-    count = 1
+    n_jobs: int | None = 1
     #: Not empty once a task that runs beside this one has failed or been interrupted.
     failures: Sequence[BaseException] = ()
 
 
-class _Process:
-    """What a forked child must not inherit."""
-
-    def __init__(self) -> None:
-        self.pool = ThreadPoolExecutor(1024, "karush")  # threads start only when needed
-        self.blas_lock = threading.Lock()
-        self.blas_users = 0
-        self.blas_limit: Any = None
+def _new_pool() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(1024, "karush")  # threads start only when needed
 
 
 _context = _Context()
-_process = _Process()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=lambda: _Process.__init__(_process))
+_pool = _new_pool()
+
+
+def _replace_pool() -> None:
+    global _pool
+    _pool = _new_pool()
+
+
+forks.in_child(_replace_pool)
 
 
 def available() -> int:
     """How many threads the caller may use."""
-    return _context.count
+    count = _context.n_jobs = thread_count(_context.n_jobs)
+    return count
 
 
 @contextlib.contextmanager
-def using(count: int) -> Iterator[None]:
-    """Let the work of this thread spread over `count` threads."""
-    before, _context.count = _context.count, count
+def using(n_jobs: int | None) -> Iterator[None]:
+    """Let the work of this thread spread over `thread_count(n_jobs)` threads.
+
+    They are counted only when some work is large enough to share.
+    """
+    before, _context.n_jobs = _context.n_jobs, n_jobs
     try:
         yield
     finally:
-        _context.count = before
+        _context.n_jobs = before
 
 
 def checkpoint() -> None:
@@ -65,25 +76,24 @@ def checkpoint() -> None:
 
 def together(task: Callable[[], None], count: int) -> None:
     """Call `task` on up to `count` threads at once. It must return only when no work is left."""
-    count = min(count, _context.count)
-    if count <= 1:
+    if count <= 1 or (count := min(count, available())) == 1:
         return task()
     failures: list[BaseException] = []
 
     def guarded() -> None:
-        before = _context.count, _context.failures
+        before = _context.n_jobs, _context.failures
         try:
-            _context.count, _context.failures = 1, failures
+            _context.n_jobs, _context.failures = 1, failures
             task()
         except BaseException as failure:
             failures.append(failure)
         finally:
-            _context.count, _context.failures = before
+            _context.n_jobs, _context.failures = before
 
     helpers: list[Future[None]] = []
     try:
         with contextlib.suppress(RuntimeError):  # no more threads, as when Python is exiting
-            helpers.extend(_process.pool.submit(guarded) for _ in range(count - 1))
+            helpers.extend(_pool.submit(guarded) for _ in range(count - 1))
         guarded()
         for helper in helpers:
             if not helper.cancel():
@@ -99,10 +109,15 @@ def side_by_side(
 ) -> list[Result]:
     """`function` of each item, in order, on up to `count` threads."""
     results: list[Any] = [None] * len(items)
-    positions = iter(range(len(items)))
+    # Threads may share a deque. Without the GIL, an iterator can give two of them the same item.
+    positions = deque(range(len(items)))
 
     def task() -> None:
-        for position in positions:
+        while True:
+            try:
+                position = positions.popleft()
+            except IndexError:
+                return
             checkpoint()
             results[position] = function(items[position])
 
@@ -114,10 +129,12 @@ class Once(Generic[Result]):
     """A value that the first thread to need it computes, while any others wait."""
 
     def __init__(self, make: Callable[[], Result]) -> None:
-        self._make, self._lock = functools.cache(make), threading.Lock()
+        self._make = functools.cache(make)
+        #: A lock for each process, since a forked child may inherit its parent's held.
+        self._locks: dict[int, threading.Lock] = {}
 
     def get(self) -> Result:
-        with self._lock:
+        with self._locks.setdefault(os.getpid(), threading.Lock()):
             return self._make()
 
 
@@ -130,27 +147,3 @@ def claim(_: Any, counter: Any) -> Any:
         return builder.atomic_rmw("add", pointer, context.get_constant(types.intp, 1), "monotonic")
 
     return types.intp(counter), generate
-
-
-@functools.cache
-def _libraries() -> ThreadpoolController:
-    return ThreadpoolController()
-
-
-@contextlib.contextmanager
-def serial_blas() -> Iterator[None]:
-    """Hold BLAS to one thread, so that it neither competes with the pool nor varies its sums.
-
-    The limit is process-wide: the first user sets it and the last one lifts it.
-    """
-    with _process.blas_lock:
-        if not _process.blas_users:
-            _process.blas_limit = _libraries().limit(limits=1, user_api="blas")
-        _process.blas_users += 1
-    try:
-        yield
-    finally:
-        with _process.blas_lock:
-            _process.blas_users -= 1
-            if not _process.blas_users:
-                _process.blas_limit.restore_original_limits()
