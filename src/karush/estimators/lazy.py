@@ -6,10 +6,12 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import numpy as np
+import scipy.sparse as sp
 
 from karush.gram.remote import RemoteMatrix
 from karush.runtime.arrays import Matrix
 from karush.runtime.extras import require
+from karush.runtime.workers import Workers
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
@@ -29,21 +31,37 @@ def _rows_of(X: Any) -> Any:
     return X
 
 
-def on_cluster(X: Any, check: Callable[[Any], Matrix]) -> RemoteMatrix:
-    """A Dask array as shards on the current client's workers, each passed through `check`."""
+def _with_known_length(X: Any) -> Any:
+    """After a filter, Dask does not know how many rows each chunk has."""
+    return X.copy().compute_chunk_sizes() if np.isnan(X.shape[0]) else X
+
+
+def collected(values: Any) -> Any:
+    """Targets, weights or groups in memory: they are one value a row, which the driver can hold."""
+    return values.compute() if is_lazy(values) else values
+
+
+def on_cluster(
+    X: Any, check: Callable[[Any], Matrix], max_time: float | None = None
+) -> RemoteMatrix:
+    """A Dask array as shards on the current client's workers, each passed through `check`.
+
+    `max_time` limits each wait for a cluster that has no workers.
+    """
     get_client = require("distributed", "dask").get_client
     X = _rows_of(X)
     try:
-        client = get_client()
+        workers = Workers(get_client(), max_time)
     except ValueError:
         raise ValueError(
             "Fitting on a Dask array needs a cluster. Start or connect a dask.distributed.Client "
             "first, or pass X.compute()."
         ) from None
-    X = X.copy().compute_chunk_sizes() if np.isnan(X.shape[0]) else X
+    workers.wait()
+    X = _with_known_length(X)
     if not X.shape[0]:
         raise ValueError(f"Found array with 0 samples (shape={X.shape}). Give at least one row.")
-    return RemoteMatrix(X, client, check)
+    return RemoteMatrix(X, workers, check)
 
 
 def _call(chunk: Any, estimator: Any, name: str, empty: Any) -> Any:
@@ -57,10 +75,10 @@ def lazily(method: Method) -> Method:
     def wrapper(self: Any, X: Any) -> Any:
         if not is_lazy(X):
             return method(self, X)
-        from dask import delayed
-
+        delayed = require("dask", "dask").delayed
         X = _rows_of(X).rechunk({1: -1})
-        sample = method(self, np.zeros((1, X.shape[1])))[:0]  # it also finds any mistake now
+        zeros = sp.csr_array if sp.issparse(X._meta) else np.zeros
+        sample = method(self, zeros((1, X.shape[1])))[:0]  # it also finds any mistake now
         # Dask runs a task on each of its threads. The model is sent once, and not with each task.
         alone = delayed(copy.copy(self).set_params(n_jobs=1), pure=False, traverse=False)
         columns = tuple((size,) for size in sample.shape[1:])
@@ -77,8 +95,10 @@ def lazily(method: Method) -> Method:
     return cast(Method, wrapper)
 
 
-def cluster_of_joblib() -> Any:
-    """The client of joblib's Dask backend, if that backend is in use."""
-    from joblib.parallel import get_active_backend
+class LazyScoreMixin:
+    """Put before scikit-learn's mixin, whose `score` cannot take chunks of unknown size."""
 
-    return getattr(get_active_backend()[0], "client", None)
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The accuracy of `predict(X)` against y for a classifier, and R² for a regressor."""
+        X = _with_known_length(_rows_of(X)) if is_lazy(X) else X
+        return cast(Any, super()).score(X, collected(y), collected(sample_weight))

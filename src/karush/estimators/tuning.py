@@ -13,23 +13,34 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import check_cv
 from sklearn.utils import get_tags
 from sklearn.utils._param_validation import Interval
+from sklearn.utils.metadata_routing import (
+    MetadataRouter,
+    MethodMapping,
+    _raise_for_params,
+    _routing_enabled,
+    process_routing,
+)
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from karush.estimators.base import keep_arguments
 from karush.estimators.classifiers import SVC, has_probabilities
 from karush.estimators.docs import documented
+from karush.estimators.fold_scores import Scoring, require_a_score
 from karush.estimators.grid import Cell, Grid, Study
-from karush.estimators.lazy import is_lazy
+from karush.estimators.lazy import LazyScoreMixin, collected, is_lazy
 from karush.estimators.regressors import SVR
 from karush.estimators.validation import TrainingSet
 from karush.runtime import threads
 from karush.runtime.arrays import Floats
-from karush.runtime.cores import thread_count
 from karush.runtime.progress import Bar
 from karush.training import lattice
 
 _GRID = [None, Interval(Integral, 1, None, closed="left"), "array-like"]
+
+
+def _has_gamma(kernel: Any) -> bool:
+    return not (callable(kernel) or kernel in ("linear", "precomputed"))
 
 
 def _axis(name: str, given: Any, centre: float, below: int, above: int) -> list[Any] | None:
@@ -57,6 +68,8 @@ class _Tuned(BaseEstimator):
         "cv": ["cv_object"],
         "scoring": [None, str, callable],
     }
+    # With metadata routing, it is the splitter that asks for groups.
+    __metadata_request__fit: ClassVar[dict[str, bool]] = {"groups": False}
 
     def _estimator(self, **parameters: Any) -> Any:
         shared = inspect.signature(self._plain).parameters.keys() & vars(self).keys()
@@ -67,37 +80,85 @@ class _Tuned(BaseEstimator):
         tags.input_tags = get_tags(self._estimator()).input_tags
         return tags
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
-        """Search, then fit and certify the best model on all the rows.
+    def get_metadata_routing(self) -> MetadataRouter:
+        """What `fit` passes on to the splitter, and to a scorer that can make requests."""
+        router = MetadataRouter(owner=type(self).__name__).add_self_request(self)
+        router.add(
+            splitter=self.cv, method_mapping=MethodMapping().add(caller="fit", callee="split")
+        )
+        if hasattr(self.scoring, "get_metadata_routing"):
+            scores = MethodMapping().add(caller="fit", callee="score")
+            router.add(scorer=self.scoring, method_mapping=scores)
+        return router
 
-        Weights count in fitting and in scoring. `groups` goes to the splitter.
-        """
-        self._validate_params()
+    def _route(self, **metadata: Any) -> tuple[dict[str, Any], dict[str, Any] | None]:
+        """The metadata that the splitter and the scorer have requested, if they can."""
+        given = {name: collected(value) for name, value in metadata.items() if value is not None}
+        if not (given and _routing_enabled()):
+            return {}, None
+        routed = process_routing(self, "fit", **given)
+        return dict(routed.splitter.split), dict(
+            routed.scorer.score
+        ) if "scorer" in routed else None
+
+    def _study(self, X: Any, y: Any, sample_weight: Any, groups: Any, params: Any) -> Study:
+        """The checked data, with its folds and how to score them."""
+        if self.gammas is not None and not _has_gamma(self.kernel):
+            raise ValueError(
+                f"kernel={self.kernel!r} has no gamma, so gammas={self.gammas!r} would be ignored. "
+                "Leave gammas out, or choose the kernel 'rbf', 'poly' or 'sigmoid'."
+            )
         estimator = self._estimator()
         data = estimator._training_set(X, y, sample_weight)
+        to_split, to_score = self._route(sample_weight=sample_weight, groups=groups, **params)
         targets = data.targets if data.labels is None else data.labels[data.targets]
         splitter = check_cv(self.cv, targets, classifier=is_classifier(self))
         rows = np.empty((len(targets), 0)) if is_lazy(X) else X if hasattr(X, "iloc") else data.X
-        splits = list(splitter.split(rows, targets, groups))
-        if not splits or not all(data.weights[test].any() for _, test in splits):
+        groups = to_split.pop("groups", collected(groups))
+        splits = list(splitter.split(rows, targets, groups, **to_split))
+        scoring = Scoring.of(estimator, self.scoring, data, sample_weight is not None, to_score)
+        every = np.arange(len(targets))
+        tests = [every[test][scoring.weights[test] > 0] for _, test in splits]
+        if not tests or not all(map(len, tests)):
             raise ValueError("cv must give at least one split, each with test rows of some weight.")
-        with threads.using(thread_count(self.n_jobs)):
-            grid = Grid(Study(estimator, data, splits, self.scoring, sample_weight is not None))
+        return Study(estimator, data, [every[train] for train, _ in splits], tests, scoring)
+
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, **params: Any
+    ) -> Self:
+        """Search, then fit and certify the best model on all the rows.
+
+        Weights count in fitting and in scoring. `groups` goes to the splitter. With metadata
+        routing, the splitter and the scorer get what they request of these and of `params`.
+        """
+        self._validate_params()
+        _raise_for_params(params, self, "fit")
+        study = self._study(X, y, sample_weight, groups, params)
+        data, n_splits = study.data, len(study.tests)
+        with threads.using(self.n_jobs):
+            grid = Grid(study)
             cells = self._search(grid, data)
-        results = _results(cells, np.array([grid.scores[cell] for cell in cells]))
+        scores = np.array([grid.scores[cell] for cell in cells])
+        require_a_score(scores, data, study.tests)
+        results = _results(cells, scores)
         best = _smoothest(cells, results["rank_test_score"] == 1, grid.kernel.gamma)
         if grid.failures:
             message = (
-                f"{grid.failures} of the {len(cells) * len(splits)} validation fits did not "
+                f"{grid.failures} of the {len(cells) * n_splits} validation fits did not "
                 "reach tol, so their scores may be off. Scale the features, leave out the largest "
                 "Cs, or raise max_iter or max_time."
             )
             warnings.warn(message, ConvergenceWarning, stacklevel=2)
         del grid
-        self.best_estimator_ = self._estimator(**results["params"][best])._fit(data)
-        self.cv_results_, self.best_index_, self.n_splits_ = results, best, len(splits)
-        self.best_params_ = results["params"][best]
-        self.best_score_ = float(results["mean_test_score"][best])
+        # In one step, so that Ctrl-C leaves one whole fit.
+        self.__dict__.update(
+            best_estimator_=self._estimator(**results["params"][best])._fit(data),
+            cv_results_=results,
+            best_index_=best,
+            n_splits_=n_splits,
+            best_params_=results["params"][best],
+            best_score_=float(results["mean_test_score"][best]),
+        )
         return self
 
     def _search(self, grid: Grid, data: TrainingSet) -> list[Cell]:
@@ -109,7 +170,7 @@ class _Tuned(BaseEstimator):
             price *= grid.kernel.gamma
         gamma, C = lattice.origin(grid.kernel.gamma), lattice.origin(2 * price)
         Cs, gammas = _axis("Cs", self.Cs, C, 6, 14), _axis("gammas", self.gammas, gamma, 14, 4)
-        if grid.kernel.name not in ("poly", "rbf", "sigmoid"):
+        if not _has_gamma(self.kernel):
             gammas = [None]
         progress = _SearchProgress(grid, bool(self.verbose))
 
@@ -179,11 +240,6 @@ def _results(cells: list[Cell], scores: Floats) -> dict[str, Any]:
         results[f"param_{name}"] = np.array(values, object if worded else float)
     results.update({f"split{k}_test_score": column for k, column in enumerate(scores.T)})
     means = scores.mean(axis=1)
-    if np.isnan(means).all():
-        raise ValueError(
-            "Every score is NaN. Choose a scoring that suits the folds: R² needs two rows, "
-            "but 'neg_mean_squared_error' does not."
-        )
     # Means that differ only by rounding are ties.
     ranked = [-np.inf if np.isnan(mean) else float(f"{mean:.12g}") for mean in means]
     results.update(mean_test_score=means, std_test_score=scores.std(axis=1))
@@ -202,7 +258,7 @@ def _smoothest(cells: list[Cell], tied: Any, scale: float) -> int:
 
 
 @documented
-class SVCCV(ClassifierMixin, _Tuned):
+class SVCCV(LazyScoreMixin, ClassifierMixin, _Tuned):
     """An `SVC` whose C and gamma are chosen by cross-validation.
 
     Parameters
@@ -269,7 +325,7 @@ class SVCCV(ClassifierMixin, _Tuned):
 
 
 @documented
-class SVRCV(RegressorMixin, _Tuned):
+class SVRCV(LazyScoreMixin, RegressorMixin, _Tuned):
     """An `SVR` whose C and gamma are chosen by cross-validation.
 
     Parameters

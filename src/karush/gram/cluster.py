@@ -85,7 +85,8 @@ class ClusterGram(CpuGram):
         no_values = DenseRows(np.empty((len(norms), 0)), norms)
         super().__init__(kernel, layout, no_values, int(features.summary.filled.sum()))
         self._matrix, self._shards, self._here = features.matrix, features.rows, _Here()
-        self._centred = replace(layout, centre=None)  # for rows that come from the shards
+        # Rows that come from the shards are already centred, and their columns renumbered.
+        self._fetched = replace(layout, centre=None, kept=None)
         self.most_stored: int = max(1, int(min(_LOCAL_VALUES / self._row_length, _LOCAL_ROWS)))
 
     @property
@@ -119,7 +120,7 @@ class ClusterGram(CpuGram):
             resident = self._here.resident = _Resident(distinct, self.rows_of(distinct), {})
         key = self.kernel, self._is_rough
         if key not in resident.grams:
-            resident.grams[key] = _gram_of(self.kernel, self._centred, resident.matrix, key[1])
+            resident.grams[key] = _gram_of(self.kernel, self._fetched, resident.matrix, key[1])
         return resident.grams[key], places
 
     def block(self, rows: Indices) -> Floats:
@@ -158,6 +159,6 @@ class ClusterGram(CpuGram):
     def _send(self, targets: Indices, rows: Matrix, coefficients: Matrix) -> Floats:
         threads.checkpoint()
         numbers, owns, places = self._matrix.split(targets)
-        message = _Message(self.kernel, self._centred, self._is_rough, rows, coefficients)
+        message = _Message(self.kernel, self._fetched, self._is_rough, rows, coefficients)
         parts = self._matrix.run(message, [self._shards[number] for number in numbers], owns)
         return np.concatenate(parts, axis=-1)[..., places]

@@ -16,8 +16,9 @@ import scipy.sparse as sp
 from karush.gram.moments import Features, Summary, summarise
 from karush.gram.rows import Layout, Rows, single_precision
 from karush.runtime.arrays import Floats, Indices, Matrix
+from karush.runtime.workers import Workers
 
-#: The most values in a shard. Fewer shards mean fewer tasks in each round.
+#: The most stored values in a shard. Fewer shards mean fewer tasks in each round.
 _SHARD_VALUES = 2**25
 
 
@@ -26,15 +27,22 @@ class RemoteMatrix:
 
     ndim = 2
 
-    def __init__(self, X: Any, client: Any, check: Callable[[Any], Matrix]) -> None:
+    def __init__(self, X: Any, workers: Workers, check: Callable[[Any], Matrix]) -> None:
         """`check` turns a chunk into an array or a canonical CSR matrix."""
-        n, d = self.shape = X.shape
-        n_threads = max(1, sum(client.nthreads().values()))
-        count = n_threads * math.ceil(n * d / (n_threads * _SHARD_VALUES))
+        self.shape, self.workers, self.client = X.shape, workers, workers.client
+        n, n_values = X.shape[0], self._stored_values(X)
+        n_threads = max(1, sum(self.client.nthreads().values()))
+        count = n_threads * math.ceil(max(1, n_values) / (n_threads * _SHARD_VALUES))
         X = X.rechunk((math.ceil(n / min(count, n)), -1))
-        self.client, self.edges = client, np.cumsum([0, *X.chunks[0]])
-        chunks = client.compute(list(X.to_delayed().ravel()))
+        self.edges = np.cumsum([0, *X.chunks[0]])
+        chunks = self.client.compute(list(X.to_delayed().ravel()))
         self.shards = self.spread(check, chunks)
+
+    def _stored_values(self, X: Any) -> float:
+        """An estimate from the tallest chunks. A sparse one's `size` counts only what it stores."""
+        tallest = np.argmax(X.chunks[0])
+        sizes = self.client.compute([chunk.size for chunk in X.to_delayed()[tallest]])
+        return sum(self.workers.gather(sizes)) * X.shape[0] / X.chunks[0][tallest]
 
     def spread(self, function: Callable[..., Any], *arguments: Sequence[Any]) -> list[Any]:
         """Futures for a function of each shard, dealt evenly to the workers while they live."""
@@ -52,7 +60,7 @@ class RemoteMatrix:
 
     def run(self, function: Callable[..., Any], *arguments: Sequence[Any]) -> list[Any]:
         """The results of a function, which runs where its arguments are."""
-        return self.client.gather(self.client.map(function, *arguments, pure=False), direct=True)
+        return self.workers.gather(self.client.map(function, *arguments, pure=False))
 
     def split(self, rows: Indices) -> tuple[list[int], list[Indices], Indices]:
         """The shards that have any of the rows, each one's own row numbers in rising order, and
@@ -81,17 +89,27 @@ class Shard(NamedTuple):
 
     exact: Rows
     rough: Rows
+    #: The columns that have entries, which are the only ones that `summary` covers.
+    columns: Indices
     summary: Summary
 
 
 def _prepare(X: Matrix, layout: Layout, shares: Floats) -> Shard:
-    rows, summary = summarise(X, layout, shares)
+    rows, (norms, sums, filled) = summarise(X, layout, shares)
+    columns = np.flatnonzero(filled)
+    summary = Summary(norms, sums[columns], filled[columns])
     with np.errstate(over="ignore"):  # values so large are never searched in float32
-        return Shard(rows, single_precision(rows), summary)
+        return Shard(rows, single_precision(rows), columns, summary)
 
 
-def _summary(shard: Shard) -> Summary:
-    return shard.summary
+def _summary(shard: Shard) -> tuple[Indices, Summary]:
+    return shard.columns, shard.summary
+
+
+def _columns_and_count(X: Matrix) -> tuple[Indices, int]:
+    """The columns that have entries, and the number of entries."""
+    columns = sp.csr_array(X).indices
+    return np.unique(columns), len(columns)
 
 
 class RemoteFeatures(Features):
@@ -100,10 +118,21 @@ class RemoteFeatures(Features):
     def _choose(self, X: RemoteMatrix) -> Layout:
         self.matrix = X
         (layout,) = X.run(Layout.choose, X.shards[:1])
-        return replace(layout, n_columns=X.shape[1], kept=None)
+        if layout.kept is None:
+            return layout
+        # The first shard leaves most columns empty. The others may fill them.
+        columns, counts = zip(*X.run(_columns_and_count, X.shards), strict=True)
+        if sum(counts) >= X.shape[1]:
+            return replace(layout, n_columns=X.shape[1], kept=None)
+        kept = np.unique(np.concatenate(columns))
+        return replace(layout, n_columns=len(kept) + 1, kept=kept)
 
     def _lay_out(self, X: RemoteMatrix, layout: Layout) -> tuple[Any, Summary]:
         shares = np.split(self._shares, X.edges[1:-1])
         shards = X.spread(_prepare, X.shards, [layout] * len(shares), shares)
-        norms, sums, filled = zip(*X.run(_summary, shards), strict=True)
-        return shards, Summary(np.concatenate(norms), np.sum(sums, 0), np.sum(filled, 0))
+        parts = X.run(_summary, shards)
+        sums, filled = np.zeros(layout.n_columns), np.zeros(layout.n_columns, np.intp)
+        for columns, part in parts:
+            sums[columns] += part.sums
+            filled[columns] += part.filled
+        return shards, Summary(np.concatenate([part.norms for _, part in parts]), sums, filled)
