@@ -14,6 +14,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+import scipy.sparse as sp
 
 from karush.gram import Gram, screening
 from karush.gram.stored import DEAR, EXACT_ROWS, SMALL, StoredGram, stored
@@ -37,6 +38,9 @@ _NEAR = 8
 _FUNCTION_BYTES, _COEFFICIENT_BYTES = 150, 16
 #: The most decision values that are computed at once, unless one panel of rows has more.
 _MOST_DECISIONS, _PANEL_ROWS = 2**21, 64
+#: With more functions than this for each support vector, their sums overflow the CPU's cache, and
+#: it is quicker to store the kernel values and finish one sum at a time.
+_CROWDED = 16
 
 
 class Fold(NamedTuple):
@@ -274,7 +278,11 @@ def _predict_together(
         gram = gram.rough
 
     def batch(some: Indices) -> list[Floats]:
-        decisions = gram.accumulate(some, support, coefficients)
+        if len(machines) > _CROWDED * len(support) > 0:
+            kernel_values = gram.accumulate(some, support, sp.eye_array(len(support), format="csr"))
+            decisions = coefficients @ kernel_values
+        else:
+            decisions = gram.accumulate(some, support, coefficients)
         decisions += machines.intercepts[:, None]
         return [predict(own) for own in np.split(decisions, len(models))]
 
