@@ -1,6 +1,8 @@
 """Training on Dask arrays, against local fits, on a cluster on loopback."""
 
+import contextlib
 import threading
+import tracemalloc
 
 import dask.array as da
 import joblib
@@ -12,18 +14,20 @@ from numpy.testing import assert_allclose, assert_array_equal
 from problems import ESTIMATORS, blobs, counts, data_for, sparse_data_for, values
 from reference import assert_optimal
 from sklearn.base import clone
+from sklearn.model_selection import GroupKFold, cross_val_score
 
 import karush
-from karush import SVC, SVCCV, SVR, LinearSVC
+from karush import SVC, SVCCV, SVR, SVRCV, LinearSVC
+from karush.estimators.grid import Grid
 from karush.gram import cluster
-from karush.runtime import threads
+from karush.runtime import threads, workers
 
 pytestmark = pytest.mark.filterwarnings("ignore::ResourceWarning")
 
 
-def start(**options):
+def start(n_workers=2, **options):
     return LocalCluster(
-        n_workers=2,
+        n_workers=n_workers,
         threads_per_worker=1,
         host="127.0.0.1",
         dashboard_address="127.0.0.1:0",
@@ -31,12 +35,18 @@ def start(**options):
     )
 
 
-@pytest.fixture(scope="module")
-def client():
+@contextlib.contextmanager
+def in_process(n_workers):
     with (
-        start(processes=False, protocol="tcp://", silence_logs=50) as local,
+        start(n_workers, processes=False, protocol="tcp://", silence_logs=50) as local,
         Client(local) as client,
     ):
+        yield client
+
+
+@pytest.fixture(scope="module")
+def client():
+    with in_process(2) as client:
         yield client
 
 
@@ -145,6 +155,97 @@ def test_search_spreads_over_the_cluster_with_the_data_sent_once(client, monkeyp
     assert len(sent) == 1
     assert spread.cv_results_["params"] == local.cv_results_["params"]
     assert_allclose(spread.cv_results_["mean_test_score"], local.cv_results_["mean_test_score"])
+
+
+def small_search():
+    return SVCCV(Cs=[1, 4], gammas=[0.5], cv=2).fit(*blobs(0))
+
+
+def test_search_has_the_local_starts_and_so_the_same_scores_to_the_bit(client):
+    X, y = data_for(SVR, n=400, d=40)
+    search = SVRCV(gammas=[0.01], cv=2, tol=0.05)  # a loose tol lets the start show
+    local = clone(search).fit(X, y).cv_results_
+    with joblib.parallel_config(backend="dask"):
+        spread = search.fit(X, y).cv_results_
+    assert spread["params"] == local["params"]
+    assert_array_equal(spread["mean_test_score"], local["mean_test_score"])
+
+
+def test_search_on_one_worker_even_from_inside_it():
+    search, (X, y) = SVCCV(Cs=[1, 4], gammas=[0.5], cv=2), blobs(0)
+    expected = small_search().best_score_, cross_val_score(search, X, y, cv=2).tolist()
+
+    def nested():
+        with joblib.parallel_config(backend="dask"):
+            return cross_val_score(search, X, y, cv=2, n_jobs=1).tolist()
+
+    with in_process(1) as client, joblib.parallel_config(backend="dask"):
+        assert (small_search().best_score_, client.submit(nested).result(60)) == expected
+
+
+@pytest.mark.filterwarnings("ignore:Waiting for a worker")
+def test_adaptive_cluster_at_zero_is_woken():
+    expected = small_search().best_score_
+    with in_process(0) as client, joblib.parallel_config(backend="dask"):
+        client.cluster.adapt(minimum=0, maximum=1, interval="50ms", wait_count=100)
+        assert small_search().best_score_ == expected
+
+
+@pytest.mark.filterwarnings("ignore:Waiting for a worker")
+def test_search_outlives_the_replacement_of_every_worker(monkeypatch):
+    expected, results, add = small_search().best_score_, [], Grid._score_together
+
+    def die_on_the_second_task(self, *arguments):
+        results.append(add(self, *arguments))
+        if len(results) == 2:
+            client.sync(client.cluster.scheduler.remove_worker, first, stimulus_id="test")
+            client.cluster.scale(2)
+        return results[-1]
+
+    monkeypatch.setattr(Grid, "_score_together", die_on_the_second_task)
+    with in_process(1) as client, joblib.parallel_config(backend="dask"):
+        (first,) = client.nthreads()
+        assert small_search().best_score_ == expected
+        assert first not in client.nthreads()
+
+
+def test_waiting_for_workers_is_told_and_ends_at_max_time(monkeypatch):
+    monkeypatch.setattr(workers, "_QUIET_WAIT", 0.0)
+    X, y = blobs(0)
+    with in_process(0), joblib.parallel_config(backend="dask"):
+        for model, rows in [(SVCCV(max_time=0.45), X)]:
+            with (
+                pytest.warns(UserWarning, match="Waiting for a worker"),
+                pytest.raises(TimeoutError, match="max_time"),
+            ):
+                model.fit(rows, y)
+
+
+def test_chunks_of_unknown_size(client):
+    X, y = blobs(0, n=400, d=4)
+    columns = X, y, counts(400), np.arange(400) % 5
+    kept = da.from_array(X[:, 0] > -1, chunks=130)
+    lazy = [da.from_array(column, chunks=130)[kept] for column in columns]
+    plain = [column[X[:, 0] > -1] for column in columns]
+    for model in [SVCCV(Cs=[1], gammas=[0.5], cv=GroupKFold(2))]:
+        model.fit(*plain)
+        assert model.score(*lazy[:3]) == model.score(*plain[:3])
+
+
+@pytest.mark.parametrize("kernel", ["rbf", "linear"])
+def test_memory_for_wide_sparse_rows_follows_their_entries(client, kernel):
+    narrow, y = sparse_data_for(SVC, 400, 300, per_row=8)
+    narrow = sp.csr_array(narrow)
+    X = sp.csr_matrix((narrow.data, narrow.indices * 2**17, narrow.indptr), (400, 2**26))
+    lazy, model = da.from_array(X, chunks=(150, -1), asarray=False), SVC(kernel=kernel, gamma=0.1)
+    expected = clone(model).fit(narrow, y)
+    tracemalloc.start()
+    try:
+        decisions = model.fit(lazy, y).decision_function(lazy).compute()
+        assert tracemalloc.get_traced_memory()[1] < 2**26
+    finally:
+        tracemalloc.stop()
+    assert_allclose(decisions, expected.decision_function(narrow), atol=1e-2)
 
 
 def test_search_on_a_dask_array(client):

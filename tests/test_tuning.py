@@ -1,6 +1,7 @@
 """Warm starts, the C path, and the cross-validated estimators."""
 
 import pickle
+import tracemalloc
 
 import numpy as np
 import pandas as pd
@@ -13,8 +14,10 @@ from problems import ESTIMATORS, blobs, counts, data_for, trend, values
 from reference import assert_optimal, kernel_matrix
 from sklearn import svm
 from sklearn.base import clone
-from sklearn.exceptions import ConvergenceWarning
-from sklearn.model_selection import GridSearchCV, GroupKFold, ShuffleSplit, cross_validate
+from sklearn.exceptions import ConvergenceWarning, UnsetMetadataPassedError
+from sklearn.metrics import accuracy_score, make_scorer
+from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, ShuffleSplit, cross_validate
+from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import karush
@@ -204,12 +207,111 @@ def test_metadata_routing_delivers_groups():
     assert found["test_score"].min() > 0.6
 
 
+@sklearn.config_context(enable_metadata_routing=True)
+@pytest.mark.parametrize("kind", [SVCCV, SVRCV])
+@pytest.mark.parametrize("alias", [True, "site"])
+def test_splitter_gets_the_groups_that_it_requests(kind, alias):
+    (X, y), groups = blobs(0, n=90), np.arange(90) % 7
+    search = kind(Cs=[1], gammas=[0.5], cv=GroupKFold(3).set_split_request(groups=alias))
+    make_pipeline(search).fit(X, y, **{"groups" if alias is True else alias: groups})
+    direct = clone(search).set_params(cv=list(GroupKFold(3).split(X, y, groups))).fit(X, y)
+    assert search.best_score_ == direct.best_score_
+
+
+@sklearn.config_context(enable_metadata_routing=True)
+def test_scorer_gets_its_folds_share_of_what_it_requests():
+    (X, y), seen = blobs(0, n=60), []
+
+    def metric(y_true, y_pred, cost, sample_weight=None):
+        seen.append((cost.tolist(), sample_weight))
+        return 0.0
+
+    scorer = make_scorer(metric).set_score_request(cost=True, sample_weight=False)
+    search = SVCCV(Cs=[1], gammas=[0.5], cv=KFold(2), scoring=scorer)
+    pipeline = make_pipeline(search.set_fit_request(sample_weight=True))
+    pipeline.fit(X, y, cost=np.arange(60), sample_weight=counts(60))
+    assert seen == [(list(range(30)), None), (list(range(30, 60)), None)]
+    with pytest.raises(UnsetMetadataPassedError):
+        search.set_params(scoring=make_scorer(accuracy_score)).fit(X, y, sample_weight=counts(60))
+    with pytest.raises(TypeError, match="colour"):
+        search.fit(X, y, colour=y)
+
+
+def test_other_metadata_needs_routing():
+    with pytest.raises(ValueError, match="enable_metadata_routing"):
+        SVCCV().fit(*blobs(0), cost=1)
+
+
+@pytest.mark.filterwarnings("ignore:The scoring")
+@pytest.mark.parametrize("scoring", [None, "neg_max_error", "neg_median_absolute_error"])
+def test_rows_of_no_weight_are_in_no_score(scoring):
+    (X, y), weights = trend(0, n=90), np.ones(90)
+    y[:30], y[[0, 50]], weights[[0, 50]] = 1.0, 1e3, 0.0  # the first fold is otherwise constant
+    folds = list(KFold(3).split(X))
+    without = [[rows[weights[rows] > 0] for rows in fold] for fold in folds]
+    search = SVRCV(Cs=[1], gammas=[0.1], scoring=scoring, tol=1e-8)
+    ours = search.set_params(cv=folds).fit(X, y, weights).best_score_
+    assert ours == pytest.approx(search.set_params(cv=without).fit(X, y).best_score_)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize(
+    ("scoring", "classes"), [("roc_auc", 2), ("neg_log_loss", 2), ("roc_auc_ovr", 3)]
+)
+def test_fold_that_lacks_a_class_is_named(scoring, classes):
+    X, labels = blobs(0, n=90)[0], np.array(["a", "b"])[np.arange(90) % (classes - 1)].astype("U4")
+    labels[[3, 40]] = "rare"
+    search = SVCCV(Cs=[1], gammas=[0.1], cv=KFold(3), scoring=scoring, probability=True)
+    with pytest.raises(ValueError, match="no row of class 'rare'"):
+        search.fit(X, labels)
+
+
+@pytest.mark.parametrize("break_ties", [False, True])
+@pytest.mark.parametrize("scoring", [None, make_scorer(accuracy_score)])
+def test_labels_are_scored_by_the_vote_whatever_the_probabilities(scoring, break_ties):
+    X, y = blobs(0, n=240, classes=6, gap=0.5)
+    options = {"break_ties": break_ties, "tol": 1e-7}
+    search = SVCCV(Cs=[1], gammas=[0.5], cv=2, scoring=scoring, probability=True, **options)
+    expected = cross_validate(SVC(gamma=0.5, **options), X, y, cv=2)["test_score"].mean()
+    assert search.fit(X, y).best_score_ == pytest.approx(expected)
+
+
+def test_interrupted_search_keeps_its_last_fit(monkeypatch):
+    search = SVCCV(Cs=[1], gammas=[0.5], cv=2).fit(*blobs(0))
+    before, steps = dict(vars(search)), []
+    monkeypatch.setattr(SVCCV, "__setattr__", lambda self, name, _: steps.append(name))
+    with monkeypatch.context() as patch:
+        patch.setattr(SVC, "_fit", lambda *_: (_ for _ in ()).throw(KeyboardInterrupt))
+        with pytest.raises(KeyboardInterrupt):
+            search.fit(*blobs(1))
+    assert all(vars(search)[name] is value for name, value in before.items())
+    assert search.fit(*blobs(1)).best_estimator_ is not before["best_estimator_"]
+    assert not steps  # no attribute is set on its own
+
+
+def test_memory_for_many_classes_does_not_grow_with_the_grid():
+    random, y = np.random.default_rng(0), np.arange(320) % 80
+    X = 2 * random.normal(size=(80, 5))[y] + random.normal(size=(320, 5))
+    search, peaks = SVCCV(gammas=[0.1], cv=2, cache_size=2, tol=1e-7, n_jobs=1), []
+    for count in (4, 4, 24):
+        tracemalloc.start()
+        search.set_params(Cs=np.geomspace(1, 100, count)).fit(X, y)
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert peaks[2] < 1.3 * peaks[1]
+    expected = cross_validate(SVC(C=100, gamma=0.1, tol=1e-7), X, y, cv=2)["test_score"].mean()
+    assert search.cv_results_["mean_test_score"][-1] == pytest.approx(expected)
+
+
 @pytest.mark.parametrize(
     ("parameters", "message"),
     [
         ({"Cs": []}, "Cs"),
         ({"Cs": [1, -1]}, "Cs"),
         ({"gammas": ["wide"]}, "gammas"),
+        ({"gammas": [1], "kernel": "linear"}, "has no gamma"),
+        ({"gammas": 3, "kernel": "precomputed"}, "has no gamma"),
+        ({"gammas": ["scale"], "kernel": np.inner}, "has no gamma"),
         ({"tol": 0}, "tol"),
     ],
 )

@@ -46,16 +46,10 @@ class RemoteMatrix:
 
     def spread(self, function: Callable[..., Any], *arguments: Sequence[Any]) -> list[Any]:
         """Futures for a function of each shard, dealt evenly to the workers while they live."""
-        workers = [name for name, count in self.client.nthreads().items() for _ in range(count)]
+        placements = self.workers.in_turn()
         return [
-            self.client.submit(
-                function,
-                *own,
-                pure=False,
-                workers=workers[number % len(workers)] if workers else None,
-                allow_other_workers=bool(workers),
-            )
-            for number, own in enumerate(zip(*arguments, strict=True))
+            self.client.submit(function, *own, pure=False, **next(placements))
+            for own in zip(*arguments, strict=True)
         ]
 
     def run(self, function: Callable[..., Any], *arguments: Sequence[Any]) -> list[Any]:

@@ -1,6 +1,7 @@
 """Tasks on a Dask cluster whose workers come and go. Dask is never imported here."""
 
 import asyncio
+import itertools
 import math
 import time
 import warnings
@@ -36,6 +37,11 @@ class Workers:
         if not self.client.nthreads():
             self.gather([self.client.submit(int, pure=False)])
 
+    def in_turn(self) -> Iterator[dict[str, Any]]:
+        """Options for `submit` that deal tasks evenly to the workers, while they live."""
+        names = [name for name, count in self.client.nthreads().items() for _ in range(count)]
+        return itertools.cycle([{"workers": n, "allow_other_workers": True} for n in names] or [{}])
+
     def gather(self, tasks: Sequence[Any]) -> list[Any]:
         """The results of Dask's futures. Its own `gather` would wait in silence, and for ever."""
         gathering = self.client.gather(tasks, direct=True, asynchronous=True)
@@ -70,7 +76,7 @@ class SharedData(Generic[Data]):
 
     workers: Workers
     data: Data
-    #: For Dask's `submit`, such as `resources`.
+    #: For Dask's `submit`, such as `resources`. With none, the tasks are dealt evenly.
     options: Mapping[str, Any]
     _sent: Any = field(default=None, init=False)
 
@@ -86,22 +92,25 @@ class SharedData(Generic[Data]):
                     resends = 0
                     yield result
             except futures.CancelledError as error:
-                threads.checkpoint()
-                if self._is_held():
-                    raise
+                threads.checkpoint()  # which raises the same error for another reason
+                self._sent = None  # Dask cancels a task whose data it has lost
                 if (resends := resends + 1) > _MOST_RESENDS:
                     raise RuntimeError(
-                        f"Every Dask worker died {resends} times before a task could finish. "
-                        "See the workers' logs: they may need more memory."
+                        f"The Dask cluster lost the data {resends} times before a task could "
+                        "finish. See the workers' logs: they may be dying for lack of memory."
                     ) from error
-
-    def _is_held(self) -> bool:
-        return self._sent is not None and any(self.workers.client.who_has([self._sent]).values())
 
     def _submit(self, functions: Sequence[Callable[[Data], Result]]) -> deque[Any]:
         client = self.workers.client
-        if not self._is_held():
+        if self._sent is None:
             self.workers.wait()
-            (self._sent,) = client.scatter([self.data], broadcast=True, hash=False)
-        options = {"pure": False, **self.options}
-        return deque(client.submit(function, self._sent, **options) for function in functions)
+            # The workers copy it from each other. A broadcast can hang if one of them dies.
+            try:
+                (self._sent,) = client.scatter([self.data], hash=False)
+            except OSError as error:  # the worker that was to hold it has gone
+                raise futures.CancelledError from error
+        placements = itertools.repeat(self.options) if self.options else self.workers.in_turn()
+        return deque(
+            client.submit(function, self._sent, **{"pure": False, **next(placements)})
+            for function in functions
+        )

@@ -32,7 +32,8 @@ def local_steps(gram: Any, rows: Indices, gamma: float) -> int:
 
     In few dimensions that is many steps, and structure so fine shows at none of the first points.
     """
-    sample, ones = rows[:: 1 + len(rows) // 32], np.ones(len(rows))
+    # A copy, since a strided array would be another compilation.
+    sample, ones = rows[:: 1 + len(rows) // 32].copy(), np.ones(len(rows))
     for steps in range(1, 12):
         neighbours = gram.with_gamma(gamma * 4.0 ** (steps + 1)).accumulate(sample, rows, ones)
         if np.median(neighbours) < _NEIGHBOURS:
