@@ -6,6 +6,7 @@ import os
 import sys
 import threading
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from threadpoolctl import LibController, ThreadpoolController
 
@@ -18,18 +19,30 @@ _holders: dict[object, int] = {}
 _counts_before: dict[str, int] = {}
 
 
+class _Libraries(NamedTuple):
+    openmp: list[LibController]
+    #: By file.
+    blas: dict[str, LibController]
+    #: The BLAS libraries that have threads of their own, and not OpenMP's.
+    pooled_blas: list[LibController]
+    #: A controller of no library.
+    empty: ThreadpoolController
+
+
 @functools.cache
-def _search_libraries(*_imported: bool) -> ThreadpoolController:
-    return ThreadpoolController()
+def _search_libraries(*_imported: bool) -> _Libraries:
+    loaded = ThreadpoolController()
+    return _Libraries(
+        loaded.select(user_api="openmp").lib_controllers,
+        {library.filepath: library for library in loaded.select(user_api="blas").lib_controllers},
+        loaded.select(threading_layer="pthreads").lib_controllers,
+        loaded.select(),
+    )
 
 
-def _libraries() -> ThreadpoolController:
+def _libraries() -> _Libraries:
     """A search takes milliseconds, so it is repeated only once a package has brought a pool."""
     return _search_libraries("scipy.linalg" in sys.modules, "sklearn" in sys.modules)
-
-
-def _count(library: LibController) -> int:
-    return _counts_before.get(library.filepath) or library.num_threads
 
 
 def user_limits() -> list[int]:
@@ -39,21 +52,19 @@ def user_limits() -> list[int]:
     loaded when it is set, which may be just NumPy's OpenBLAS. So that counts too, unless its
     number comes from OPENBLAS_NUM_THREADS, which speaks for BLAS alone.
     """
+    libraries, for_blas = _libraries(), os.environ.get("OPENBLAS_NUM_THREADS")
     with _lock:
-        libraries = _libraries().lib_controllers
-        openmp = [_count(one) for one in libraries if one.user_api == "openmp"]
-        blas = [_count(one) for one in libraries if vars(one).get("threading_layer") == "pthreads"]
-    return openmp + [n for n in blas if str(n) != os.environ.get("OPENBLAS_NUM_THREADS")]
+        blas = [_counts_before.get(o.filepath) or o.num_threads for o in libraries.pooled_blas]
+    return [o.num_threads for o in libraries.openmp] + [n for n in blas if str(n) != for_blas]
 
 
 def _set_counts(counts: dict[str, int]) -> None:
     libraries = _libraries()
     # threadpoolctl lets only one thread change OpenBLAS's count: the first to do so, until it
-    # leaves a `with` block. This block limits no library, and is here to pass that right on.
-    with libraries.select().limit():
-        for library in libraries.lib_controllers:
-            if library.filepath in counts:
-                library.set_num_threads(counts[library.filepath])
+    # leaves a `with` block. This block limits nothing, and is here to pass that right on.
+    with libraries.empty.limit():
+        for file, count in counts.items():
+            libraries.blas[file].set_num_threads(count)
 
 
 def _lift_unless_held() -> None:
@@ -72,8 +83,8 @@ def serial_blas() -> Iterator[None]:
     try:
         with _lock:
             _holders[block] = threading.get_ident()
-            blas = (one for one in _libraries().lib_controllers if one.user_api == "blas")
-            if new := {o.filepath: o.num_threads for o in blas if o.filepath not in _counts_before}:
+            blas = _libraries().blas
+            if new := {file: blas[file].num_threads for file in blas.keys() - _counts_before}:
                 _counts_before.update(new)
                 _set_counts(dict.fromkeys(new, 1))
         yield

@@ -1,6 +1,5 @@
 """Tasks on a Dask cluster whose workers come and go. Dask is never imported here."""
 
-import asyncio
 import itertools
 import math
 import time
@@ -44,6 +43,8 @@ class Workers:
 
     def gather(self, tasks: Sequence[Any]) -> list[Any]:
         """The results of Dask's futures. Its own `gather` would wait in silence, and for ever."""
+        import asyncio  # slow to import, unless Dask already has
+
         gathering = self.client.gather(tasks, direct=True, asynchronous=True)
         results = asyncio.run_coroutine_threadsafe(gathering, self.client.loop.asyncio_loop)
         try:
