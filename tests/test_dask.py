@@ -181,6 +181,7 @@ def test_search_on_one_worker_even_from_inside_it():
 
     with in_process(1) as client, joblib.parallel_config(backend="dask"):
         assert (small_search().best_score_, client.submit(nested).result(60)) == expected
+        client.cluster.workers[0].client.close()  # or it would outlive its cluster
 
 
 @pytest.mark.filterwarnings("ignore:Waiting for a worker")
