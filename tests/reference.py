@@ -189,7 +189,7 @@ def audit_machine(model, target, weight, coefficients, outputs, intercept):
     sums, size = np.array([beta[group].sum() for group in problem.groups]), abs(beta).sum()
     # With a tube of width zero, NuSVR's two variables of a row may overlap and cancel.
     overlap = max(problem.sums[0] - sums[0], 0) if kind == "NuSVR" else 0
-    assert sums + overlap * np.sign(problem.sums) == approx(problem.sums, 1e-12, 1e-9 * size)
+    assert sums + overlap * np.sign(problem.sums) == approx(problem.sums, 1e-12, float(1e-9 * size))
     dual = -half_norm - problem.p @ beta
     # The violation counts in the units of α or of the decision function, whichever is stricter.
     violation = kkt_violation(problem, beta, outputs[problem.row] + problem.p) / min(scale, 1)

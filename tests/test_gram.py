@@ -91,7 +91,7 @@ def test_float32_errors_stay_within_the_screening_margin(name, d):
     X, c, rows = rng.normal(size=(1500, d)) + 1, rng.normal(size=1500), np.arange(1500)
     gram = make_gram(Kernel(name, 0.5 / d), X)[0]
     errors = np.abs(gram.rough.accumulate(rows, rows, c) - gram.accumulate(rows, rows, c))
-    ratio = errors / (gram.rough.rounding(rows, rows) * screening.size(c))
+    ratio = errors / screening.errors(gram.rough, rows, c)
     assert 0.01 < ratio.max() < screening.SAFETY
 
 

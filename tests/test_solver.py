@@ -13,7 +13,7 @@ from karush.kernels import Kernel
 from karush.measurement import measure
 from karush.solvers.limits import Limits
 from karush.solvers.search import Start
-from karush.solvers.solve import solve
+from karush.solvers.solve import as_it_is, solve
 from karush.training.formulations import SoftMargin, Task
 
 X, y = blobs(0, n=80)
@@ -23,7 +23,7 @@ PROBLEM = SoftMargin(2.0).problem(Task(np.arange(80), SIGNS, np.ones(80)))
 
 def solved(start=None):
     gram = make_gram(Kernel("rbf", 0.5), X)[0]
-    return solve(PROBLEM, gram, Limits(), partial(measure, PROBLEM), start)
+    return solve(PROBLEM, gram, Limits(), partial(as_it_is, 1e-3), start).iterate
 
 
 @pytest.mark.parametrize("spoil", ["bias", "scale", "swap"])

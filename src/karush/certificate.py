@@ -47,6 +47,16 @@ FIGURES = np.dtype(
 )
 
 
+def status_codes(passed: Any, doubtful: Any, otherwise: Any) -> Any:
+    """The one rule for a status, in a fit and in `certify`, for kernel and linear models.
+
+    A function has `passed` if it is feasible and its figures are within the tolerance. That is
+    `doubtful` if rounding may be the reason. Any other function gets the code `otherwise`.
+    """
+    within = np.where(doubtful, CODES[Status.PRECISION_LIMIT], CODES[Status.OPTIMAL])
+    return np.where(passed, within, otherwise)
+
+
 @dataclass(frozen=True)
 class Certificate:
     """Evidence, in float64, of how close a fitted model is to the optimum.
@@ -62,7 +72,7 @@ class Certificate:
     status : Status
         Why the fit ended.
     definite : bool or None
-        Whether the kernel is positive semi-definite, without which `dual` bounds nothing.
+        Whether the kernel is symmetric and positive semi-definite, or else `dual` bounds nothing.
         None for a supplied matrix that is too large to check whole, and passed on a sample.
     pairs : mapping
         With more than two classes, the certificate of each pair of labels. The other attributes
@@ -96,17 +106,29 @@ class Certificate:
 
     def __str__(self) -> str:
         worst = f", the worst of {len(self.pairs)} class pairs" if self.pairs else ""
-        caveat = "; the kernel is indefinite, so the gap bounds nothing"
+        caveats = {
+            False: "; the kernel is indefinite or asymmetric, so the gap bounds nothing",
+            None: "; the kernel is assumed to be positive semi-definite, as a sample of it is",
+        }
         return (
             f"{self.status}: relative gap {self.gap:.2e}, KKT violation {self.kkt_violation:.2e} "
             f"(primal {self.primal:.9g}, dual {self.dual:.9g}{worst})"
-            f"{caveat if self.definite is False else ''}"
+            f"{caveats.get(self.definite, '')}"
         )
 
 
 def converged(figures: Floats) -> Mask:
     """`Certificate.converged` for each record."""
     return figures["status"] <= CODES[Status.STATIONARY]
+
+
+def overrule(figures: Floats, audited: Floats) -> None:
+    """Replace a fit's records by those of an audit, keeping its reasons for stopping short."""
+    reasons = np.where(converged(figures), CODES[Status.PRECISION_LIMIT], figures["status"])
+    degenerate = audited["degenerate"] | (reasons == CODES[Status.ZERO_MARGIN])
+    figures[:] = audited
+    figures["status"] = status_codes(converged(audited), False, reasons)
+    figures["degenerate"] = degenerate
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -4,7 +4,7 @@ With b a group's multiplier and r = Kβ + linear + b, the duality gap is a sum o
 
     Σ max(r, 0)·(β − lower) + max(−r, 0)·(upper − β),
 
-and each term is one variable's breach of complementary slackness. Nothing here is shared with
+and each term is one variable's violation of complementary slackness. Nothing here is shared with
 the solvers' own bookkeeping. For a stack of problems, every figure is an array.
 """
 
@@ -13,10 +13,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from karush.certificate import CODES, FIGURES, Status
-from karush.problem import DualProblem, Stacked, stacked
+from karush.certificate import FEASIBLE, FIGURES, status_codes
+from karush.gram.screening import SAFETY
+from karush.problem import DualProblem, Stacked, less, stacked
 from karush.runtime.arrays import Floats
 from karush.runtime.jit import inner, jit
+
+#: Scaling a model may leave a variable this share of its bound away from it. It counts as there.
+AT_BOUND = 1e-11
 
 
 class Measurement(NamedTuple):
@@ -26,22 +30,64 @@ class Measurement(NamedTuple):
     dual: Any
     gap: Any
     violation: Any
+    #: How far β breaks the constraints, relative to its size.
+    infeasibility: Any
+    #: The smallest tolerance at which the point counts as converged. Infinite if it is infeasible.
+    distance: Any
+    #: The most that `distance` changes for an error of one in each of the values.
+    sensitivity: Any
+    degenerate: Any
     multipliers: Floats
-    degenerate: Any = False
+
+
+class Verdict(NamedTuple):
+    """Whether a decision function is optimal."""
+
+    measurement: Measurement
+    #: Whether the figures are within the tolerance, and if so whether rounding may be the reason.
+    passed: Any
+    doubtful: Any
+    #: Whether every float64 evaluation of the function would give this same verdict.
+    settled: Any
 
     @property
-    def distance(self) -> Any:
-        """The smallest tolerance at which this counts as converged."""
-        sound = np.isfinite(self.primal + self.gap + self.violation)
-        return np.where(sound, np.maximum(self.gap, self.violation), np.inf)[()]
+    def optimal(self) -> Any:
+        return self.passed & ~self.doubtful
 
-    def figures(self, status: Status) -> Floats:
-        """A record of `FIGURES` for each problem."""
-        table = np.empty(np.size(self.primal), FIGURES)
-        table["primal"], table["dual"], table["gap"] = self.primal, self.dual, self.gap
-        table["kkt_violation"], table["status"] = self.violation, CODES[status]
-        table["degenerate"] = self.degenerate
+    def figures(self, otherwise: Any) -> Floats:
+        """A record of `FIGURES` for each function. One that has not passed gets the given code."""
+        found = self.measurement
+        table = np.empty(np.size(found.primal), FIGURES)
+        table["primal"], table["dual"], table["gap"] = found.primal, found.dual, found.gap
+        table["kkt_violation"], table["degenerate"] = found.violation, found.degenerate
+        table["status"] = status_codes(self.passed, self.doubtful, otherwise)
         return table
+
+
+def judge(
+    measure_sums: Callable[[Floats], Measurement],
+    coefficients: Floats,
+    sums: Floats,
+    noise: Floats,
+    tol: float,
+) -> Verdict:
+    """The verdict on a function whose sums = K·coefficients may each be wrong by `noise`.
+
+    A solver can fit rounding errors too. So where they might matter, the function is measured
+    again with errors of the usual size: at random, and all against the support vectors, which no
+    change of bias can make up for. Figures below a millionth are never doubted.
+    """
+    found = measure_sums(sums)
+    passed = np.less_equal(found.distance, tol)
+    settled = abs(found.distance - tol) > SAFETY * (noise.max(axis=-1) + 1e-16) * found.sensitivity
+    doubtful = passed & ~settled
+    if doubtful.any():
+        sizes = 0.3 * noise + 2.3e-16 * np.abs(sums)
+        scattered = sizes * np.sin(np.arange(sums.shape[-1]) ** 2 + 1.0)
+        errors = scattered, -scattered, -sizes * np.sign(coefficients)
+        worst = np.max([measure_sums(sums + error).distance for error in errors], axis=0)
+        doubtful &= worst > max(2 * tol, 1e-6)
+    return Verdict(found, passed, doubtful, settled)
 
 
 def residuals_of(problem: DualProblem, values: Floats, multipliers: Floats) -> Floats:
@@ -49,36 +95,25 @@ def residuals_of(problem: DualProblem, values: Floats, multipliers: Floats) -> F
     return problem.gradient(values) + multipliers[problem.group]
 
 
-def in_doubt(
-    remeasure: Callable[[Floats], Measurement],
-    terms: Floats,
-    values: Floats,
-    noise: Any,
-    tol: float,
-) -> Any:
-    """Whether a measurement of values = K·terms owes its success to rounding.
-
-    A solver can fit that too. So it is repeated with errors of the usual size, given that `noise`
-    is about the largest: at random, and all against the support vectors, which no change of bias
-    can make up for. Figures below a millionth are never doubted.
-    """
-    sizes = 0.3 * np.asarray(noise)[..., None] + 2.3e-16 * np.abs(values)
-    scattered = sizes * np.sin(np.arange(values.shape[-1]) ** 2 + 1.0)
-    errors = scattered, -scattered, -sizes * np.sign(terms)
-    return np.max([remeasure(values + e).distance for e in errors], axis=0) > max(2 * tol, 1e-6)
-
-
 def measure(
     problem: DualProblem, beta: Floats, values: Floats, multipliers: Floats | None = None
 ) -> Measurement:
-    """Measure a feasible β, given values = Kβ for each row. The multipliers default to the best."""
+    """Measure β, given values = Kβ for each row. The multipliers default to the best."""
     choose = multipliers is None
     multipliers = np.empty(problem.totals.shape) if multipliers is None else multipliers
     point = stacked(beta), stacked(values), stacked(np.ascontiguousarray(multipliers))
-    figures = np.empty((5, len(point[0])))
-    _measure(problem.stacked, *point, choose, figures)
-    primal, dual, gap, violation, flat = figures if beta.ndim == 2 else figures[:, 0].tolist()
-    return Measurement(primal, dual, gap, violation, multipliers, flat > 0)
+    figures = np.empty((8, len(point[0])))
+    _measure(problem.stacked, problem.unit, *point, choose, figures)
+    *numbers, flat = figures if beta.ndim == 2 else figures[:, 0].tolist()
+    return Measurement._make((*numbers, flat > 0, multipliers))
+
+
+@inner
+def _room(problems: Stacked, k: int, beta: Floats, i: int) -> tuple[float, float]:
+    """How far a variable can fall, and how far it can rise."""
+    lower, upper = problems.lower[k, i], problems.upper[k, i]
+    down, up = beta[i] - lower, upper - beta[i]
+    return down if down > -AT_BOUND * lower else 0.0, up if up > AT_BOUND * upper else 0.0
 
 
 @inner
@@ -90,9 +125,8 @@ def _multiplier(problems: Stacked, k: int, beta: Floats, values: Floats, group: 
     asked, n_free, low, high = 0.0, 0, -np.inf, np.inf
     for i in range(len(beta)):
         wanted = -values[i if i < len(values) else i - len(values)] - problems.linear[k, i]
-        member = problems.group[k, i] == group
-        rises = member & (beta[i] < problems.upper[k, i])
-        falls = member & (beta[i] > problems.lower[k, i])
+        member, (down, up) = problems.group[k, i] == group, _room(problems, k, beta, i)
+        rises, falls = member & (up > 0), member & (down > 0)
         asked, n_free = asked + (wanted if rises & falls else 0.0), n_free + (rises & falls)
         low, high = max(low, wanted if rises else -np.inf), min(high, wanted if falls else np.inf)
     if n_free:
@@ -103,20 +137,34 @@ def _multiplier(problems: Stacked, k: int, beta: Floats, values: Floats, group: 
 
 
 @inner
-def _breaches(
+def _slackness(
     problems: Stacked, k: int, beta: Floats, values: Floats, group: int, multiplier: float
-) -> tuple[float, float]:
-    """A group's part of the gap, and its violation."""
-    gap = highest = lowest = 0.0
+) -> tuple[float, float, float]:
+    """A group's part of the gap, its KKT violation, and how far its sum is below its total."""
+    gap = highest = lowest = lost = 0.0
+    short = problems.totals[k, group]
     for i in range(len(beta)):
         r = values[i if i < len(values) else i - len(values)] + problems.linear[k, i] + multiplier
-        r = r if problems.group[k, i] == group else 0.0
-        above, below = beta[i] - problems.lower[k, i], problems.upper[k, i] - beta[i]
-        too_high = max(r, 0.0) if above > 0 else 0.0
-        too_low = max(-r, 0.0) if below > 0 else 0.0
-        gap += too_high * above + too_low * below
+        member, (down, up) = problems.group[k, i] == group, _room(problems, k, beta, i)
+        too_high = max(r, 0.0) if member & (down > 0) else 0.0
+        too_low = max(-r, 0.0) if member & (up > 0) else 0.0
+        gap += too_high * down + too_low * up
         highest, lowest = max(highest, too_high), max(lowest, too_low)
-    return gap + 0.0 * multiplier, highest + lowest  # a multiplier that is not finite shows
+        if member & (beta[i] != 0):
+            short, lost = less(short, lost, beta[i])
+    return gap, highest + lowest, short
+
+
+@inner
+def _box(problems: Stacked, k: int, beta: Floats) -> tuple[float, float, float]:
+    """Σ|β|, the sum of the intervals' widths, and the largest share of one that β is outside it."""
+    size = widths = outside = 0.0
+    for i in range(len(beta)):
+        lower, upper = problems.lower[k, i], problems.upper[k, i]
+        size, widths = size + abs(beta[i]), widths + (upper - lower)
+        if not lower <= beta[i] <= upper:
+            outside = max(outside, max(lower - beta[i], beta[i] - upper) / (upper - lower))
+    return size, widths, outside
 
 
 @inner
@@ -127,25 +175,45 @@ def _spread(numbers: Floats) -> float:
     return greatest - least
 
 
+@inner
+def _relative(part: float, whole: float) -> float:
+    return part / abs(whole) if part else 0.0
+
+
 @jit
 def _measure(
-    problems: Stacked, betas: Floats, sums: Floats, multipliers: Floats, choose: bool, out: Floats
+    problems: Stacked,
+    unit: float,
+    betas: Floats,
+    sums: Floats,
+    multipliers: Floats,
+    choose: bool,
+    out: Floats,
 ) -> None:
     for k in range(len(betas)):
         beta, values, linear = betas[k], sums[k], problems.linear[k]
-        gap = violation = dual = half_square = 0.0
+        size, widths, infeasibility = _box(problems, k, beta)
+        gap = violation = dual = half_square = unbalanced = 0.0
         for group in range(multipliers.shape[1]):
             if choose:
                 multipliers[k, group] = _multiplier(problems, k, beta, values, group)
-            part, own = _breaches(problems, k, beta, values, group, multipliers[k, group])
+            part, own, short = _slackness(problems, k, beta, values, group, multipliers[k, group])
             gap, violation = gap + part, max(violation, own)
+            infeasibility = max(infeasibility, _relative(abs(short), size))
+            unbalanced += multipliers[k, group] * short
         for i in range(len(beta)):
             half = 0.5 * values[i if i < len(values) else i - len(values)]
             dual, half_square = dual - beta[i] * (half + linear[i]), half_square + beta[i] * half
+        # What the sums lack is priced at their multipliers, so that `primal` is the model's own.
+        dual += unbalanced
         primal = dual + gap
+        distance = max(_relative(gap + abs(unbalanced), primal), violation / unit)
+        sound = infeasibility <= FEASIBLE and abs(primal) + violation < np.inf
         # ½|w − optimum|² is at most the gap, so a longer w proves that the optimum is not 0. A
         # large C leaves that bound loose, so the function must also be flat beside its targets.
-        short = half_square <= gap + 1e-13 * abs(dual)
-        flat = short and _spread(values) <= min(0.01, 0.005 * _spread(linear))
-        out[0, k], out[1, k], out[2, k] = primal, dual, gap / abs(primal) if gap or primal else 0.0
-        out[3, k], out[4, k] = violation, 1.0 if flat else 0.0
+        short_w = half_square <= gap + 1e-13 * abs(dual)
+        flat = short_w and _spread(values) <= min(0.01 * unit, 0.005 * _spread(linear))
+        out[0, k], out[1, k], out[2, k], out[3, k] = primal, dual, _relative(gap, primal), violation
+        out[4, k], out[5, k] = infeasibility, distance if sound else np.inf
+        # An error in a value moves the gap by as much, times the width of its variable's interval.
+        out[6, k], out[7, k] = max(2 / unit, _relative(widths, primal)), 1.0 if flat else 0.0

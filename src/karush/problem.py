@@ -1,7 +1,7 @@
 """The one quadratic programme that every kernel SVM is."""
 
 import math
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
@@ -43,6 +43,9 @@ class DualProblem:
     upper: Floats
     group: Indices
     totals: Floats
+    #: The KKT violation is compared with `tol` times this. It is below 1 where the differences
+    #: that matter are tiny, since a large constant in the objective can hide them from the gap.
+    unit: float = 1.0
 
     @cached_property
     def stacked(self) -> Stacked:
@@ -52,7 +55,7 @@ class DualProblem:
 
     def part(self, number: int) -> "DualProblem":
         """One problem of a stack."""
-        return DualProblem(*(getattr(self, field.name)[number] for field in fields(self)))
+        return DualProblem(self.rows[number], *(array[number] for array in self.stacked))
 
     def coefficients(self, beta: Floats) -> Floats:
         """Each row's coefficient in the model: the sum of its variables."""
@@ -80,7 +83,7 @@ class DualProblem:
 
 
 @inner
-def _less(total: float, lost: float, term: float) -> tuple[float, float]:
+def less(total: float, lost: float, term: float) -> tuple[float, float]:
     """total − term, carrying what rounding has lost so that it does not build up (Kahan)."""
     term -= lost
     result = total - term
@@ -96,7 +99,7 @@ def _balance(problems: Stacked, betas: Floats) -> None:
             for i in range(len(beta)):
                 size += abs(beta[i])
                 if problems.group[k, i] == group:
-                    short, lost = _less(short, lost, beta[i])
+                    short, lost = less(short, lost, beta[i])
             # A remainder at rounding level would leave a variable a hair from its bound.
             left, lost, slack = abs(short), 0.0, max(1e-13 * abs(short), 1e-15 * size)
             for turn in range(2 * len(beta)):
@@ -110,4 +113,18 @@ def _balance(problems: Stacked, betas: Floats) -> None:
                     beta[i] = (
                         bound if room <= left + slack else beta[i] + math.copysign(left, short)
                     )
-                    left, lost = _less(left, lost, room)
+                    left, lost = less(left, lost, room)
+
+
+def typical_spread(targets: Floats) -> float:
+    """How far targets usually lie from their median, however large a few of them are.
+
+    Each distance counts once, so a code for "missing" may be common too. Differences that
+    rounding could account for are never typical. With no spread at all, this is infinite.
+    """
+    sample = np.sort(targets[:: 1 + len(targets) // 1024])
+    middle = sample[len(sample) // 2]
+    distances = np.unique(np.abs(sample[sample != middle] - middle))
+    if not len(distances):
+        return math.inf
+    return float(max(distances[(len(distances) - 1) // 2], 1e-10 * abs(middle)))

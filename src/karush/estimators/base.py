@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from numbers import Integral, Real
@@ -11,11 +12,18 @@ import numpy as np
 import scipy.sparse as sp
 from sklearn import get_config
 from sklearn.base import BaseEstimator
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted
 
 from karush.certificate import Certificate, Status
-from karush.estimators.stopping import limits_of, warn_if_degenerate, warn_unless_converged
+from karush.estimators.refitting import refitting
+from karush.estimators.stopping import (
+    limits_of,
+    warn_if_degenerate,
+    warn_unless_converged,
+    with_allowance,
+)
 from karush.estimators.validation import (
     TrainingSet,
     check_features,
@@ -24,7 +32,6 @@ from karush.estimators.validation import (
     match_columns,
 )
 from karush.gram import Gram, make_gram
-from karush.gram.factor import definiteness
 from karush.kernels import Kernel
 from karush.runtime import threads
 from karush.runtime.arrays import Floats, Indices, length
@@ -33,6 +40,8 @@ from karush.runtime.progress import Progress
 from karush.runtime.ragged import Ragged
 from karush.solvers.limits import Limits
 from karush.training.assembly import assemble
+from karush.training.audit import conclude
+from karush.training.definiteness import refuse_distances
 from karush.training.fitting import Fitting
 from karush.training.formulations import Formulation
 from karush.training.machines import Machines
@@ -108,6 +117,9 @@ class KernelEstimator(BaseEstimator, ABC):
     max_time: float | None
     warm_start: bool
     dual_coef_: Any
+    certificate_: Certificate
+    fit_status_: int
+    _price: float
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -163,23 +175,25 @@ class KernelEstimator(BaseEstimator, ABC):
         )
 
     def _fit(self, data: TrainingSet) -> Self:
-        limits, formulation = self._limits(), self._formulation(data.weights)
-        tasks = self._tasks(data)
+        formulation, tasks = self._formulation(data.weights), self._tasks(data)
+        limits = self._limits()
         progress = Progress(len(tasks), self.tol) if self.verbose else None
         price = price_of_slack(self, data.weights) if hasattr(self, "C") else math.nan
-        with threads.using(thread_count(self.n_jobs)):
+        with refitting(self) as new, threads.using(thread_count(self.n_jobs)):
             gram, kernel = self._gram(data.X, data.weights, formulation, limits.memory)
-            definite = definiteness(kernel, gram, np.flatnonzero(data.weights))
-            footing = self._footing(len(tasks), price)
+            if not kernel.built_in:
+                _check_supplied(gram, np.flatnonzero(data.weights))
+            if footing := self._footing(len(tasks), price):
+                limits = with_allowance(limits, self, len(tasks))
             trainer = Trainer(formulation.using(gram), gram, limits, footing)
             machines = self._solve(Fitting(trainer, tasks, progress=progress), data)
-            certificate = self._certificate(data, machines, definite)
-            self._check_outcome(certificate)
-            # Until this point, a failed fit leaves the last one whole.
-            self._adopt(data, kernel, gram, machines)
-        self.certificate_, self._price = certificate, price
-        self.fit_status_ = int(not certificate.converged)
-        self._report(progress)
+            new._adopt(data, kernel, gram, machines)
+            codes = None if data.labels is None else data.targets
+            definite = conclude(new._model, machines, trainer, tasks, codes)
+            new.certificate_, new._price = self._certificate(data, machines, definite), price
+            new.fit_status_ = int(not new.certificate_.converged)
+            self._check_outcome(new.certificate_)
+        self._report(progress, machines)
         return self
 
     def _footing(self, n_functions: int, price: float) -> Footing | None:
@@ -210,7 +224,7 @@ class KernelEstimator(BaseEstimator, ABC):
     def _adopt(self, data: TrainingSet, kernel: Kernel, gram: Gram, machines: Machines) -> None:
         """Become the model of these machines, and set the attributes that describe it."""
         codes = None if data.labels is None else data.targets
-        model = assemble(kernel, gram, data.X, machines, codes)
+        model = assemble(kernel, gram, data.X, machines, codes, getattr(self, "C", 0) == math.inf)
         match_columns(self, data.given, reset=True)
         self._model, self.intercept_ = model, model.intercepts.copy()
         self.support_: Indices = model.support.astype(np.int32)
@@ -230,7 +244,7 @@ class KernelEstimator(BaseEstimator, ABC):
         self.n_support_ = np.array([len(self.support_)], np.int32)
         self.n_iter_: Any = int(machines.iterations[0])
 
-    def _report(self, progress: Progress | None) -> None:
+    def _report(self, progress: Progress | None, machines: Machines) -> None:
         certificate = self.certificate_
         if progress is not None:
             progress.close(certificate.kkt_violation, certificate.status)
@@ -239,6 +253,12 @@ class KernelEstimator(BaseEstimator, ABC):
             more += " No separator was found, and there may be none: use a finite C."
         warn_unless_converged(self, self._advice, more, stacklevel=4)
         warn_if_degenerate(certificate, stacklevel=4)
+        if machines.cut_short.any():
+            message = (
+                f"The calibration was cut short (max_time={self.max_time}, max_iter="
+                f"{self.max_iter}), so predict_proba may be far off. Raise that limit."
+            )
+            warnings.warn(message, ConvergenceWarning, stacklevel=4)
 
     def _require_fitted(self) -> None:
         if "_model" not in vars(self):
@@ -264,6 +284,16 @@ class KernelEstimator(BaseEstimator, ABC):
         entries: Any = weights.data if sp.issparse(weights) else weights
         entries.flags.writeable = False
         return weights
+
+
+def _check_supplied(gram: Any, rows: Indices) -> None:
+    refuse_distances(gram, rows)
+    if not gram.symmetric:
+        message = (
+            "The kernel matrix is not symmetric, so the model is fitted to its symmetric part, "
+            "(K + K.T) / 2. If that is not just noise, check the order of its rows and columns."
+        )
+        warnings.warn(message, stacklevel=4)
 
 
 def as_sparse(matrix: Any) -> Any:

@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.base import ClassifierMixin
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import check_random_state
-from sklearn.utils._param_validation import StrOptions
+from sklearn.utils._param_validation import Hidden, StrOptions
 from sklearn.utils.metaestimators import available_if
 
 from karush.certificate import Certificate, PairCertificates
@@ -22,8 +22,8 @@ from karush.estimators.base import (
 from karush.estimators.docs import documented
 from karush.estimators.lazy import lazily
 from karush.estimators.validation import TrainingSet, check_class_weights, check_labels
-from karush.runtime.arrays import Floats
-from karush.training.calibration import Folds
+from karush.runtime.arrays import Floats, Indices
+from karush.training.calibration import FOLDS, Folds
 from karush.training.fitting import Fitting
 from karush.training.formulations import Formulation, NuMargin, SoftMargin, largest_nu
 from karush.training.hard_margin import HardMargin, NotSeparableError, refuse_contradictions
@@ -31,11 +31,29 @@ from karush.training.libsvm_layout import dual_table, flip_sigmoids
 from karush.training.machines import Machines
 from karush.training.pairs import Classes, class_pairs
 
+#: Each pair of classes has a decision function, and this many classes have two million pairs.
+_MOST_CLASSES = 2000
+
+
+def calibrates(estimator: Any) -> bool:
+    """scikit-learn's default for `probability` is "deprecated", which means False."""
+    return bool(estimator.probability) and estimator.probability != "deprecated"
+
 
 def has_probabilities(estimator: Any) -> bool:
-    if not estimator.probability:
+    if not calibrates(estimator):
         raise AttributeError("predict_proba is not available when probability=False")
     return True
+
+
+def _warn_of_few_rows(counts: Indices, labels: Any) -> None:
+    if len(few := np.flatnonzero((counts > 0) & (counts < FOLDS))):
+        message = (
+            f"There are too few rows to calibrate: {len(few)} of the classes, such as "
+            f"{labels[few].tolist()[0]!r}, have fewer than {FOLDS} distinct ones. predict_proba "
+            "will be unreliable for them, though predict is unaffected. Give more rows."
+        )
+        warnings.warn(message, stacklevel=5)
 
 
 class KernelClassifier(ClassifierMixin, KernelEstimator):
@@ -43,7 +61,7 @@ class KernelClassifier(ClassifierMixin, KernelEstimator):
 
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
         **KernelEstimator._parameter_constraints,
-        "probability": ["boolean"],
+        "probability": ["boolean", Hidden(StrOptions({"deprecated"}))],
         "class_weight": [StrOptions({"balanced"}), dict, None],
         "decision_function_shape": [StrOptions({"ovr", "ovo"})],
         "break_ties": ["boolean"],
@@ -61,7 +79,7 @@ class KernelClassifier(ClassifierMixin, KernelEstimator):
         return self._fit(self._training_set(X, y, sample_weight))
 
     def _targets(self, y: Any, n: int) -> tuple[Floats, Any]:
-        labels, codes = check_labels(self, y, n)
+        labels, codes = check_labels(self, y, n, _MOST_CLASSES)
         return codes, labels
 
     def _weighed(self, data: TrainingSet, weights: Floats) -> TrainingSet:
@@ -82,9 +100,11 @@ class KernelClassifier(ClassifierMixin, KernelEstimator):
 
     def _solve(self, fitting: Fitting, data: TrainingSet) -> Machines:
         codes = data.targets
-        if self.probability:
+        if calibrates(self):
             seed = check_random_state(self.random_state).randint(2**31 - 1)
-            fitting = replace(fitting, folds=Folds.deal(data.X, codes, data.weights, seed))
+            weights = data.weights * (data.classes.class_weights[codes] > 0)
+            fitting = replace(fitting, folds=(folds := Folds.deal(data.X, codes, weights, seed)))
+            _warn_of_few_rows(np.bincount(codes[folds.distinct]), data.labels)
         try:
             if fitting.trainer.formulation.hard:
                 refuse_contradictions(data.X, data.classes.members.joined, codes)
@@ -127,13 +147,11 @@ class KernelClassifier(ClassifierMixin, KernelEstimator):
 
     @lazily
     def predict(self, X: Any) -> Any:
-        """The class of each row: the most probable if calibrated, or else the vote's winner."""
+        """The class that wins the pairs' vote, for each row. `probability` does not change it."""
         self._require_fitted()
         if self.break_ties and self.decision_function_shape == "ovo":
             raise ValueError("break_ties must be False when decision_function_shape is 'ovo'")
         with self._predicting(X) as X:
-            if self.probability and self._model.sigmoids is not None:
-                return self.classes_[self._model.probabilities(X).argmax(axis=1)]
             return self.classes_[self._model.classes(X, self.break_ties)]
 
     @available_if(has_probabilities)

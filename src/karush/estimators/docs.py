@@ -57,7 +57,7 @@ average_loss : bool, default=False
     number of training rows, or their total sample weight.""",
     "classifier_parameters": """\
 probability : bool, default=False
-    Whether to calibrate `predict_proba`. `predict` then gives the most probable class.
+    Whether to calibrate `predict_proba`. It changes no label: `predict` is still the vote.
 class_weight : dict, 'balanced' or None, default=None
     Multiplies the weight of each class's rows. 'balanced' gives every class the same total.
 decision_function_shape : {'ovr', 'ovo'}, default='ovr'

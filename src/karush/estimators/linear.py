@@ -8,7 +8,6 @@ from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.linear_model._base import SparseCoefMixin
 from sklearn.utils._param_validation import Interval, StrOptions, validate_params
 
-from karush.certificate import tabulated
 from karush.estimators.base import POSITIVE, keep_arguments, price_of_slack
 from karush.estimators.docs import documented
 from karush.estimators.lazy import lazily
@@ -96,13 +95,7 @@ class LinearSVC(ClassifierMixin, SparseCoefMixin, LinearEstimator):
         """Fit and certify the model. A weight counts as that many copies of its row."""
         rows = self._checked_training_rows(X)
         labels, task = self._labelled_task(y, sample_weight, rows.shape[0])
-        certificates = self._fit(X, rows, task)
-        self.classes_ = labels
-        if len(certificates) > 1:
-            names = [(label, "rest") for label in labels.tolist()]
-            self.certificate_ = tabulated(dict(zip(names, certificates, strict=True))).worst()
-        self._warn_unless_converged()
-        return self
+        return self._fit(X, rows, task, labels)
 
     def _labelled_task(self, y: Any, sample_weight: Any, n: int) -> tuple[Any, LinearTask]:
         joint = self.multi_class == "crammer_singer"
@@ -192,10 +185,7 @@ class LinearSVR(RegressorMixin, LinearEstimator):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit and certify the model. A weight counts as that many copies of its row."""
         rows = self._checked_training_rows(X)
-        self._fit(X, rows, self._task(y, sample_weight, rows.shape[0]))
-        self.coef_ = self.coef_[0]
-        self._warn_unless_converged()
-        return self
+        return self._fit(X, rows, self._task(y, sample_weight, rows.shape[0]))
 
     def _task(self, y: Any, sample_weight: Any, n: int) -> LinearTask:
         self._check_combination("l2")

@@ -3,7 +3,7 @@
 import itertools
 import math
 from numbers import Integral
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import scipy.sparse as sp
@@ -12,9 +12,10 @@ from sklearn.utils import check_random_state
 from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted
 
-from karush.certificate import Certificate, Status
+from karush.certificate import Certificate, Status, tabulated
 from karush.estimators.base import POSITIVE, KernelEstimator, as_sparse
-from karush.estimators.stopping import limits_of, warn_unless_converged
+from karush.estimators.refitting import refitting
+from karush.estimators.stopping import limits_of, warn_unless_converged, with_allowance
 from karush.estimators.validation import check_features, check_new_rows, match_columns
 from karush.gram.moments import require_finite_values
 from karush.runtime import threads
@@ -55,6 +56,15 @@ def _product(X: Matrix, weights: Any) -> Any:
     return np.concatenate(threads.side_by_side(part, list(itertools.pairwise(edges))))
 
 
+def certificate_of(figures: Floats, labels: Any) -> Certificate:
+    """For one separate problem, or for each of the labels against the rest."""
+    certificates = [Certificate.of(record, True) for record in figures]
+    if len(certificates) == 1:
+        return certificates[0]
+    names = [(label, "rest") for label in labels.tolist()]
+    return tabulated(dict(zip(names, certificates, strict=True))).worst()
+
+
 class LinearEstimator(BaseEstimator):
     """The base of the linear SVMs. A subclass gives the task."""
 
@@ -86,6 +96,9 @@ class LinearEstimator(BaseEstimator):
     n_jobs: int | None
     max_time: float | None
     warm_start: bool
+    certificate_: Certificate
+    fingerprint_: Floats
+    n_iter_: int
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -115,30 +128,36 @@ class LinearEstimator(BaseEstimator):
             return 0.0
         return float(self.intercept_scaling) if self.penalize_intercept else math.inf
 
-    def _fit(self, given: Any, X: Matrix, task: LinearTask) -> list[Certificate]:
-        """Fit the checked form X of the `given` rows. A failed fit leaves the last one whole."""
+    def _fit(self, given: Any, X: Matrix, task: LinearTask, labels: Any = None) -> Self:
+        """Fit the checked form X of the `given` rows."""
         limits, start = limits_of(self), None
         seed: Any = self.random_state or 0
         if not isinstance(seed, Integral):
             seed = check_random_state(seed).randint(2**31)
+        n_problems = 1 if task.joint else task.n_functions
         if self.warm_start and "support_" in vars(self):
-            start = self._public_model()
-        progress = (
-            Progress(1 if task.joint else task.n_functions, self.tol) if self.verbose else None
-        )
+            limits, start = with_allowance(limits, self, n_problems), self._public_model()
+        progress = Progress(n_problems, self.tol) if self.verbose else None
         with threads.using(thread_count(self.n_jobs)):
             data = LinearData(task, X)
-            model, certificates, iterations = LinearFit(data, limits, seed, start, progress).run()
+            model, figures, iterations = LinearFit(data, limits, seed, start, progress).run()
+        with refitting(self) as new:
+            match_columns(new, given, reset=True)
+            new._adopt(model, sp.issparse(X), labels)
+            new.fingerprint_, new.n_iter_ = data.fingerprint(), iterations
+            new.certificate_ = certificate_of(figures, labels)
         if progress:
-            worst = max(certificates, key=lambda each: each.gap)
-            progress.close(worst.gap, worst.status)
-        match_columns(self, given, reset=True)
-        self.coef_: Any = model.weights
+            progress.close(self.certificate_.gap, self.certificate_.status)
+        warn_unless_converged(self, _ADVICE, stacklevel=3)
+        return self
+
+    def _adopt(self, model: LinearModel, sparse: bool, labels: Any) -> None:
+        self.coef_: Any = model.weights[0] if labels is None else model.weights
         self.intercept_: Any = model.intercepts if self.fit_intercept else 0.0
-        self.support_, self.fingerprint_ = model.support, data.fingerprint()
-        self.dual_coef_ = as_sparse(model.coefficients) if sp.issparse(X) else model.coefficients
-        self.certificate_, self.n_iter_ = certificates[0], iterations
-        return certificates
+        self.support_ = model.support
+        self.dual_coef_ = as_sparse(model.coefficients) if sparse else model.coefficients
+        if labels is not None:
+            self.classes_ = labels
 
     def _public_model(self) -> LinearModel:
         """What the attributes hold now, which users may have changed."""
@@ -147,9 +166,6 @@ class LinearEstimator(BaseEstimator):
         beta = beta.tocsr() if sp.issparse(beta) else np.atleast_2d(beta)
         intercepts = np.zeros(len(weights)) + self.intercept_
         return LinearModel(weights, intercepts, np.asarray(self.support_, np.intp), beta)
-
-    def _warn_unless_converged(self) -> None:
-        warn_unless_converged(self, _ADVICE, stacklevel=3)
 
     def _decisions(self, given: Any) -> Floats:
         """A column for each function. As in scikit-learn, users may have replaced `coef_`."""

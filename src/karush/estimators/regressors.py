@@ -184,6 +184,8 @@ class NuSVR(KernelRegressor):
             closed = replace(fitting.trainer, formulation=EpsilonTube(price, 0.0), footing=None)
             other = Fitting(closed, fitting.tasks).run()
             affordable = np.abs(other.beta.joined).sum() <= price * self.nu * data.weights.sum()
-            if affordable and converged(other.figures)[0]:
+            better = not 0 < machine.figures["primal"][0] < other.figures["primal"][0]
+            if affordable and (better or converged(other.figures)[0]):
+                other.settled[:] = False  # it is yet to be judged as a solution of this problem
                 return other
         return machine

@@ -4,6 +4,7 @@ import math
 import time
 import warnings
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,13 @@ def limits_of(estimator: Any, **others: Any) -> Limits:
     max_iter = math.inf if estimator.max_iter < 0 else estimator.max_iter
     deadline = time.monotonic() + float(estimator.max_time or math.inf)
     return Limits(float(estimator.tol), max_iter, deadline, **others)
+
+
+def with_allowance(limits: Limits, estimator: Any, n_functions: int) -> Limits:
+    """For a warm start, in which each function is sure of its share of `max_time`."""
+    if math.isinf(limits.deadline):
+        return limits
+    return replace(limits, allowance=estimator.max_time / n_functions)
 
 
 def warn_unless_converged(

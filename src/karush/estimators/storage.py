@@ -4,6 +4,7 @@ import importlib
 import warnings
 from typing import Any
 
+from karush.estimators.refitting import fitted_parameters, remember_parameters
 from karush.io import archive
 from karush.io.files import PathLike
 from karush.io.soundness import Saved, check, need
@@ -17,7 +18,7 @@ def _estimator_class(name: str) -> Any:
 
 
 def _plain_parameters(estimator: Any) -> dict[str, Any]:
-    parameters = estimator.get_params(deep=False)
+    parameters = fitted_parameters(estimator)
     if callable(parameters.get("kernel")):
         raise TypeError(
             "A model with a kernel function cannot be saved, because a model file holds no code. "
@@ -60,6 +61,7 @@ def restore(saved: Saved) -> Any:
     need(kind, f"this version has no estimator called {saved.name!r}")
     estimator = kind(**saved.parameters)
     estimator._validate_params()
+    remember_parameters(estimator)
     for key, value in saved.attributes.items():
         need(key == "_model" or (key.endswith("_") and key[0] != "_"), f"{key} is no attribute")
         setattr(estimator, key, restore(value) if isinstance(value, Saved) else value)

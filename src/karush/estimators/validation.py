@@ -159,14 +159,20 @@ def check_targets(estimator: Any, y: Any, n: int) -> Floats:
     return y
 
 
-def check_labels(estimator: Any, y: Any, n: int) -> tuple[Any, Indices]:
-    """The sorted classes, and each row's place among them."""
+def check_labels(estimator: Any, y: Any, n: int, most: int = 10_000) -> tuple[Any, Indices]:
+    """The sorted classes, and each row's place among them. There may be at `most` so many."""
     y = _check_y(estimator, y, n)
     if not (y.dtype.kind in "biuU" or (y.dtype.kind == "f" and (y == np.round(y)).all())):
         check_classification_targets(y)
     classes = np.unique(y)
     if len(classes) < 2:
         raise ValueError("The number of classes has to be greater than one; got 1 class.")
+    if len(classes) > most:
+        raise ValueError(
+            f"y has {len(classes):,} different values, and {type(estimator).__name__} takes at "
+            f"most {most:,} classes. The target looks like a regression: use SVR or LinearSVR, or "
+            "group its values into classes."
+        )
     return classes, np.searchsorted(classes, y)
 
 

@@ -102,11 +102,6 @@ class ClusterGram(CpuGram):
     def overhead(self, n_targets: int) -> float:
         return ROUND_OVERHEAD if n_targets <= self.most_stored else _TRIP_OVERHEAD
 
-    def rounding(self, targets: Indices, sources: Indices) -> Floats:
-        if self.kernel.name == "linear":  # see `LinearGram`
-            return np.zeros(len(targets))
-        return super().rounding(targets, sources)
-
     def rows_of(self, rows: Indices) -> Matrix:
         """Fetch some rows, measured from the layout's centre."""
         return self._matrix.collect(partial(_pick, self.layout.n_columns), self._shards, rows)

@@ -3,6 +3,7 @@
 import copy
 import math
 from dataclasses import replace
+from functools import cached_property, partial
 from typing import Self
 
 import numpy as np
@@ -41,7 +42,15 @@ class CpuGram:
         self.cost = 0.4 + self._row_length / (12 if layout.sparse else 32)
         self._source_reach = self._reach = self._checked_reach(rows)
         self._rough: CpuGram | None = None
-        self._single_sources = threads.Once(lambda: single_precision(rows))
+        self._single_sources = threads.Once(partial(single_precision, rows))
+
+    def _copy(self) -> Self:
+        """A copy to be altered, without what is cached."""
+        other = copy.copy(self)
+        other._rough = None
+        for name in "rounding", "magnitudes":
+            vars(other).pop(name, None)
+        return other
 
     def _checked_reach(self, rows: Rows) -> float:
         """The largest squared norm, provided that no kernel value can overflow."""
@@ -61,6 +70,10 @@ class CpuGram:
         return math.log10(reach + 1e-300) if kernel.name == "linear" else 0.0
 
     @property
+    def local(self) -> bool:
+        return self.kernel.name == "rbf"
+
+    @property
     def _far(self) -> bool:
         return self.kernel.name == "rbf" and self.kernel.gamma * self._reach > FAR
 
@@ -74,7 +87,7 @@ class CpuGram:
         if self._far or not in_range or abs(self._log_size(self._reach)) > 12:
             return self
         if self._rough is None:
-            rough = copy.copy(self)
+            rough = self._copy()
             rough.sources = rough.targets = self._single_sources.get()
             if self.targets is not self.sources:
                 rough.targets = single_precision(self.targets)
@@ -83,8 +96,8 @@ class CpuGram:
 
     def with_gamma(self, gamma: float) -> Self:
         """The matrix for another gamma, on the same prepared rows."""
-        other = copy.copy(self)
-        other.kernel, other._rough = replace(self.kernel, gamma=gamma), None
+        other = self._copy()
+        other.kernel = replace(self.kernel, gamma=gamma)
         other._formula = Formula.of(other.kernel)
         other._checked_reach(other.sources)
         return other
@@ -96,8 +109,8 @@ class CpuGram:
 
     def aimed_at(self, targets: Rows) -> Self:
         """`facing`, for rows that are already laid out."""
-        other = copy.copy(self)
-        other.targets, other._rough = targets, None
+        other = self._copy()
+        other.targets = targets
         other._reach = max(self._checked_reach(targets), self._source_reach)
         return other
 
@@ -112,20 +125,31 @@ class CpuGram:
             return np.tanh(kernel.gamma * norms + kernel.coef0)
         return np.ones(len(rows)) if kernel.name == "rbf" else norms
 
-    def rounding(self, targets: Indices, sources: Indices) -> Floats:
-        kernel, norms = self.kernel, self.targets.norms[targets].astype(np.float64)
-        unit = float(np.finfo(self.targets.values.dtype).eps)
+    def _magnitudes(self, rows: Rows) -> Floats:
+        """Numbers m with |K(x, z)| ≤ m(x)·m(z), by the Cauchy-Schwarz inequality."""
+        kernel, norms = self.kernel, rows.norms.astype(np.float64)
+        if kernel.name in ("rbf", "linear"):
+            return np.ones(len(norms)) if kernel.name == "rbf" else np.sqrt(norms)
+        power = kernel.degree / 2 if kernel.name == "poly" else 0.5
+        return (kernel.gamma * norms + abs(kernel.coef0)) ** power
+
+    @cached_property
+    def magnitudes(self) -> Floats:
+        return self._magnitudes(self.sources)
+
+    @cached_property
+    def rounding(self) -> Floats:
+        kernel, targets = self.kernel, self.targets
+        unit = float(np.finfo(targets.values.dtype).eps)
         # The errors of an inner product's additions grow like a random walk.
         walk = 1 + math.sqrt(self._row_length) / 2
         if kernel.name == "rbf":  # only sources near the target have values that matter
-            return unit * (2 + walk * np.minimum(kernel.gamma * norms, FAR))
-        products = np.sqrt(norms * float(self.sources.norms[sources].mean(dtype=np.float64)))
-        if kernel.name == "linear":
-            return unit * walk * products
-        base = kernel.gamma * products + abs(kernel.coef0)
-        if kernel.name == "sigmoid":
-            return unit * (2 + walk) * base
-        return unit * (2 + walk * kernel.degree) * base**kernel.degree
+            return unit * (2 + walk * np.minimum(kernel.gamma * targets.norms.astype(float), FAR))
+        if kernel.name == "linear":  # whose model predicts from the true origin
+            centre = 0.0 if self.layout.centre is None else np.linalg.norm(self.layout.centre)
+            return unit * walk * (self._magnitudes(targets) + centre)
+        degree = kernel.degree if kernel.name == "poly" else 1
+        return unit * (2 + walk * degree) * self._magnitudes(targets)
 
     def block(self, rows: Indices) -> Floats:
         block = empty_block(len(rows), self.sources.values.dtype)

@@ -120,11 +120,21 @@ class LinearGram(CpuGram):
         )
         return sums
 
-    def rounding(self, targets: Indices, sources: Indices) -> Floats:
-        """Nothing that grows with the coefficients is left, since w is exact."""
-        return np.zeros(len(targets))
-
 
 def is_linear(gram: Any) -> TypeGuard["LinearGram"]:
     """Whether the matrix has `weights`, `rows_of` and a `layout`, wherever its rows are."""
     return isinstance(gram, CpuGram) and gram.kernel.name == "linear"
+
+
+def rounding_of_products(gram: LinearGram, rows: Indices, coefficients: Floats) -> float:
+    """The likely error of w·x from the true origin, for the w that these rows give.
+
+    Nothing that grows with the coefficients is left, since w is summed exactly.
+    """
+    support, terms = rows[coefficients != 0], coefficients[coefficients != 0]
+    if not len(support):
+        return 0.0
+    sizes = np.abs(gram.weights(support, terms))
+    centre = 0.0 if gram.layout.centre is None else np.abs(gram.layout.centre) @ sizes
+    sample = gram.rows_of(support[:: 1 + len(support) // 256])
+    return float(np.finfo(np.float64).eps * ((abs(sample) @ sizes).max() + centre))

@@ -22,8 +22,20 @@ class Gram(Protocol):
         """The most rows that may be stored whole for speed's sake, whatever the memory."""
 
     @property
+    def local(self) -> bool:
+        """Whether its values are positive, and fall towards 0 with distance."""
+
+    @property
     def rough(self) -> "Gram":
         """The same matrix, computed faster and less accurately, or else this one."""
+
+    @property
+    def rounding(self) -> Floats:
+        """For each target, the likely error of its kernel value with a source of magnitude one."""
+
+    @property
+    def magnitudes(self) -> Floats:
+        """For each source, what its kernel values and their errors are proportional to."""
 
     def overhead(self, n_targets: int) -> float:
         """The cycles that a `block` and an `accumulate` take, besides those for their values."""
@@ -39,9 +51,6 @@ class Gram(Protocol):
 
         A dense or CSR matrix of coefficients gives a row of such sums for each of its rows.
         """
-
-    def rounding(self, targets: Indices, sources: Indices) -> Floats:
-        """The likely error of `accumulate` at each target, for coefficients of `size` one."""
 
     def facing(self, X: Matrix) -> "Gram":
         """The matrix with the same sources whose targets are the rows of X."""

@@ -163,7 +163,7 @@ class Layout:
             return _dense_rows(X, self.centre)
         values, columns, starts = _entries(X)
         if self.kept is not None:
-            columns = self._renumbered(columns)
+            values, columns = self._renumbered(values, columns, starts)
         if self.centre is not None:
             values, columns, starts = self._centred(values, columns, starts)
         values, starts = frozen(values, np.float64), frozen(starts, np.intp)
@@ -173,10 +173,17 @@ class Layout:
             columns = columns.view(np.uint32)
         return SparseRows(values, norms, frozen(columns, np.uint32), starts)
 
-    def _renumbered(self, columns: Indices) -> Indices:
+    def _renumbered(self, values: Floats, columns: Indices, starts: Indices) -> Any:
+        """The entries in the kept columns, with any others moved to the end of their row."""
         assert self.kept is not None
         places = np.searchsorted(self.kept, columns)
-        return np.where(np.append(self.kept, -1)[places] == columns, places, len(self.kept))
+        unseen = np.append(self.kept, -1)[places] != columns
+        if not unseen.any():
+            return values, places
+        places[unseen] = len(self.kept)
+        row_numbers = np.repeat(np.arange(len(starts) - 1), np.diff(starts))
+        order = np.argsort(2 * row_numbers + unseen, kind="stable")
+        return values[order], places[order]
 
     def _centred(self, values: Floats, columns: Indices, starts: Indices) -> Any:
         assert self.centre is not None

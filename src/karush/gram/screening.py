@@ -1,35 +1,62 @@
-"""Decide which rough sums must be computed again in float64.
+"""How wrong a kernel sum may be, and which float32 sums must be computed again in float64.
 
-Worst-case rounding bounds are so loose that they would clear no row. So a rough sum is trusted
-only if it is far from mattering, by both a statistical estimate of its error and the errors
-actually seen on the sums that were computed again.
+The error of one kernel value is estimated, since its worst case is so loose that it would clear
+no row. Nothing is assumed about how those errors add up: repeated or quantised rows repeat their
+errors too. A float32 sum is trusted only if it is far from mattering, by that bound and by the
+errors actually seen on the sums that were computed again.
 """
 
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import scipy.sparse as sp
 
+from karush.gram.protocol import Gram
 from karush.runtime.arrays import Floats, Indices, Mask, Matrix
 
 #: How many times the estimated or observed error a sum must be from mattering.
 SAFETY = 8.0
 #: So many of the closest sums are always computed again, to see real errors.
 _SAMPLE = 32
+#: One source in so many tells how many lie near a target.
+_ONE_IN = 64
 
 
-def size(coefficients: Floats) -> Any:
-    """What the error of a kernel sum is proportional to, for each row of coefficients.
+def size(terms: Matrix) -> Any:
+    """What the error of a sum is proportional to, for each row of an array or CSR matrix of terms.
 
-    Independent errors add in squares. Those that its terms share follow the coefficients' sum.
+    Independent errors add in squares, and those that all terms share follow their sum. The last
+    part makes `SAFETY` times the size cover errors that all fall the same way.
     """
-    squares = np.einsum("...i,...i", coefficients, coefficients)
-    return np.sqrt(squares) + np.abs(np.einsum("...i->...", coefficients))
+    squares, total, absolute = (part.sum(axis=-1) for part in (terms * terms, terms, abs(terms)))
+    return np.sqrt(squares) + abs(total) + absolute / SAFETY
 
 
-def sizes(coefficients: Matrix) -> Floats:
-    """`size`, for a CSR matrix."""
-    return np.sqrt(coefficients.power(2).sum(axis=1)) + np.abs(coefficients.sum(axis=1))
+def errors(gram: Gram, rows: Indices, coefficients: Floats) -> Floats:
+    """The likely error of K[rows, rows]·coefficients at each row, for one problem or a stack."""
+    return gram.rounding[rows] * size(coefficients * gram.magnitudes[rows])[..., None]
+
+
+def locality(
+    gram: Gram, targets: Indices, sources: Indices, coefficients: Matrix, clearance: Floats
+) -> Floats | float:
+    """The share of its estimated error that each target's sums can really have.
+
+    An RBF value's error is proportional to the value, so only the sources near a target count.
+    A random sample of them bounds Σ|c|·K. That is worth its cost only if many sums, by their
+    `clearance` in units of the estimated error, would otherwise be computed again.
+    """
+    few = np.count_nonzero(clearance < SAFETY) < _SAMPLE + 2 * len(targets) / _ONE_IN
+    if few or not gram.local or len(sources) < 16 * _ONE_IN:
+        return 1.0
+    (sample,) = (np.random.default_rng(0).random(len(sources)) < 1 / _ONE_IN).nonzero()
+    terms = sp.csr_array(coefficients.reshape(-1, len(sources)))
+    near = gram.accumulate(targets, sources[sample], abs(terms)[:, sample])
+    # Three more of the largest terms allow for sources that the sample has missed.
+    near += 3 * abs(terms).max(axis=1).toarray().reshape(-1, 1)
+    bounds = 2 * _ONE_IN * near / SAFETY
+    return np.minimum((bounds / np.maximum(size(terms), 1e-300)[:, None]).max(axis=0), 1.0)
 
 
 def recheck(

@@ -9,7 +9,6 @@ import numpy as np
 from karush.gram.blocks import empty_block, gather
 from karush.gram.linear import is_linear
 from karush.gram.protocol import ROUND_OVERHEAD, Gram
-from karush.gram.table import supplied_rounding
 from karush.runtime.arrays import Floats, Indices, Matrix
 from karush.runtime.jit import jit
 from karush.runtime.simd import WIDE, add_to, fma, lanes, load, zeros
@@ -36,14 +35,6 @@ def _add_rows(K: Floats, sources: Indices, coefficients: Floats, sums: Floats) -
             add_to(total, sums, column)
 
 
-def plain_rounding(gram: Gram, rows: Indices) -> Floats:
-    """`rounding` among the rows, for sums of kernel values even where the matrix has a w."""
-    if not is_linear(gram):
-        return gram.rounding(rows, rows)
-    diagonal = gram.diagonal(rows)
-    return supplied_rounding(diagonal, diagonal)
-
-
 class StoredGram:
     """See `Gram`. It answers only for the rows that it was made for."""
 
@@ -53,16 +44,12 @@ class StoredGram:
         self._gram, self.rows, self.K = gram, rows, gram.block(rows)
         self.places = np.zeros(rows.max() + 1, np.intp)
         self.places[rows] = np.arange(len(rows))
-        self.diagonal, self.rounding, self.facing = gram.diagonal, gram.rounding, gram.facing
+        self.diagonal, self.facing, self.local = gram.diagonal, gram.facing, gram.local
+        self.rounding, self.magnitudes = gram.rounding, gram.magnitudes
 
     @cached_property
     def stored_diagonal(self) -> Floats:
         return self.K.diagonal().copy()
-
-    @cached_property
-    def stored_rounding(self) -> Floats:
-        """`plain_rounding`, by place."""
-        return plain_rounding(self._gram, self.rows)
 
     @property
     def rough(self) -> "StoredGram":

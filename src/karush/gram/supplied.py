@@ -1,15 +1,15 @@
 """The Gram matrix of a kernel function that the user supplies."""
 
-import math
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
 from karush.gram.blocks import empty_block
-from karush.gram.protocol import ROUND_OVERHEAD, Gram
-from karush.gram.table import TableGram, supplied_rounding
+from karush.gram.protocol import Gram
+from karush.gram.table import SuppliedGram, TableGram, symmetric_part
 from karush.runtime import threads
 from karush.runtime.arrays import Floats, Indices, Matrix, length, take
 
@@ -60,22 +60,23 @@ def function_gram(function: Callable[[Any, Any], Any], X: Any, memory: float) ->
     rows = np.concatenate([np.arange(half), np.linspace(half, n - 1, half).astype(np.intp)])
     sample, first, second = take(X, rows), slice(half), slice(half // 2, _SAMPLE - half // 2)
     part = evaluate(function, take(X, rows[first]), take(X, rows[second]))
-    if not _alike(evaluate(function, sample, sample)[first, second], part):
+    whole = evaluate(function, sample, sample)
+    if not _alike(whole[first, second], part):
         raise ValueError(
             "The kernel function's value for two rows changes with the other rows in the call, "
             "so it cannot be called on a few at a time. Fix its parameters beforehand, or raise "
             f"cache_size to {8 * n * n / 2**20 + 1:.0f} so that one call gives the whole matrix."
         )
-    return FunctionGram(function, X)
+    return FunctionGram(function, X, TableGram.square(whole).symmetric)
 
 
-class FunctionGram:
+class FunctionGram(SuppliedGram):
     """See `Gram`. The user's function is called on a few rows at a time."""
 
-    cost, most_stored = 30.0, math.inf
+    cost = 30.0
 
-    def __init__(self, function: Callable[[Any, Any], Any], X: Any) -> None:
-        self._function, self._X = function, X
+    def __init__(self, function: Callable[[Any, Any], Any], X: Any, symmetric: bool = True) -> None:
+        self._function, self._X, self.symmetric = function, X, symmetric
 
     @property
     def rough(self) -> "FunctionGram":
@@ -85,13 +86,13 @@ class FunctionGram:
         return TableGram(evaluate(self._function, X, self._X))
 
     def _values(self, targets: Indices, sources: Indices) -> Floats:
-        return evaluate(self._function, take(self._X, targets), take(self._X, sources))
+        X, Z = take(self._X, targets), take(self._X, sources)
+        K = evaluate(self._function, X, Z)
+        return K if self.symmetric else symmetric_part(K, evaluate(self._function, Z, X))
 
-    def overhead(self, n_targets: int) -> float:
-        return ROUND_OVERHEAD
-
-    def diagonal(self, rows: Indices) -> Floats:
-        parts = np.array_split(rows, 1 + len(rows) // 64)
+    @cached_property
+    def _diagonal(self) -> Floats:  # type: ignore[override]
+        parts = np.array_split(np.arange(length(self._X)), 1 + length(self._X) // 64)
         return np.concatenate([self._values(part, part).diagonal() for part in parts])
 
     def block(self, rows: Indices) -> Floats:
@@ -111,7 +112,3 @@ class FunctionGram:
             else:
                 sums[:, first : first + step] = coefficients @ values.T
         return sums
-
-    def rounding(self, targets: Indices, sources: Indices) -> Floats:
-        sample = sources[:: 1 + len(sources) // 64]
-        return supplied_rounding(self.diagonal(targets), self.diagonal(sample))

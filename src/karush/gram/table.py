@@ -1,6 +1,7 @@
 """A precomputed Gram matrix, and the compiled loops that read one."""
 
 import math
+from functools import cached_property
 
 import numpy as np
 
@@ -18,6 +19,15 @@ from karush.runtime.loops import add_multiple, dot
 _PIECE = 2**18
 #: Rows that are read side by side: a cache line of float64 values when they are turned.
 _ABREAST = 8
+#: An asymmetry up to this is the rounding of float32 values.
+SYMMETRIC = 1e-5
+
+
+def symmetric_part(K: Floats, mirrored: Floats) -> Floats:
+    """The mean of K(x, z) and K(z, x), given a matrix of each."""
+    total = np.add(K, mirrored.T, dtype=np.float64, order="C")
+    total /= 2
+    return total
 
 
 @jit
@@ -67,21 +77,61 @@ def _from_both_sides(K: Floats, v: Floats, u: Floats, Kv: Floats, uK: Floats) ->
         add_multiple(uK, u[i], K[i])
 
 
-def supplied_rounding(targets_diagonal: Floats, sources_diagonal: Floats) -> Floats:
-    typical = np.abs(sources_diagonal).mean()
-    return 2 * np.finfo(np.float64).eps * np.sqrt(np.abs(targets_diagonal) * typical)
+class SuppliedGram:
+    """What matrices from the user share: only the diagonal tells how large their values are."""
+
+    most_stored, local = math.inf, False
+    #: Whether the matrix was symmetric as given. If not, this is its symmetric part.
+    symmetric = True
+    #: The relative error of a value.
+    precision = 2 * float(np.finfo(np.float64).eps)
+    _diagonal: Floats
+
+    def overhead(self, n_targets: int) -> float:
+        return ROUND_OVERHEAD
+
+    def diagonal(self, rows: Indices) -> Floats:
+        return self._diagonal[rows]
+
+    @cached_property
+    def magnitudes(self) -> Floats:
+        return np.sqrt(np.abs(self._diagonal))
+
+    @cached_property
+    def rounding(self) -> Floats:
+        return self.precision * self.magnitudes
 
 
-class TableGram:
+def _asymmetry(K: Floats) -> float:
+    """The typical size of K − Kᵀ beside K, once the diagonal is scaled to one.
+
+    Products with one vector from both sides tell, and show any NaN or infinity too.
+    """
+    n, scales = len(K), np.sqrt(np.abs(K.diagonal().astype(np.float64)))
+    scales = np.maximum(scales, 1e-3 * np.partition(scales, n // 2)[n // 2])
+    scales = 1 / np.where((scales > 0) & (scales < np.inf), scales, 1.0)
+    probe, right = scales * np.sin(np.arange(n) ** 2 + 1.0), np.empty(n)
+
+    def multiply(part: slice) -> Floats:
+        _from_both_sides(K[part], probe, probe[part], right[part], left := np.zeros(n))
+        return left
+
+    left = sum(threads.side_by_side(multiply, pieces(K, least=256)))
+    size = np.abs(scales * require_finite_values(K, right)).max() + K.diagonal().any() * n**0.5
+    return float(np.abs(scales * (right - left)).max() / size) if size else 0.0
+
+
+class TableGram(SuppliedGram):
     """See `Gram`. K has a row for each target and a column for each training row."""
 
-    cost, most_stored, symmetric = 5.0, math.inf, True
+    cost = 5.0
 
     def __init__(self, K: Floats) -> None:
         #: Whether the values of a source lie together, so that a few sources are quickly read.
         self._by_source = K.flags.f_contiguous and not K.flags.c_contiguous
         dtype = np.float32 if K.dtype == np.float32 else np.float64
         self._K = frozen(K.T if self._by_source else K, dtype)
+        self._diagonal = self._K.diagonal().astype(np.float64)
         self._turned: TableGram | None = None
 
     @property
@@ -90,21 +140,16 @@ class TableGram:
 
     @classmethod
     def square(cls, K: Floats) -> "TableGram":
-        """The matrix of a training set with itself. If it is symmetric, a search reads its rows."""
+        """The matrix of a training set with itself, whose rows a search reads as its columns."""
         gram = cls(K)
-        # Products with one vector from both sides tell, and show any NaN or infinity too.
-        K, n = gram._K, len(K)
-        probe, right = np.sin(np.arange(n) ** 2 + 1.0), np.empty(n)
-
-        def multiply(part: slice) -> Floats:
-            _from_both_sides(K[part], probe, probe[part], right[part], left := np.zeros(n))
-            return left
-
-        left = sum(threads.side_by_side(multiply, pieces(K, least=256)))
-        size = np.abs(require_finite_values(K, right)).max() + np.abs(K.diagonal()).max() * n**0.5
-        gram.symmetric = np.abs(right - left).max() <= 1e-5 * size
-        if gram.symmetric and not gram._by_source:
-            gram._turned = cls(K.T)
+        if (asymmetry := _asymmetry(gram._K)) > SYMMETRIC:
+            gram = cls(symmetric_part(gram._K, gram._K).T)
+            gram.symmetric = False
+        else:  # the difference is rounding, and shows how much of that there is
+            gram.precision = max(gram.precision, asymmetry)
+            if not gram._by_source:
+                gram._turned = cls(gram._K.T)
+                gram._turned.precision = gram.precision
         return gram
 
     def facing(self, X: Matrix) -> "TableGram":
@@ -114,15 +159,6 @@ class TableGram:
             lambda p: require_finite_values(K, np.einsum("ij->i", K[p])), pieces(K)
         )
         return gram
-
-    def overhead(self, n_targets: int) -> float:
-        return ROUND_OVERHEAD
-
-    def diagonal(self, rows: Indices) -> Floats:
-        return self._K[rows, rows].astype(np.float64)
-
-    def rounding(self, targets: Indices, sources: Indices) -> Floats:
-        return supplied_rounding(self.diagonal(targets), self.diagonal(sources))
 
     def block(self, rows: Indices) -> Floats:
         block = empty_block(len(rows), np.dtype(np.float64))

@@ -5,110 +5,62 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from karush.certificate import (
-    CODES,
-    FEASIBLE,
-    FIGURES,
-    Certificate,
-    PairCertificates,
-    Status,
-    converged,
-    tabulated,
-)
+from karush.certificate import Certificate, PairCertificates, tabulated
 from karush.estimators.linear_base import LinearEstimator
-from karush.gram.linear import is_linear
-from karush.inspection.functions import Function, Reading
+from karush.inspection.functions import Reading
 from karush.inspection.linear_reading import audit_linear
 from karush.inspection.reading import final_step, read
-from karush.measurement import in_doubt
-from karush.runtime.arrays import Floats
+from karush.training.audit import Function
 from karush.training.formulations import Point
 from karush.training.pairs import Classes
 
 
 @dataclass(frozen=True)
-class Audit:
-    """A decision function, or a stack of them, as a point of the problem it claims to solve."""
+class KernelAudit:
+    """A decision function as a point of the problem that it claims to solve."""
 
     reading: Reading
     function: Function
+    #: The (positive, negative) labels, for a classifier.
+    classes: tuple[Any, Any] | None
     point: Point
-    figures: Floats
-
-    @property
-    def certificate(self) -> Certificate:
-        return Certificate.of(self.figures[0], self.reading.definite)
+    certificate: Certificate
 
 
 class Audits(NamedTuple):
     certificate: Certificate
-    #: Gives the `Audit` or `LinearAudit` of a function, by its place in the certificate's pairs.
+    #: Gives the `KernelAudit` or `LinearPart` of a function, by its place in `certificate.pairs`.
     part: Callable[[int], Any]
 
 
-def breaches(point: Point) -> tuple[Any, Any]:
-    """How far each variable is outside its bounds, and each group's sum from its total."""
-    problem, beta = point.problem, point.beta
-    outside = np.maximum(np.maximum(problem.lower - beta, beta - problem.upper), 0.0)
-    return outside, np.abs(problem.excess(beta))
-
-
-def _feasible(point: Point) -> Any:
-    (outside, unbalanced), problem = breaches(point), point.problem
-    boxed = (outside <= FEASIBLE * (problem.upper - problem.lower)).all(axis=-1)
-    return boxed & (unbalanced.max(axis=-1) <= FEASIBLE * np.abs(point.beta).sum(axis=-1))
-
-
-def _audit(reading: Reading, tol: float, numbers: Any) -> Audit:
-    function = reading.function(numbers)
+def _part(reading: Reading, definite: bool | None, place: int) -> KernelAudit:
+    tasks, classes = reading.tasks, None
+    number = tasks.sizes.nonzero()[0][place]
+    if isinstance(tasks, Classes):
+        classes = tuple(reading.labels[tasks.pairs[number]].tolist())
+    function = reading.function(number)
     bias = function.intercept + function.shift
-    restore = partial(reading.formulation.restore, function.task, function.coefficients, bias=bias)
-    point = restore(function.sums)
-    figures, passed = (
-        point.measurement.figures(Status.SUBOPTIMAL),
-        point.measurement.distance <= tol,
-    )
-    if passed.any():
-        noise = reading.noise(function)
-        doubtful = in_doubt(
-            lambda sums: restore(sums).measurement, function.coefficients, function.sums, noise, tol
-        )
-        figures["status"][passed] = CODES[Status.OPTIMAL]
-        figures["status"][passed & doubtful] = CODES[Status.PRECISION_LIMIT]
-    figures["status"][~_feasible(point)] = CODES[Status.INFEASIBLE]
-    return Audit(reading, function, point, figures)
-
-
-def _audit_pairs(reading: Reading, classes: Classes, tol: float) -> Audits:
-    figures, left = np.zeros(len(classes), FIGURES), classes.sizes > 0
-    (contested,) = left.nonzero()
-    for numbers in reading.stacks():
-        figures[numbers] = found = _audit(reading, tol, numbers).figures
-        # A linear kernel's sums have more digits when they go through w, one pair at a time.
-        left[numbers] = ~converged(found) & is_linear(reading.gram)
-    for number in left.nonzero()[0]:
-        figures[number] = _audit(reading, tol, number).figures[0]
-    labels, places = reading.stated.labels.copy(), classes.pairs[contested]
-    pairs = PairCertificates(labels, places, figures[contested], reading.definite)
-    return Audits(pairs.worst(), lambda place: _audit(reading, tol, contested[place]))
+    point = reading.claim(function).point(function.coefficients, function.sums, bias)
+    certificate = Certificate.of(reading.figures[number], definite)
+    return KernelAudit(reading, function, classes, point, certificate)
 
 
 def audit(model: Any, X: Any, y: Any, sample_weight: Any, tol: float | None) -> Audits:
-    last, transform = final_step(model)
+    last, transforms = final_step(model)
     if isinstance(last, LinearEstimator):
-        parts: list[Any] = audit_linear(last, transform, X, y, sample_weight, tol)
-    else:
-        reading = read(model, X, y, sample_weight)
-        tasks, tol = reading.tasks, reading.tol if tol is None else tol
-        if isinstance(tasks, Classes) and np.count_nonzero(tasks.sizes) > 1:
-            return _audit_pairs(reading, tasks, tol)
-        parts = [_audit(reading, tol, tasks.sizes.argmax())]
-    if len(parts) == 1:
-        return Audits(parts[0].certificate, parts.__getitem__)
-    pairs = tabulated({part.function.classes: part.certificate for part in parts})
-    return Audits(pairs.worst(), parts.__getitem__)
+        parts: list[Any] = audit_linear(last, transforms, X, y, sample_weight, tol)
+        if len(parts) == 1:
+            return Audits(parts[0].certificate, parts.__getitem__)
+        pairs = tabulated({part.function.classes: part.certificate for part in parts})
+        return Audits(pairs.worst(), parts.__getitem__)
+    reading = read(model, X, y, sample_weight, tol)
+    tasks, definite = reading.tasks, reading.definite(reading.figures)
+    (contested,) = tasks.sizes.nonzero()
+    figures, part = reading.figures[contested], partial(_part, reading, definite)
+    if not isinstance(tasks, Classes) or len(contested) == 1:
+        return Audits(Certificate.of(figures[0], definite), part)
+    pairs = PairCertificates(reading.labels.copy(), tasks.pairs[contested], figures, definite)
+    return Audits(pairs.worst(), part)
 
 
 def certify(

@@ -1,17 +1,17 @@
 """`explain`, for a model of one decision function or of many."""
 
 from collections.abc import Iterator, Mapping
-from functools import cache, cached_property
+from functools import cached_property
 from typing import Any
 
-from karush.inspection.certification import Audit, Audits, audit
+from karush.inspection.certification import Audits, KernelAudit, audit
 from karush.inspection.display import Displayed, Table
 from karush.inspection.explanation import ROLES, Explanation
 from karush.inspection.linear_explanation import LinearExplanation
 
 
 def _explained(audit: Any) -> Explanation:
-    return Explanation(audit) if isinstance(audit, Audit) else LinearExplanation(audit)
+    return Explanation(audit) if isinstance(audit, KernelAudit) else LinearExplanation(audit)
 
 
 class PairExplanations(Displayed, Mapping[tuple[Any, Any], Explanation]):
@@ -27,14 +27,16 @@ class PairExplanations(Displayed, Mapping[tuple[Any, Any], Explanation]):
 
     def __init__(self, audits: Audits) -> None:
         self.certificate, self._pairs = audits.certificate, audits.certificate.pairs
-        self._explain = cache(lambda place: _explained(audits.part(place)))
+        self._part, self._made = audits.part, dict[int, Explanation]()
 
     @cached_property
     def _places(self) -> dict[Any, int]:
         return {key: place for place, pair in enumerate(self) for key in (pair[::-1], pair)}
 
     def __getitem__(self, pair: tuple[Any, Any]) -> Explanation:
-        return self._explain(self._places[pair])
+        if (place := self._places[pair]) not in self._made:
+            self._made[place] = _explained(self._part(place))
+        return self._made[place]
 
     def __iter__(self) -> Iterator[tuple[Any, Any]]:
         return iter(self._pairs)

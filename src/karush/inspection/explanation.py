@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from karush.inspection.certification import Audit, breaches
+from karush.inspection.certification import KernelAudit
 from karush.inspection.display import Displayed, Table
-from karush.measurement import residuals_of
+from karush.measurement import AT_BOUND, residuals_of
 from karush.runtime.arrays import Floats, length
 from karush.training.formulations import weighted_quantiles
 
@@ -61,16 +61,18 @@ class Explanation(Displayed):
     bias : float
     """
 
-    def __init__(self, audit: Audit) -> None:
+    def __init__(self, audit: KernelAudit) -> None:
         self._reading, self._function, self._point = audit.reading, audit.function, audit.point
         self.certificate, self.kind = audit.certificate, audit.reading.kind
-        self.classes, self.bias = audit.function.classes, float(audit.function.intercept)
+        self.classes, self.bias = audit.classes, float(audit.function.intercept)
         self._hard, self._tol = audit.reading.formulation.hard, audit.reading.tol
         self._scale, self._total = audit.point.scale, audit.point.problem.totals.sum()
 
     @cached_property
     def _variables(self) -> Variables:
         problem, beta, values, measurement, scale = self._point
+        far = problem.lower + problem.upper
+        beta = np.where(np.abs(beta - far) <= AT_BOUND * np.abs(far), far, beta)
         sign = np.where(problem.upper > 0, 1.0, -1.0)
         room = sign * residuals_of(problem, values, measurement.multipliers)
         scaled = (scale * part for part in (sign * beta + 0.0, problem.upper - problem.lower, room))
@@ -135,8 +137,9 @@ class Explanation(Displayed):
         w = Σ α·y·φ(x) is how the model is stored, and each slack is taken as the least that is
         feasible, so the first is always 0, and so is primal feasibility unless C is infinite.
         """
-        outside, unbalanced = (self._point.scale * part.max() for part in breaches(self._point))
-        hard, rows = self._hard, self.rows
+        hard, rows, v = self._hard, self.rows, self._variables
+        outside = np.maximum(-v.alpha, v.alpha - v.bound).max(initial=0.0)
+        unbalanced = self._scale * np.abs(self._point.problem.excess(self._point.beta)).max()
         residuals = {
             "stationarity in w": 0.0,
             "stationarity in b": unbalanced,

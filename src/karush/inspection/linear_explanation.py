@@ -8,7 +8,7 @@ import scipy.sparse as sp
 
 from karush.inspection.display import Table
 from karush.inspection.explanation import Explanation, Variables, one_row
-from karush.inspection.linear_reading import LinearAudit
+from karush.inspection.linear_reading import LinearPart
 from karush.runtime.arrays import Floats
 
 
@@ -21,10 +21,10 @@ class LinearExplanation(Explanation):
     multiplier.
     """
 
-    def __init__(self, audit: LinearAudit) -> None:
+    def __init__(self, audit: LinearPart) -> None:
         function, reading = audit.function, audit.function.reading
         self._function: Any = function
-        self._task, self._prepare = reading.data.task, reading.prepare
+        self._task, self._prepare = reading.data.task, audit.prepare
         self._hard, self._tol, self._scale, self._total = False, reading.tol**0.5, 1.0, 0.0
         self.certificate, self.classes = audit.certificate, function.classes
         self.kind = "regression" if self._task.class_weights is None else "classification"

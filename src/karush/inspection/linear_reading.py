@@ -1,59 +1,23 @@
 """Measure a `LinearSVC` or `LinearSVR` afresh, from its parameters and public coefficients."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from karush.certificate import FEASIBLE, Certificate, Status
+from karush.certificate import Certificate
 from karush.estimators.linear import LinearSVC
-from karush.estimators.validation import check_new_rows
-from karush.inspection.reading import other_data
+from karush.inspection.reading import other_data, prepared
 from karush.runtime import threads
 from karush.runtime.arrays import Floats
 from karush.runtime.cores import thread_count
 from karush.solvers.linear.problem import LinearProblem, Verdict
-from karush.solvers.linear.solve import group_size
 from karush.training.formulations import Task
-from karush.training.linear_data import Functions, LinearData, LinearModel
-
-
-@dataclass(frozen=True)
-class LinearReading:
-    """A model beside the data that it claims to fit."""
-
-    data: LinearData
-    model: LinearModel
-    state: Functions
-    tol: float
-    #: Takes new rows, as the user would give them, to the form of X.
-    prepare: Callable[[Any], Any]
-
-    @np.errstate(all="ignore")
-    def judge(self, functions: slice) -> tuple[LinearProblem, Verdict, Floats]:
-        """The verdict on the nearest feasible multipliers, and the multipliers as given."""
-        problem = self.data.problem(functions)
-        given = self.state.beta(problem, functions)
-        with threads.serial_blas():
-            return problem, problem.judge(self.state.point(problem, functions, given)), given
-
-    @np.errstate(all="ignore")
-    def certificates(self, functions: slice) -> list[Certificate]:
-        problem, verdict, given = self.judge(functions)
-        error = np.abs(given - problem.loss.costs * verdict.point.shares)
-        allowed = FEASIBLE
-        if problem.lasso:  # its constraint is on Aᵀβ, where rounding is far larger
-            allowed = np.maximum(max(allowed, self.tol), 10 * problem.image_rounding(given))
-        error -= allowed * np.abs(given)
-        feasible = np.einsum("ij->j", error).reshape(problem.n_parts, -1).sum(axis=1) <= 0
-        certificates = problem.certificates(verdict, self.tol, Status.SUBOPTIMAL)
-        return [
-            certificate if sound else replace(certificate, status=Status.INFEASIBLE)
-            for certificate, sound in zip(certificates, feasible, strict=True)
-        ]
+from karush.training.linear_audit import LinearAudit
+from karush.training.linear_data import LinearData, LinearModel
 
 
 class LinearFunction:
@@ -64,7 +28,7 @@ class LinearFunction:
 
     shift = 0.0
 
-    def __init__(self, reading: LinearReading, functions: slice, classes: Any) -> None:
+    def __init__(self, reading: LinearAudit, functions: slice, classes: Any) -> None:
         self.reading, self.functions, self.joint = reading, functions, reading.data.task.joint
         self.classes = None if self.joint else classes
         self.intercept = 0.0 if self.joint else float(reading.model.intercepts[functions.start])
@@ -97,11 +61,13 @@ class LinearFunction:
 
 
 @dataclass(frozen=True)
-class LinearAudit:
+class LinearPart:
     """One separate problem of a linear model."""
 
     function: LinearFunction
     certificate: Certificate
+    #: Takes new rows, as the user would give them, to the form of X.
+    prepare: Callable[[Any], Any]
 
 
 def _public_model(estimator: Any, data: LinearData) -> LinearModel:
@@ -122,14 +88,11 @@ def _public_model(estimator: Any, data: LinearData) -> LinearModel:
 
 
 def audit_linear(
-    model: Any, transform: Callable[[Any], Any], X: Any, y: Any, weights: Any, tol: float | None
-) -> list[LinearAudit]:
+    model: Any, transforms: list[Any], X: Any, y: Any, weights: Any, tol: float | None
+) -> list[LinearPart]:
     """An audit of each class against the rest, or else of the model's one problem."""
     check_is_fitted(model, "support_")
-
-    def prepare(Z: Any) -> Any:
-        return check_new_rows(model, transform(Z))
-
+    prepare = partial(prepared, model, model, transforms)
     X = prepare(X)
     names: list[Any] = [None]
     if isinstance(model, LinearSVC):
@@ -142,13 +105,9 @@ def audit_linear(
         task = model._task(y, weights, X.shape[0])
     with threads.using(thread_count(model.n_jobs)):
         data = LinearData(task, X, compact=False)
-        public = _public_model(model, data)
-        state = data.imported(public)
-        assert state is not None
-        reading = LinearReading(data, public, state, model.tol if tol is None else tol, prepare)
-        groups = threads.side_by_side(reading.certificates, data.groups(group_size(data.design)))
-    certificates = [certificate for group in groups for certificate in group]
+        audit = LinearAudit.of(data, _public_model(model, data), model.tol if tol is None else tol)
+        certificates = [Certificate.of(figures, True) for figures in audit.figures()]
     return [
-        LinearAudit(LinearFunction(reading, part, names[part.start]), certificate)
+        LinearPart(LinearFunction(audit, part, names[part.start]), certificate, prepare)
         for part, certificate in zip(data.groups(1), certificates, strict=True)
     ]

@@ -4,7 +4,7 @@ This is all that reads an estimator's attributes. Everything else works on `Read
 """
 
 import math
-from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -24,13 +24,13 @@ from karush.estimators.validation import (
     check_sample_weights,
     check_targets,
 )
-from karush.gram.factor import definiteness
-from karush.gram.linear import LinearGram
-from karush.inspection.functions import Reading, Stated
+from karush.gram.linear import is_linear
+from karush.inspection.functions import Reading
 from karush.kernels import Kernel
 from karush.runtime import threads
 from karush.runtime.arrays import Floats, Indices, Matrix, length
 from karush.runtime.cores import thread_count
+from karush.training.audit import Stated
 from karush.training.pairs import Classes, OneTask, Tasks
 
 _TWINS: dict[type, Any] = {
@@ -42,14 +42,11 @@ _TWINS: dict[type, Any] = {
 }
 
 
-def read(model: Any, X: Any, y: Any, sample_weight: Any) -> Reading:
+def read(model: Any, X: Any, y: Any, sample_weight: Any, tol: float | None) -> Reading:
     """Check that a model belongs to these data, and pose the problems that it claims to solve."""
     model, transform = final_step(model)
     twin = _twin(model)
-
-    def prepare(Z: Any) -> Any:
-        return check_new_rows(twin, transform(Z), fitted=model)
-
+    prepare = partial(prepared, twin, model, transform)
     X = prepare(X)
     if (n := length(X)) != model.shape_fit_[0]:
         raise other_data(f"it was fitted on {model.shape_fit_[0]} rows, and X has {n}")
@@ -59,7 +56,6 @@ def read(model: Any, X: Any, y: Any, sample_weight: Any) -> Reading:
         # scikit-learn's gamma="scale" ignores the weights.
         memory = twin._limits().memory
         gram, kernel = twin._gram(X, weights if ours else None, formulation, memory)
-        definite = definiteness(kernel, gram, np.flatnonzero(weights))
     support, labels = _support(model, X, weights, kernel), getattr(model, "classes_", None)
     tasks: Tasks
     if isinstance(twin, KernelClassifier):
@@ -69,19 +65,26 @@ def read(model: Any, X: Any, y: Any, sample_weight: Any) -> Reading:
         targets = np.zeros(n) if kind == "one-class" else check_targets(model, y, n)
         tasks = OneTask.of(targets, weights)
     table, intercepts = _coefficients(model, support, 2 if labels is None else len(labels))
-    normals = model.coef_ if formulation.hard and isinstance(gram, LinearGram) else None
-    stated = Stated(support, table, intercepts, labels, normals)
-    problem = kind, formulation, tasks, model.tol, definite
-    return Reading(*problem, stated, kernel, gram, X, prepare, n_threads)
+    normals = model.coef_ if formulation.hard and is_linear(gram) else None
+    stated = Stated(support, table, intercepts, normals)
+    problem = formulation.using(gram), tasks, model.tol if tol is None else tol
+    return Reading(*problem, stated, kernel, gram, n_threads, kind, labels, X, prepare)
 
 
-def final_step(model: Any) -> tuple[Any, Callable[[Any], Any]]:
+def prepared(estimator: Any, fitted: Any, transforms: list[Any], Z: Any) -> Any:
+    """New rows, taken through a pipeline's earlier steps and checked."""
+    for transform in transforms:
+        Z = transform.transform(Z)
+    return check_new_rows(estimator, Z, fitted=fitted)
+
+
+def final_step(model: Any) -> tuple[Any, list[Any]]:
     """The SVM inside a search or a pipeline, and what is done to rows on their way to it."""
     model = getattr(model, "best_estimator_", model)
     if not isinstance(model, Pipeline):
-        return model, lambda X: X
+        return model, []
     last, rest = final_step(model[-1])
-    return last, rest if len(model) == 1 else lambda X: rest(model[:-1].transform(X))
+    return last, rest if len(model) == 1 else [model[:-1], *rest]
 
 
 def _twin(model: Any) -> KernelEstimator:

@@ -3,9 +3,12 @@
 import math
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from karush.certificate import Status
+
+#: Iterations that a resumed search makes however late it is.
+_LEAST_RESUMED = 16
 
 
 @dataclass(frozen=True)
@@ -19,8 +22,23 @@ class Limits:
     shrinking: bool = True
     #: Told the current KKT violation, now and then.
     report: Callable[[float], None] | None = None
+    #: Seconds that the search for one function is sure of if it resumes an earlier fit.
+    allowance: float = 0.0
+    #: The deadline is ignored until there have been so many iterations.
+    min_iter: int = 0
+
+    def resumed(self) -> "Limits":
+        """The limits of a search that has just caught up with where an earlier fit stopped.
+
+        Catching up may have taken all the time, and repeated fits would then never progress.
+        """
+        if not self.allowance:
+            return self
+        deadline = max(self.deadline, time.monotonic() + self.allowance)
+        return replace(self, deadline=deadline, min_iter=_LEAST_RESUMED)
 
     def reached(self, iterations: int) -> Status | None:
         if iterations >= self.max_iter:
             return Status.MAX_ITER
-        return Status.MAX_TIME if time.monotonic() >= self.deadline else None
+        late = iterations >= self.min_iter and time.monotonic() >= self.deadline
+        return Status.MAX_TIME if late else None

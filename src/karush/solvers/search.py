@@ -8,9 +8,10 @@ import numpy as np
 from karush.gram import Gram, screening
 from karush.gram.linear import is_linear
 from karush.gram.stored import StoredGram, storing_cost
-from karush.measurement import measure, residuals_of
+from karush.measurement import Measurement, measure, residuals_of
 from karush.problem import DualProblem
 from karush.runtime.arrays import Floats, Indices
+from karush.solvers.solution import Iterate
 from karush.solvers.working_set import Variables
 
 #: Below so many cycles, a float64 pass over everything is cheaper than avoiding it.
@@ -63,6 +64,24 @@ class Search:
             first = problem.feasible(beta if start.beta is None else start.beta)
             self.expect(np.count_nonzero(first))
             self.jump(first)
+            self._shorten()
+
+    def _shorten(self) -> None:
+        """Scale down a start that is far too long, whose rounding would outweigh the solution.
+
+        Along the ray through β, the objective is least at −linear·β / βᵀKβ times β.
+        """
+        problem, beta = self.problem, self.beta
+        gain, square = (
+            -(problem.linear * beta).sum(),
+            (problem.coefficients(beta) * self.values).sum(),
+        )
+        if not problem.totals.any() and 100 * gain < square > 0:
+            beta *= max(gain / square, 0.0)
+            self.values *= max(gain / square, 0.0)
+
+    def _size(self, coefficients: Floats) -> float:
+        return float(screening.size(coefficients * self.exact.magnitudes[self.problem.rows]))
 
     def expect(self, n_support: Any) -> None:
         """Store the matrix, if so many support vectors' rows would cost more, all told."""
@@ -99,9 +118,19 @@ class Search:
         """About how wrong that matrix makes the kernel sums of the support vectors, at worst."""
         coefficients = self.problem.coefficients(self.beta)
         support = self.problem.rows[coefficients != 0]
-        if not len(support):
+        if not len(support) or is_linear(gram):  # whose sums go through an exact w
             return 0.0
-        return float(over(gram.rounding(support, support))) * screening.size(coefficients)
+        return float(over(gram.rounding[support])) * self._size(coefficients)
+
+    def iterate(self) -> Iterate:
+        """A copy of the settled point, once any drift of the groups' sums has been put right."""
+        found = measure(self.problem, self.beta, self.values)
+        if found.infeasibility > 1e-12:
+            self.jump(self.problem.feasible(self.beta))
+            self.settle()
+            found = measure(self.problem, self.beta, self.values)
+        noise = max(self.sum_noise(self.exact), self.grain())
+        return Iterate(self.problem, self.beta.copy(), self.values.copy(), found, noise)
 
     def grain(self) -> float:
         """About how much the kernel sums change with the last digits of the variables."""
@@ -118,6 +147,7 @@ class Search:
         problem, values = self.problem, self.values
         coefficients = problem.coefficients(self.beta)
         support = np.flatnonzero(coefficients)
+        size = self._size(coefficients)
         sources, coefficients = problem.rows[support], coefficients[support]
         # A few short float64 updates are as accurate as a fresh sum, unless that goes through w.
         if self._travel > (0.0 if is_linear(self.exact) else 0.1 * np.abs(coefficients).sum()):
@@ -133,20 +163,27 @@ class Search:
         if self._roughest is self.exact or not len(support):
             recompute(np.flatnonzero(~self._settled))
             return max(corrections)
-        likely = self._roughest.rounding(problem.rows, sources) * screening.size(coefficients)
-        likely += np.finfo(np.float32).tiny
+        fresh = support[~self._settled[support]]
+        errors, found = recompute(fresh), measure(problem, self.beta, values)
+        # The model's own bias may differ from the best one by as much as the violation.
+        clearance = self.clearance(found).reshape(-1, len(values)).min(axis=0) - found.violation
+        clearance[self._settled] = np.inf
+        likely = self._roughest.rounding[problem.rows] * size + np.finfo(np.float32).tiny
+        terms = problem.rows, sources, coefficients
+        likely *= screening.locality(self._roughest, *terms, clearance / likely)
 
         def recompute_in_units(rows: Indices) -> float:
             return float((recompute(rows) / likely[rows]).max(initial=0.0))
 
-        seen = np.maximum(self._seen, recompute_in_units(support[~self._settled[support]]))
-        clearance = self.clearance().reshape(-1, len(values)).min(axis=0) / likely
+        seen = (errors / likely[fresh]).max(initial=self._seen)
+        clearance /= likely
         self._seen = screening.recheck(clearance, self._settled, recompute_in_units, seen)
         return max(corrections)
 
-    def clearance(self) -> Floats:
+    def clearance(self, found: Measurement | None = None) -> Floats:
         """How far each variable's residual is on the side that optimality asks for."""
         problem, beta = self.problem, self.beta
-        r = residuals_of(problem, self.values, measure(problem, beta, self.values).multipliers)
+        found = found or measure(problem, beta, self.values)
+        r = residuals_of(problem, self.values, found.multipliers)
         rising = np.where(beta < problem.upper, r, np.inf)
         return np.minimum(rising, np.where(beta > problem.lower, -r, np.inf))

@@ -5,20 +5,28 @@ the next move is the cheapest that can help: a tighter target, float64, or a sec
 Effort is counted in steps and never in seconds, so a fit does not depend on the machine's load.
 """
 
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from karush.certificate import Status
 from karush.gram import Gram
-from karush.measurement import measure
+from karush.measurement import judge, measure
 from karush.problem import DualProblem
 from karush.runtime.ragged import Ragged
 from karush.solvers.decomposition import descend
 from karush.solvers.limits import Limits
 from karush.solvers.search import Search, Start
-from karush.solvers.solution import EXACT, TINY, Estimate, Judge, Solution, tighter, verdict
+from karush.solvers.solution import (
+    EXACT,
+    TINY,
+    Estimate,
+    Iterate,
+    Publish,
+    Published,
+    Solution,
+    tighter,
+)
 
 #: Descents without progress before giving up.
 _PATIENCE = 3
@@ -34,10 +42,12 @@ def estimate(
     the matrix than `gram.rough`, if there is one.
     """
     search = Search(problem, gram, rough, start)
-    target = _first_target(problem, limits, 1.0) * min(1.0, np.abs(problem.linear).mean())
+    target = _first_target(problem, limits, 1.0) * min(
+        1.0, np.abs(problem.linear).mean() / problem.unit
+    )
     reached = np.inf
     while True:
-        if search.gram is not gram and search.sum_noise(search.gram, np.mean) > 10 * limits.tol:
+        if search.gram is not gram and search.sum_noise(search.gram, np.mean) > 30 * limits.tol:
             search.settle()
             search.gram = gram
         elif reached <= target:
@@ -46,27 +56,38 @@ def estimate(
         reached = descend(search, target, _first_budget(problem), limits)
         if not reached <= target:
             break
-    solution = _pursue(search, limits, partial(measure, problem), reached)
-    converged = solution.measurement.violation <= limits.tol
-    return Estimate(solution.beta, solution.values, solution.measurement.multipliers[0], converged)
+    _, beta, values, found, _ = _pursue(
+        search, limits, partial(as_it_is, limits.tol), reached
+    ).iterate
+    return Estimate(beta, values, found.multipliers[0], found.violation <= limits.tol)
+
+
+def as_it_is(tol: float, iterate: Iterate) -> Published:
+    """The function of a one-group problem's own β and multiplier, as if it had no rounding."""
+    problem, beta, values, found, _ = iterate
+    verdict = judge(
+        partial(measure, problem, beta), problem.coefficients(beta), values, 0 * values, tol
+    )
+    return Published(1.0, found.multipliers[0], verdict)
 
 
 def solve(
     problem: DualProblem,
     gram: Gram,
     limits: Limits,
-    judge: Judge,
+    publish: Publish,
     start: Start | None = None,
 ) -> Solution:
-    """Solve the problem until `judge` is satisfied, or it is clear that it will not be."""
+    """Solve the problem until `publish` gives an optimal model, or it is clear that it will not."""
     search = Search(problem, gram, None, start or Start(), limits.memory)
     target = _first_target(problem, limits)
-    return _pursue(search, limits, judge, descend(search, target, _first_budget(problem), limits))
+    limits = limits.resumed() if start and start.beta is not None else limits
+    return _pursue(search, limits, publish, descend(search, target, _first_budget(problem), limits))
 
 
 def _first_target(problem: DualProblem, limits: Limits, share: float = 0.8) -> float:
     """A share of `tol` leaves room for what the float64 check will find."""
-    return limits.tol * (EXACT if len(problem.rows) <= TINY else share)
+    return limits.tol * problem.unit * (EXACT if len(problem.rows) <= TINY else share)
 
 
 def _first_budget(problem: DualProblem) -> float:
@@ -74,35 +95,46 @@ def _first_budget(problem: DualProblem) -> float:
     return 20_000 + 20 * len(problem.rows)
 
 
-def _pursue(search: Search, limits: Limits, judge: Judge, reached: float) -> Solution:
+def _pursue(search: Search, limits: Limits, publish: Publish, reached: float) -> Solution:
     """Judge the point after a first descent, and go on from it until there is a verdict."""
     problem = search.problem
     target, budget = _first_target(problem, limits), _first_budget(problem)
     record, exhausted = _Record(), False
     while True:
         finished, rough_error = reached <= target, search.settle()
-        now = _solution(search, judge, limits)
+        now = _solution(search, publish, limits)
         # With fixed sums the objective only falls, so nothing can follow once it has vanished.
-        spent = problem.totals.any() and now.vanishes
-        if (not finished or record.idle) and now.status is Status.STALLED and not spent:
+        if (
+            (not finished or record.idle)
+            and not _ended(now)
+            and not (problem.totals.any() and now.iterate.vanishes)
+        ):
             exhausted = _second_order(search, now, record.idle, limits)
-            now = _solution(search, judge, limits)
-        if now.status is not Status.STALLED:
+            now = _solution(search, publish, limits)
+        if _ended(now):
             return now
-        violation = measure(problem, now.beta, now.values).violation
-        at_floor = violation <= now.noise or now.vanishes
+        violation, noise = now.iterate.measurement.violation, now.iterate.noise
+        at_floor = violation <= noise or now.iterate.vanishes
         best = record.enter(now, at_floor)
         if record.idle >= _PATIENCE or _hopeless(search, record.least_gap):
-            status = Status.PRECISION_LIMIT if exhausted or finished or at_floor else Status.STALLED
-            return replace(best, status=status, iterations=now.iterations, history=now.history)
+            reason = Status.PRECISION_LIMIT if exhausted or finished or at_floor else Status.STALLED
+            return best._replace(reason=reason, iterations=now.iterations, history=now.history)
         if finished:
-            target = tighter(reached, now.measurement, limits.tol, 0.01)
+            target = tighter(reached, _distance(now), limits.tol, 0.01)
         elif not exhausted:
             budget *= 2
-        target = max(target, 0.01 * now.noise)
+        target = max(target, 0.01 * noise)
         if rough_error > 0.1 * (target if finished else violation):
             search.gram = search.exact
         reached = descend(search, target, budget, limits)
+
+
+def _ended(now: Solution) -> bool:
+    return bool(now.published.verdict.passed) or now.ran_out
+
+
+def _distance(now: Solution) -> float:
+    return now.published.verdict.measurement.distance
 
 
 class _Record:
@@ -115,17 +147,18 @@ class _Record:
 
     def enter(self, now: Solution, at_floor: bool) -> Solution:
         """Returns the best point. A violation at rounding level leaves one more try."""
-        found = now.measurement
+        found, distance = now.iterate.measurement, _distance(now)
         gap = found.primal - found.dual
-        closer = gap < 0.9 * self._gap or found.distance < 0.5 * self._distance
+        closer = gap < 0.9 * self._gap or distance < 0.5 * self._distance
         if at_floor:
             self.idle += 2
         else:
             self.idle = 0 if closer or found.dual - self._dual > 0.02 * self._gap else self.idle + 1
         if self.best is None or gap < self._gap:
             self.best = now
-        self._gap, self._distance = min(self._gap, gap), min(self._distance, found.distance)
-        self._dual, self.least_gap = max(self._dual, found.dual), min(self.least_gap, found.gap)
+        self._gap, self._distance = min(self._gap, gap), min(self._distance, distance)
+        self._dual = max(self._dual, found.dual)
+        self.least_gap = min(self.least_gap, now.published.verdict.measurement.gap)
         return self.best
 
 
@@ -138,29 +171,35 @@ def _hopeless(search: Search, gap: float) -> bool:
     return budgets > (12 if gap > 0.99 else 400 if gap > 0.1 else 10_000)
 
 
-def _solution(search: Search, judge: Judge, limits: Limits) -> Solution:
-    """The point reached, stretched a little if that is all it lacks. It is `STALLED` if unfinished.
+def _solution(search: Search, publish: Publish, limits: Limits) -> Solution:
+    """The point reached, stretched a little if that is all it lacks."""
+    iterate = search.iterate()
+    published = publish(iterate)
+    if not published.verdict.optimal and (longer := _stretched(iterate, limits.tol)):
+        again = publish(longer)
+        if again.verdict.optimal:
+            iterate, published = longer, again
+    violation = published.verdict.measurement.violation
+    search.history.append(np.array([[search.iterations, iterate.measurement.dual, violation]]))
+    history = Ragged.one(np.concatenate(search.history))
+    reason = limits.reached(search.iterations) or Status.STALLED
+    return Solution(iterate, published, reason, search.iterations, history)
+
+
+def _stretched(iterate: Iterate, tol: float) -> Iterate | None:
+    """A slightly longer β, if that is feasible and may help.
 
     With a large C and no variable at C, the gap is C times the slack left by the tolerance or by
     rounding. Scaling β up removes that slack, at a cost that does not depend on C.
     """
-    problem, tol, noise = search.problem, limits.tol, search.sum_noise(search.exact)
-    beta, values = search.beta.copy(), search.values.copy()
-    found, passed, doubtful = verdict(problem, judge, beta, values, noise, tol)
-    if (doubtful or not passed) and found.violation < tol and not problem.totals.any():
-        stretch = 1 + min(tol / 4, 1e-12 + 100 * (found.violation + noise))
-        longer = stretch * beta, stretch * values
-        if ((problem.lower <= longer[0]) & (longer[0] <= problem.upper)).all():
-            stretched = verdict(problem, judge, *longer, noise, tol)
-            if stretched.optimal:
-                (beta, values), (found, passed, doubtful) = longer, stretched
-    if passed:
-        status = Status.PRECISION_LIMIT if doubtful else Status.OPTIMAL
-    else:
-        status = limits.reached(search.iterations) or Status.STALLED
-    search.history.append(np.array([[search.iterations, found.dual, found.violation]]))
-    history, noise = Ragged.one(np.concatenate(search.history)), max(noise, search.grain())
-    return Solution(problem, beta, values, found, status, search.iterations, noise, history)
+    problem, beta, values, found, noise = iterate
+    stretch = 1 + min(tol / 4, 1e-12 + 100 * (found.violation + noise))
+    if not found.violation < tol or problem.totals.any():
+        return None
+    beta, values = stretch * beta, stretch * values
+    if not ((problem.lower <= beta) & (beta <= problem.upper)).all():
+        return None
+    return Iterate(problem, beta, values, measure(problem, beta, values), noise)
 
 
 def _second_order(search: Search, now: Solution, idle: int, limits: Limits) -> bool:
@@ -168,7 +207,6 @@ def _second_order(search: Search, now: Solution, idle: int, limits: Limits) -> b
     from karush.solvers.second_order import finish  # SciPy's LAPACK is slow to import
 
     work = max(2 * search.work, 1e8) * 16**idle
-    gap_share = limits.tol / max(now.measurement.distance, limits.tol)
-    return finish(
-        search, min(limits.tol, now.measurement.violation * gap_share) / 100, work, limits
-    )
+    violation = now.published.verdict.measurement.violation
+    gap_share = limits.tol / min(max(_distance(now), limits.tol), 1e100)
+    return finish(search, min(limits.tol, violation * gap_share) / 100, work, limits)

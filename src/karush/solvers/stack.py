@@ -24,7 +24,7 @@ from karush.runtime.ragged import Ragged
 from karush.solvers.limits import Limits
 from karush.solvers.search import Start
 from karush.solvers.smo import Shelf, fetch, take_steps, trace_rows, work_array
-from karush.solvers.solution import EXACT, TINY, Estimate, Judge, Solution, tighter, verdict
+from karush.solvers.solution import EXACT, TINY, Estimate, Iterate, Publish, Solution, tighter
 from karush.solvers.solve import estimate
 from karush.solvers.working_set import Variables, find_ends
 
@@ -140,7 +140,10 @@ class _StackSearch:
         self._scratch = _Scratch(block, work_array(block, n_groups), *rest, gram.stored_diagonal)
         self.late = time.monotonic() >= limits.deadline
         #: After so many steps, Newton's method is likely to be the quicker way.
-        self._budget = 0 if self.late else int(min(3000 + 20 * width, limits.max_iter))
+        budget = 3000 + 20 * width
+        if self.late:  # only a fit that is resumed goes on, and not far: see `Limits.resumed`
+            budget = width if limits.allowance else 0
+        self._budget = int(min(budget, limits.max_iter))
 
     def descend(self, targets: Any, last_steps: Any = np.inf) -> Ragged:
         """Lower the violations to `targets`. Returns each course, with a last row to fill in."""
@@ -163,36 +166,34 @@ class _StackSearch:
             self.descend(EXACT * self._limits.tol, 300 + 5 * self.state.steps)
         return history
 
-    def noise(self) -> Floats:
-        """`Search.sum_noise`."""
-        beta, places = self.state.beta, self.state.places
-        rounding = self._gram.stored_rounding[places] * (beta != 0)
-        return rounding.max(axis=1) * screening.size(beta)
+    def iterate(self) -> Iterate:
+        problem, (beta, values, *_) = self._problem, self.state
+        noise = (screening.errors(self._gram, problem.rows, beta) * (beta != 0)).max(axis=1)
+        return Iterate(problem, beta, values, measure(problem, beta, values), noise)
 
 
 def solve_stack(
-    problem: DualProblem, gram: StoredGram, limits: Limits, judge: Judge, start: Start
+    problem: DualProblem, gram: StoredGram, limits: Limits, publish: Publish, start: Start
 ) -> tuple[Solution, Mask]:
-    """The points reached, and for which of them the status holds."""
+    """The points reached, and for which of them there is no more to do."""
     search = _StackSearch(problem, gram, limits, start)
-    status = Status.MAX_TIME if search.late else Status.OPTIMAL
-    (beta, values, _, reached, steps), targets = search.state, np.array(0.25 * limits.tol)
+    (*_, reached, steps), targets = search.state, np.array(0.25 * limits.tol)
     history = search.first_descent(targets)
     for rounds_left in reversed(range(_ROUNDS)):
-        noise = search.noise()
-        found = verdict(problem, judge, beta, values, noise, limits.tol)
-        now = Solution(problem, beta, values, found[0], status, steps, noise, history)
-        if found.passed.all() or not rounds_left:
+        published = publish(now := search.iterate())
+        found, passed = published.verdict[:2]
+        if passed.all() or not rounds_left:
             break
-        hopeful = ~found.passed & (noise < reached) & (reached <= 2 * targets) & ~now.vanishes
+        hopeful = ~passed & (now.noise < reached) & (reached <= 2 * targets) & ~now.vanishes
         if not hopeful.any():
             break
-        aims = 0.5 * tighter(reached, found.measurement, limits.tol, _LEAST_SHARE)
+        aims = 0.5 * tighter(reached, found.distance, limits.tol, _LEAST_SHARE)
         search.descend(targets := np.where(hopeful, aims, np.inf))
-    ends = np.column_stack([steps, found.measurement.dual, found.measurement.violation])
-    history.joined[history.starts[1:] - 1] = ends
+    history.joined[history.starts[1:] - 1] = np.column_stack([steps, found.dual, found.violation])
+    reason = Status.MAX_TIME if search.late else Status.STALLED
     # Whether a short w is really 0 takes more digits than these to tell.
-    return now, (found.optimal & ~found.measurement.degenerate) | now.ran_out
+    final = (published.verdict.optimal & ~found.degenerate) | search.late
+    return Solution(now, published, reason, steps, history), final
 
 
 def estimate_stack(

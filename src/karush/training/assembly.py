@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from karush.gram import Gram
+from karush.gram.linear import is_linear
 from karush.gram.rows import dense_copy
 from karush.gram.supplied import needs_only
 from karush.kernels import Kernel
@@ -18,14 +19,20 @@ _WORTH_LEAVING_OUT = 200
 
 
 def assemble(
-    kernel: Kernel, gram: Gram, X: Any, machines: Machines, codes: Indices | None = None
+    kernel: Kernel,
+    gram: Gram,
+    X: Any,
+    machines: Machines,
+    codes: Indices | None = None,
+    hard: bool = False,
 ) -> Model:
     """One model of the machines fitted on X. With class codes, support vectors go by class."""
     (support, coefficients), intercepts = machines.matrix(codes), machines.intercepts.copy()
     few = 0 < len(support) <= min(length(X) / 2, length(X) - _WORTH_LEAVING_OUT)
     if kernel.function is not None and few and needs_only(kernel.function, X, support):
         kernel = replace(kernel, name="pairwise")
-    weights = _linear_weights(gram, machines, intercepts) if kernel.name == "linear" else None
+    explicit = keeps_w(gram, len(machines))
+    weights = _linear_weights(gram, machines, intercepts, hard) if explicit else None
     sigmoids = None if np.isnan(machines.sigmoids).all() else machines.sigmoids
     n_classes = round(0.5 + (0.25 + 2 * len(machines)) ** 0.5)
     vectors = _vectors(kernel, gram, X, support)
@@ -41,15 +48,22 @@ def _vectors(kernel: Kernel, gram: Any, X: Any, support: Indices) -> Any:
     return dense_copy(gram.sources.values if as_given else X, support)  # whose rows lie together
 
 
-def _linear_weights(gram: Any, machines: Machines, intercepts: Floats) -> Floats | None:
+def keeps_w(gram: Gram, n_functions: int) -> bool:
+    """Whether a model predicts by w itself, as a linear one does unless w is far larger."""
+    if not is_linear(gram) or gram.layout.kept is not None:
+        return False
+    bulky = n_functions * gram.layout.n_columns > max(2**20, gram.sources.values.size)
+    return not bulky or gram.layout.centre is not None
+
+
+def _linear_weights(gram: Any, machines: Machines, intercepts: Floats, hard: bool) -> Floats:
     """w for each machine, moving the intercepts from the Gram matrix's origin to the true one."""
-    layout = gram.layout
-    bulky = len(machines) * layout.n_columns > max(2**20, gram.sources.values.size)
-    if layout.kept is not None or (bulky and layout.centre is None):
-        return None
-    # Scaled coefficients are rounded, and columns in large units would magnify that.
-    weights = gram.all_weights(machines.support, machines.beta.joined)
-    weights *= machines.scales[:, None]
-    if layout.centre is not None:
-        intercepts -= np.einsum("ij,j->i", weights, layout.centre)
+    if hard:  # a thin margin has huge coefficients, whose rounding would move it visibly
+        weights = machines.scales[:, None] * gram.all_weights(
+            machines.support, machines.beta.joined
+        )
+    else:
+        weights = gram.all_weights(machines.support, machines.coefficients.joined)
+    if gram.layout.centre is not None:
+        intercepts -= np.einsum("ij,j->i", weights, gram.layout.centre)
     return weights

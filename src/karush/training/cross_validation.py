@@ -203,8 +203,8 @@ def held_out_decisions(gram: Gram, rows: Indices, models: Sequence[Machines], to
     """
     machines = Machines.chain(models)
     support, coefficients = machines.matrix()
-    size = screening.sizes(coefficients).max()
-    if len(support) and gram.rough.rounding(rows, support).mean() * size < tol:
+    size = screening.size(coefficients).max() * gram.magnitudes[support].max(initial=0.0)
+    if len(support) and gram.rough.rounding[rows].mean() * size < 3 * tol:
         gram = gram.rough
     decisions = gram.accumulate(rows, support, coefficients) + machines.intercepts[:, None]
     return decisions.reshape(len(models), -1, len(rows))

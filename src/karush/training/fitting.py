@@ -69,7 +69,9 @@ class Fitting:
         machines = trainer.machines(task, solution)
         if self.folds is not None:
             done = task._replace(weights=task.weights * final[:, None])
-            machines.sigmoids[:] = calibrate(trainer, done, solution, self.folds)
+            machines.sigmoids[:], machines.cut_short[:] = calibrate(
+                trainer, done, solution, self.folds
+            )
         return numbers, machines, final
 
     def _one_by_one(self, numbers: Indices, begun: dict[int, Machines]) -> list[Part]:
@@ -96,5 +98,7 @@ class Fitting:
         solution = trainer.solve(task, number) if begun is None else trainer.resume(task, begun)
         machine = trainer.machines(task, solution)
         if self.folds is not None:
-            machine.sigmoids[:] = calibrate(trainer, task, solution, self.folds)
+            machine.sigmoids[:], machine.cut_short[:] = calibrate(
+                trainer, task, solution, self.folds
+            )
         return machine

@@ -10,11 +10,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from karush.certificate import FEASIBLE
 from karush.gram import Gram
 from karush.measurement import Measurement, measure
-from karush.problem import DualProblem
+from karush.problem import DualProblem, typical_spread
 from karush.runtime.arrays import Floats, Indices
-from karush.solvers.solution import Solution
+from karush.solvers.limits import Limits
+from karush.solvers.solution import Iterate, Solution
+
+#: A larger C would overflow the search. If the optimum needs no slack, it is the same for this one.
+_LARGEST_SEARCHED = 1e30
+#: A larger C would overflow the certificate. Any slack at all is then the whole objective anyway.
+_LARGEST_JUDGED = 1e200
+#: Rows whose kernel values tell how flat the kernel is.
+_SAMPLE = 64
 
 
 class Task(NamedTuple):
@@ -40,9 +49,6 @@ class Point(NamedTuple):
 
 
 def _point(problem: DualProblem, beta: Floats, values: Floats, *multipliers: Any) -> Point:
-    # Scaling a model, or storing it, may leave a variable a rounding error from its bound.
-    far = problem.lower + problem.upper
-    beta = np.where(np.abs(beta - far) <= 1e-11 * np.abs(far), far, beta)
     return Point(problem, beta, values, measure(problem, beta, values, np.array(multipliers).T))
 
 
@@ -61,35 +67,58 @@ class Formulation(ABC):
         """The same, ready to be solved with this matrix."""
         return self
 
+    @property
+    def searched(self) -> "Formulation":
+        """The formulation that the solver is given. Its solution is judged by this one."""
+        return self
+
+    @property
+    def bound(self) -> float:
+        """The largest multiplier of a row of weight one."""
+        return 1.0
+
     @abstractmethod
     def problem(self, task: Task) -> DualProblem: ...
 
-    def restore(self, task: Task, coefficients: Floats, sums: Floats, bias: Any) -> Point:
+    def scale_and_bias(self, task: Task, iterate: Iterate) -> tuple[Any, Any]:
+        """The function that a solver's point stands for."""
+        return 1.0, _bias(iterate) + self.offset(task)
+
+    def restore(
+        self, task: Task, problem: DualProblem, coefficients: Floats, sums: Floats, bias: Any
+    ) -> Point:
         """Measure the function sums + bias, where sums = K·coefficients, whoever fitted it."""
-        return _point(self.problem(task), coefficients, sums, bias)
-
-    def judge(self, task: Task, problem: DualProblem, beta: Floats, values: Floats) -> Measurement:
-        """Measure the model that β gives, where values = Kβ."""
-        return measure(problem, beta, values)
-
-    def final(self, task: Task, solution: Solution) -> Measurement:
-        """The figures of the model's certificate."""
-        return solution.measurement
-
-    def scale_and_bias(self, task: Task, solution: Solution) -> tuple[Any, Any]:
-        return 1.0, _bias(solution) + self.offset(task)
+        return _point(problem, coefficients, sums, bias)
 
     def offset(self, task: Task) -> float:
         """What the problem's targets are measured from."""
         return 0.0
 
-    def collapsed(self, solution: Solution) -> Any:
+    def collapsed(self, iterate: Iterate) -> Any:
         """Whether the optimum has no margin, so that the model's decisions mean nothing."""
         return False
 
+    def refuse_failure(self, task: Task, solution: Solution, limits: Limits) -> None:  # noqa: B027
+        """Raise if a search has failed because the problem has no solution."""
 
-def _bias(solution: Solution) -> Any:
-    multipliers = solution.measurement.multipliers
+
+@dataclass(frozen=True)
+class Priced(Formulation):
+    """A formulation in which a unit of slack costs C."""
+
+    C: float
+
+    @property
+    def searched(self) -> Formulation:
+        return replace(self, C=_LARGEST_SEARCHED) if self.C > _LARGEST_SEARCHED else self
+
+    @property
+    def bound(self) -> float:
+        return min(self.C, _LARGEST_JUDGED)
+
+
+def _bias(iterate: Iterate) -> Any:
+    multipliers = iterate.measurement.multipliers
     return (multipliers[..., 0] + multipliers[..., -1]) / 2
 
 
@@ -105,13 +134,11 @@ def class_problem(task: Task) -> DualProblem:
 
 
 @dataclass(frozen=True)
-class SoftMargin(Formulation):
+class SoftMargin(Priced):
     """Minimise ½|w|² + C Σ weight·max(0, 1 − y·f(x))."""
 
-    C: float
-
     def problem(self, task: Task) -> DualProblem:
-        return class_problem(task._replace(weights=min(self.C, _HUGE) * task.weights))
+        return class_problem(task._replace(weights=self.bound * task.weights))
 
 
 def largest_nu(positive: Any, negative: Any) -> Any:
@@ -139,33 +166,34 @@ class NuMargin(Formulation):
         half = np.minimum(self.nu * (positive + negative) / 2, np.minimum(positive, negative))
         return by_class(class_problem(task), task, half)
 
-    def judge(self, task: Task, problem: DualProblem, beta: Floats, values: Floats) -> Measurement:
-        found = measure(problem, beta, values)
-        margin, totals = _half_width(found), _class_totals(task)
-        excess = np.maximum(self.nu / largest_nu(*totals) - 1, 0) * (margin > 0)
-        if excess.any():
-            # The lighter class is all at its bound, so any wider margin on its side is optimal
-            # too. Beyond the largest ν the objective gains without limit that way.
-            sides = np.array([totals[1] >= totals[0], totals[1] < totals[0]]).T * (-1, 1)
-            wider = found.multipliers + sides * (2 * margin * excess)[..., None]
-            found = measure(problem, beta, values, wider)
-        return _in_both_units(found, margin)
+    def scale_and_bias(self, task: Task, iterate: Iterate) -> tuple[Any, Any]:
+        margin, bias, totals = _half_width(iterate), _bias(iterate), _class_totals(task)
+        # Beyond the largest ν, the lighter class is all at its bound and any wider margin on its
+        # side is optimal too. The objective asked for would gain without limit that way.
+        wider = np.maximum(self.nu / largest_nu(*totals) - 1, 0) * np.maximum(margin, 0)
+        bias = bias + np.where(totals[1] >= totals[0], -wider, wider)
+        margin = np.where(self.collapsed(iterate), 1.0, margin + wider)
+        return 1 / margin, bias / margin
 
-    def restore(self, task: Task, coefficients: Floats, sums: Floats, bias: Any) -> Point:
-        problem = self.problem(task)
+    def restore(
+        self, task: Task, problem: DualProblem, coefficients: Floats, sums: Floats, bias: Any
+    ) -> Point:
         # The coefficients were divided by ρ, which their known sum gives back.
         margin = 2 * problem.totals[..., 0] / _or_one(np.abs(coefficients).sum(axis=-1))
         beta, values = margin[..., None] * coefficients, margin[..., None] * sums
         point = _point(problem, beta, values, margin * (bias - 1), margin * (bias + 1))
-        measurement = _in_both_units(point.measurement, margin)
-        return point._replace(measurement=measurement, scale=1 / margin)
+        # The violation must be small in the units of the decision function as well.
+        found = point.measurement
+        violation = found.violation / np.minimum(margin, 1)
+        found = found._replace(
+            violation=violation,
+            distance=np.maximum(found.distance, violation),
+            sensitivity=np.maximum(margin * found.sensitivity, 2),
+        )
+        return point._replace(measurement=found, scale=1 / margin)
 
-    def scale_and_bias(self, task: Task, solution: Solution) -> tuple[Any, Any]:
-        margin = np.where(self.collapsed(solution), 1.0, _half_width(solution.measurement))
-        return 1 / margin, _bias(solution) / margin
-
-    def collapsed(self, solution: Solution) -> Any:
-        return ~(_half_width(solution.measurement) > 4 * solution.noise) | solution.vanishes
+    def collapsed(self, iterate: Iterate) -> Any:
+        return ~(_half_width(iterate) > 4 * iterate.noise) | iterate.vanishes
 
 
 def by_class(problem: DualProblem, task: Task, total: Any) -> DualProblem:
@@ -178,30 +206,24 @@ def _or_one(number: Any) -> Any:
     return number + (number == 0)
 
 
-def _half_width(found: Measurement) -> Any:
+def _half_width(iterate: Iterate) -> Any:
     """ρ."""
-    return (found.multipliers[..., 1] - found.multipliers[..., 0]) / 2
-
-
-def _in_both_units(found: Measurement, margin: Any) -> Measurement:
-    """The violation must be small in the units of the decision function as well."""
-    return found._replace(violation=found.violation / _or_one(np.clip(margin, 0, 1)))
-
-
-#: A larger C would overflow. If the optimum needs no slack, it leaves bounds like these unused.
-_HUGE = 1e30
+    multipliers = iterate.measurement.multipliers
+    return (multipliers[..., 1] - multipliers[..., 0]) / 2
 
 
 def _tube(task: Task, C: float, epsilon: float) -> DualProblem:
     """Two variables a row: one pulls the function up to the target, the other down."""
-    y, bounds = task.targets - _middle(task), min(C, _HUGE) * task.weights
+    y, bounds = task.targets - _middle(task), C * task.weights
     zeros = np.zeros(len(y))
-    return _one_group(
+    problem = _one_group(
         task.rows,
         linear=np.concatenate([epsilon - y, -epsilon - y]),
         lower=np.concatenate([zeros, -bounds]),
         upper=np.concatenate([bounds, zeros]),
     )
+    # One outlying target can be most of the objective, and the others may be tiny.
+    return replace(problem, unit=min(1.0, 10 * max(typical_spread(task.targets), epsilon)))
 
 
 def _split(coefficients: Floats) -> Floats:
@@ -220,10 +242,9 @@ def _middle(task: Task) -> float:
 
 
 @dataclass(frozen=True)
-class EpsilonTube(Formulation):
+class EpsilonTube(Priced):
     """Minimise ½|w|² + C Σ weight·max(0, |y − f(x)| − ε)."""
 
-    C: float
     epsilon: float
 
     @property
@@ -231,52 +252,52 @@ class EpsilonTube(Formulation):
         return bool(np.isinf(self.C))
 
     def problem(self, task: Task) -> DualProblem:
-        return _tube(task, self.C, self.epsilon)
+        return _tube(task, self.bound, self.epsilon)
 
-    def judge(self, task: Task, problem: DualProblem, beta: Floats, values: Floats) -> Measurement:
-        net = problem.coefficients(beta)
-        return measure(self._around(task, net) if self.hard else problem, _split(net), values)
-
-    def restore(self, task: Task, coefficients: Floats, sums: Floats, bias: Any) -> Point:
-        problem = self._around(task, coefficients) if self.hard else self.problem(task)
+    def restore(
+        self, task: Task, problem: DualProblem, coefficients: Floats, sums: Floats, bias: Any
+    ) -> Point:
+        if self.hard:
+            problem = _tube(task, ample_price(task, coefficients), self.epsilon)
         return _point(problem, _split(coefficients), sums, bias - _middle(task))
-
-    def _around(self, task: Task, coefficients: Floats) -> DualProblem:
-        return _tube(task, ample_price(task, coefficients), self.epsilon)
 
     def offset(self, task: Task) -> float:
         return _middle(task)
 
 
 @dataclass(frozen=True)
-class NuTube(Formulation):
+class NuTube(Priced):
     """The ε-tube whose ε is chosen too, at a price of C·ν·(total weight) a unit.
 
     The two groups' multipliers are b + ε and b − ε.
     """
 
-    C: float
     nu: float
 
     def problem(self, task: Task) -> DualProblem:
-        half = self.C * self.nu * task.weights.sum() / 2
+        half = self.bound * self.nu * task.weights.sum() / 2
         group = np.repeat(np.arange(2), len(task.rows))
-        return replace(_tube(task, self.C, 0.0), group=group, totals=np.array([half, -half]))
+        return replace(_tube(task, self.bound, 0.0), group=group, totals=np.array([half, -half]))
 
-    def restore(self, task: Task, coefficients: Floats, sums: Floats, bias: Any) -> Point:
+    def restore(
+        self, task: Task, problem: DualProblem, coefficients: Floats, sums: Floats, bias: Any
+    ) -> Point:
         """A model does not keep its ε. The best one leaves a share ν of the weight outside."""
-        problem, beta, bias = self.problem(task), _split(coefficients), bias - _middle(task)
+        bias, inside = bias - _middle(task), (1 - self.nu) * task.weights.sum()
         errors = np.abs(task.targets - _middle(task) - sums - bias)
-        # Where the two variables of a row overlap, the model keeps only their difference.
-        unspent = max(2 * problem.totals[0] - np.abs(coefficients).sum(), 0.0)
-        inside = (1 - self.nu) * task.weights.sum()
-        epsilon = np.mean(np.maximum(weighted_quantiles(errors, task.weights, inside), 0.0))
-        problem = replace(problem, totals=problem.totals - np.array([0.5, -0.5]) * unspent)
-        point = _point(problem, beta, sums, bias + epsilon, bias - epsilon)
+        ends = np.maximum(weighted_quantiles(errors, task.weights, inside), 0.0)
+        # Where the two variables of a row overlap, the model keeps only their difference. What
+        # is then unspent of the totals adds ε times as much to the gap.
+        half = min(np.abs(coefficients).sum() / 2, problem.totals[0])
+        unspent = 2 * (problem.totals[0] - half)
+        epsilon = float(ends[0] if unspent > FEASIBLE * half or np.isinf(ends[1]) else ends.mean())
+        problem = replace(problem, totals=np.array([half, -half]))
+        point = _point(problem, _split(coefficients), sums, bias + epsilon, bias - epsilon)
         found = point.measurement
-        primal = found.primal + float(epsilon * unspent)
+        primal = found.primal + epsilon * unspent
         gap = (primal - found.dual) / abs(primal) if primal else found.gap
-        return point._replace(measurement=found._replace(primal=primal, gap=gap))
+        found = found._replace(primal=primal, gap=gap, distance=max(found.distance, gap))
+        return point._replace(measurement=found)
 
     def offset(self, task: Task) -> float:
         return _middle(task)
@@ -296,22 +317,47 @@ class OneClass(Formulation):
     """Minimise ½|w|² with 0 ≤ β ≤ weight, summing to ν times the total weight."""
 
     nu: float
+    gram: Gram | None = None
     balanced = False
 
+    def using(self, gram: Gram) -> "OneClass":
+        return replace(self, gram=gram)
+
     def problem(self, task: Task) -> DualProblem:
-        zeros = np.zeros(len(task.rows))
+        """A constant added to the kernel moves no β, and can be nearly all of the objective.
+
+        So the unit is what the decision values differ by between near rows, if that is small.
+        """
+        assert self.gram is not None
+        zeros, total = np.zeros(len(task.rows)), self.nu * task.weights.sum()
+        unit = min(1.0, total * _short_distance(self.gram, task.rows))
         problem = _one_group(task.rows, zeros, zeros, task.weights)
-        return replace(problem, totals=np.array([self.nu * task.weights.sum()]))
+        return replace(problem, totals=np.array([total]), unit=unit)
 
-    def judge(self, task: Task, problem: DualProblem, beta: Floats, values: Floats) -> Measurement:
-        multipliers = measure(problem, beta, values).multipliers
-        # Rows on the boundary are inliers. With the mean bias, the tolerance would decide that.
-        lowest = problem.gradient(values)[beta < problem.upper].min(initial=np.inf)
-        multipliers = np.maximum(multipliers, -lowest) + 1e-14 * np.abs(values[beta > 0]).max()
-        return measure(problem, beta, values, multipliers)
+    def scale_and_bias(self, task: Task, iterate: Iterate) -> tuple[float, float]:
+        """Rows on the boundary are inliers. With the mean bias, the tolerance would decide that."""
+        problem, beta, values, *_ = iterate
+        lowest = values[beta < problem.upper].min(initial=np.inf)
+        return 1.0, max(_bias(iterate), -lowest) + 1e-14 * np.abs(values[beta > 0]).max()
 
-    def final(self, task: Task, solution: Solution) -> Measurement:
-        return solution.measurement._replace(degenerate=solution.vanishes)
+    def restore(
+        self, task: Task, problem: DualProblem, coefficients: Floats, sums: Floats, bias: Any
+    ) -> Point:
+        point = _point(problem, coefficients, sums, bias)
+        if point.measurement.primal:
+            return point
+        # An objective of zero means that w = 0, which tells no row from another.
+        return point._replace(measurement=point.measurement._replace(distance=np.inf))
 
-    def collapsed(self, solution: Solution) -> Any:
-        return solution.vanishes
+    def collapsed(self, iterate: Iterate) -> Any:
+        return iterate.vanishes
+
+
+def _short_distance(gram: Gram, rows: Indices) -> float:
+    """The squared distance in feature space that a tenth of the distinct pairs are within."""
+    sample = rows[:: 1 + len(rows) // _SAMPLE]
+    K = gram.block(sample)[: len(sample), : len(sample)]
+    distances = np.abs(K.diagonal() + K.diagonal()[:, None] - 2 * K)
+    errors = gram.rounding[sample] * gram.magnitudes[sample]
+    distances = distances[distances > errors + errors[:, None]]
+    return float(np.quantile(distances, 0.1, method="lower")) if len(distances) else np.inf

@@ -5,19 +5,20 @@ is normal to the widest slab that separates the classes, and if it is 0 there is
 Unlike the usual dual, this problem has a solution either way.
 """
 
-import contextlib
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
 
+from karush.certificate import FEASIBLE
 from karush.gram import Gram, screening
-from karush.gram.linear import LinearGram, is_linear
-from karush.measurement import Measurement, measure
+from karush.gram.linear import LinearGram, is_linear, rounding_of_products
+from karush.measurement import measure
 from karush.problem import DualProblem
 from karush.runtime.arrays import Floats, Indices, take
-from karush.solvers.solution import Solution
+from karush.solvers.limits import Limits
+from karush.solvers.solution import Iterate, Solution
 from karush.training.calibration import fold_order
 from karush.training.formulations import (
     Formulation,
@@ -111,25 +112,28 @@ class HardMargin(Formulation):
         never_reached = np.full(len(task.rows), 2.0)
         return by_class(class_problem(task._replace(weights=never_reached)), task, 1.0)
 
-    def judge(self, task: Task, problem: DualProblem, beta: Floats, values: Floats) -> Measurement:
-        """The hulls' objective, by which progress is told, and the distance of the model."""
-        hulls, slab = measure(problem, beta, values), self._slab(task, beta, values)
-        if slab.width <= 0:
-            self._refuse_overlap(task, beta, slab)
-            return hulls._replace(gap=max(hulls.gap, 1e100))
-        model = self._model(task, beta, values)
-        return hulls._replace(gap=model.gap, violation=model.violation)
+    @property
+    def bound(self) -> float:
+        return np.inf
 
-    def final(self, task: Task, solution: Solution) -> Measurement:
-        found = self._model(task, solution.beta, solution.values)
-        if np.isinf(found.primal) and is_linear(self.gram) and not solution.ran_out:
-            _refuse_in_equal_units(self.gram, task)
-        return found
+    def scale_and_bias(self, task: Task, iterate: Iterate) -> tuple[float, float]:
+        """Put the slab's sides at ±1. With no slab yet, put the hulls' two points there."""
+        beta, values = iterate.beta, iterate.values
+        slab = self._slab(task, beta, values)
+        if slab.width > 0:
+            return 2 / slab.width, -2 * slab.middle / slab.width
+        self._refuse_overlap(task, beta, slab)
+        length = max(slab.squared_length, slab.noise) or 1.0
+        return 2 / length, -float((np.abs(beta) * values).sum()) / length
 
-    def scale_and_bias(self, task: Task, solution: Solution) -> tuple[float, float]:
-        return self._placement(task, solution.beta, solution.values)
+    def refuse_failure(self, task: Task, solution: Solution, limits: Limits) -> None:
+        overlapping = np.isinf(solution.published.verdict.measurement.primal)
+        if overlapping and is_linear(self.gram) and not solution.ran_out:
+            _refuse_in_equal_units(self.gram, task, limits)
 
-    def restore(self, task: Task, coefficients: Floats, sums: Floats, bias: Any) -> Point:
+    def restore(
+        self, task: Task, problem: DualProblem, coefficients: Floats, sums: Floats, bias: Any
+    ) -> Point:
         bounds = ample_price(task, coefficients) * task.weights
         problem = class_problem(task._replace(weights=bounds))
         found = measure(problem, coefficients, sums, np.array([bias]))
@@ -139,39 +143,21 @@ class HardMargin(Formulation):
         if least > 0 and (squared_norm := float((coefficients * sums).sum())) > 0:
             primal = 0.5 * squared_norm / least**2
             gap = abs(1 - found.dual / primal)
-        found = found._replace(primal=primal, gap=gap, degenerate=False)
+        distance = max(gap, found.violation) if found.infeasibility <= FEASIBLE else np.inf
+        found = found._replace(primal=primal, gap=gap, distance=distance, degenerate=False)
         return Point(problem, coefficients, sums, found)
-
-    def _model(self, task: Task, beta: Floats, values: Floats) -> Measurement:
-        scale, bias = self._placement(task, beta, values)
-        return self.restore(task, scale * beta, scale * values, bias).measurement
-
-    def _placement(self, task: Task, beta: Floats, values: Floats) -> tuple[float, float]:
-        """Put the slab's sides at ±1. With no slab yet, put the hulls' two points there."""
-        slab = self._slab(task, beta, values)
-        if slab.width > 0:
-            return 2 / slab.width, -2 * slab.middle / slab.width
-        length = max(slab.squared_length, slab.noise) or 1.0
-        return 2 / length, -float((np.abs(beta) * values).sum()) / length
 
     def _slab(self, task: Task, beta: Floats, values: Floats) -> _Slab:
         """It is narrowed by what rounding may do, so that predictions too give y·f(x) ≥ 1."""
         assert self.gram is not None
         low, high = values[task.targets > 0].min(), values[task.targets < 0].max()
-        support, squared_length = task.rows[beta != 0], float((beta * values).sum())
+        squared_length = float((beta * values).sum())
         if is_linear(self.gram):
-            noise = self._linear_noise(self.gram, support, beta[beta != 0])
+            noise = rounding_of_products(self.gram, task.rows, beta)
         else:
-            noise = float(self.gram.rounding(support, support).max()) * screening.size(beta)
+            noise = float(screening.errors(self.gram, task.rows, beta)[beta != 0].max())
         width = (low - high) * (1 - 16 * _EPSILON) - 4 * noise
         return _Slab(float(width), float(low + high) / 2, squared_length, noise)
-
-    @staticmethod
-    def _linear_noise(gram: LinearGram, support: Indices, beta: Floats) -> float:
-        """The rounding of w·x."""
-        rows, w = gram.rows_of(support), gram.weights(support, beta)
-        centre = 0.0 if gram.layout.centre is None else np.abs(gram.layout.centre * w).sum()
-        return _EPSILON * float((abs(rows) @ np.abs(w)).max() + centre)
 
     def _refuse_overlap(self, task: Task, beta: Floats, slab: _Slab) -> None:
         """Raise if the hulls' two points are one, as far as float64 can tell."""
@@ -202,12 +188,14 @@ def _refuse_same_point(gram: LinearGram, witness: NotSeparableError) -> None:
         raise witness
 
 
-def _refuse_in_equal_units(gram: LinearGram, task: Task) -> None:
+def _refuse_in_equal_units(gram: LinearGram, task: Task, limits: Limits) -> None:
     """Look for a common point again, where no column is lost beside a larger one.
 
     Whether the hulls meet does not depend on the columns' units, though their distance does.
     """
-    from scipy.optimize import nnls  # slow to import
+    from karush.solvers.least_squares import (
+        non_negative_least_squares,
+    )  # SciPy's LAPACK is slow to import
 
     if len(task.rows) * gram.layout.n_columns > _MOST_DENSE_VALUES:
         return
@@ -215,6 +203,6 @@ def _refuse_in_equal_units(gram: LinearGram, task: Task) -> None:
     rows = rows.toarray() if sp.issparse(rows) else rows
     rows *= task.targets[:, None] / np.maximum(np.abs(rows).max(axis=0), 1e-300)
     system = np.vstack([rows.T, task.targets > 0, task.targets < 0])
-    with contextlib.suppress(RuntimeError):  # its iteration limit
-        weights = nnls(system, np.r_[np.zeros(rows.shape[1]), 1.0, 1.0])[0]
+    weights = non_negative_least_squares(system, np.r_[np.zeros(rows.shape[1]), 1.0, 1.0], limits)
+    if weights[task.targets > 0].any() and weights[task.targets < 0].any():
         _refuse_same_point(gram, _witness(task, task.targets * weights))

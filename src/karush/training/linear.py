@@ -4,13 +4,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from karush.certificate import Certificate, Status
+from karush.certificate import CODES, FIGURES, Status, overrule
 from karush.runtime import threads
+from karush.runtime.arrays import Floats
 from karush.runtime.progress import Progress
 from karush.solvers.limits import Limits
 from karush.solvers.linear.budget import Budget
 from karush.solvers.linear.problem import Goal, LinearProblem, Verdict
 from karush.solvers.linear.solve import attempt, finish, group_size
+from karush.training.linear_audit import LinearAudit
 from karush.training.linear_data import Functions, LinearData, LinearModel
 
 #: With no more rows and values than these, going on to a gap of rounding size costs little.
@@ -36,12 +38,13 @@ class LinearFit:
         self._warm = data.imported(start) if start else None
         design, count = data.design, data.task.n_functions
         self._found = Functions(np.empty((design.n_columns, count)), [(np.empty(0),) * 2] * count)
-        self._certificates: dict[int, Certificate] = {}
+        self._figures = np.zeros(1 if data.task.joint else count, FIGURES)
+        self._begun, self._settled = np.zeros((2, len(self._figures)), bool)
         self._iterations = [0] * count
         self._tiny = design.n_rows <= _TINY_ROWS and design.rows.values.size <= _TINY_VALUES
 
-    def run(self) -> tuple[LinearModel, list[Certificate], int]:
-        """The model, a certificate for each separate problem, and the most iterations of any."""
+    def run(self) -> tuple[LinearModel, Floats, int]:
+        """The model, the `FIGURES` of each separate problem, and the most iterations of any."""
         data = self._data
         size = data.design.n_rows * (data.design.row_length + 3)
         with threads.serial_blas():
@@ -49,11 +52,14 @@ class LinearFit:
             threads.side_by_side(self._begin, groups, 1 if size < _THREADED_GROUPS else None)
             left = list(filter(self._unfinished, data.groups(1)))
             threads.side_by_side(self._end, left, 1 if size < _THREADED_ENDS else None)
-        certificates = [self._certificates[number] for number in range(len(self._certificates))]
-        return data.exported(self._found), certificates, max(self._iterations)
+        model = data.exported(self._found)
+        if not self._settled.all():
+            audit = LinearAudit.of(data.whole(), model, self._limits.tol)
+            overrule(self._figures, audit.figures())
+        return model, self._figures, max(self._iterations)
 
     def _pose(self, functions: slice) -> tuple[LinearProblem, Budget]:
-        limits, first = self._limits, functions.start
+        limits, first = self._limits.resumed() if self._warm else self._limits, functions.start
         if self._progress:
             limits = replace(limits, report=self._progress.reporter(first))
         return self._data.problem(functions), Budget(limits, self._seed, self._iterations[first])
@@ -66,15 +72,15 @@ class LinearFit:
             self._keep(problem, functions, verdict, budget)
 
     def _unfinished(self, functions: slice) -> bool:
-        certificate = self._certificates.get(functions.start)
-        if certificate is None or certificate.status is Status.PRECISION_LIMIT:
+        code = self._figures["status"][functions.start]
+        if not self._begun[functions.start] or code == CODES[Status.PRECISION_LIMIT]:
             return True
-        return self._tiny and certificate.converged
+        return self._tiny and code == CODES[Status.OPTIMAL]
 
     @np.errstate(all="ignore")
     def _end(self, functions: slice) -> None:
         problem, budget = self._pose(functions)
-        states = self._found if functions.start in self._certificates else None, self._warm
+        states = self._found if self._begun[functions.start] else None, self._warm
         starts = [state.point(problem, functions) for state in states if state]
         goal = Goal(min(budget.limits.tol, _EXACT) if self._tiny else budget.limits.tol)
         self._keep(problem, functions, finish(problem, starts, goal, budget), budget)
@@ -82,10 +88,12 @@ class LinearFit:
     def _keep(
         self, problem: LinearProblem, functions: slice, verdict: Verdict, budget: Budget
     ) -> None:
-        otherwise = budget.reached() or Status.PRECISION_LIMIT
-        point, certificates = problem.conclude(verdict, budget.limits.tol, otherwise)
+        otherwise = CODES[budget.reached() or Status.PRECISION_LIMIT]
+        point, figures, settled = problem.conclude(verdict, budget.limits.tol, otherwise)
         self._found.keep(problem, functions, point)
-        for number, certificate in enumerate(certificates, functions.start):
-            self._certificates[number], self._iterations[number] = certificate, budget.iterations
+        self._figures[functions], self._settled[functions] = figures, settled
+        self._begun[functions] = True
+        for number, gap in enumerate(figures["gap"].tolist(), functions.start):
+            self._iterations[number] = budget.iterations
             if self._progress:
-                self._progress.reporter(number)(certificate.gap)
+                self._progress.reporter(number)(gap)

@@ -61,7 +61,7 @@ class LinearData:
 
     def __init__(self, task: LinearTask, X: Matrix, compact: bool = True) -> None:
         """If `compact`, columns with no entries may be left out, and their weights with them."""
-        self.task, self.n_features, self._sparse = task, X.shape[1], sp.issparse(X)
+        self.task, self._X, self.n_features, self._sparse = task, X, X.shape[1], sp.issparse(X)
         layout = Layout.choose(X)
         layout = layout if compact else Layout(layout.sparse, X.shape[1])
         rows = layout.rows(X)
@@ -75,6 +75,11 @@ class LinearData:
         # The design's columns that stand for features, and the features that they stand for.
         self._columns = slice(-1) if layout.kept is None else slice(-2)
         self._features = slice(None) if layout.kept is None else layout.kept
+
+    def whole(self) -> "LinearData":
+        """The same data, with no column left out."""
+        compacted = not isinstance(self._features, slice)
+        return LinearData(self.task, self._X, compact=False) if compacted else self
 
     def problem(self, functions: slice) -> LinearProblem:
         return self.task.problem(self.design, functions)

@@ -2,10 +2,12 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from karush.gram.rows import Rows
+from karush.problem import typical_spread
 from karush.runtime.arrays import Floats
 from karush.solvers.linear.design import Design
 from karush.solvers.linear.losses import Joint, Tube
@@ -61,7 +63,15 @@ class LinearTask:
             costs = np.multiply(scaled, costs[:, None], out=scaled)
         tube = Tube(targets, costs, self.epsilon, self.squared, weights is None)
         loss = Joint(targets, costs) if self.joint else tube
-        return LinearProblem(design, loss, self.free_intercept, self.lasso)
+        return LinearProblem(design, loss, self.free_intercept, self.lasso, self._ceiling)
+
+    @cached_property
+    def _ceiling(self) -> float:
+        """About what a constant would cost if all the targets had a typical size."""
+        if self.class_weights is not None:
+            return math.inf
+        typical = 2 * max(typical_spread(self.targets[self.costs > 0]), self.epsilon)
+        return float(self.costs.sum()) * typical * (typical if self.squared else 1.0)
 
     def _by_class(self, weights: Floats, functions: slice) -> tuple[Floats, Floats]:
         """For each class, its target and its weight in each of the functions."""

@@ -9,7 +9,7 @@ import scipy.sparse as sp
 
 from karush.certificate import FIGURES
 from karush.problem import stacked
-from karush.runtime.arrays import Floats, Indices, Matrix
+from karush.runtime.arrays import Floats, Indices, Mask, Matrix
 from karush.runtime.ragged import Ragged, starts_of
 
 
@@ -27,6 +27,10 @@ class Machines:
     figures: Floats
     #: The probability of the positive class is expit(slope·f + offset). NaN unless calibrated.
     sigmoids: Floats
+    #: Whether the status in `figures` is sure to be the one that `certify` would find.
+    settled: Mask
+    #: Whether a limit stopped the folds that the sigmoid comes from.
+    cut_short: Mask
 
     @classmethod
     def of(cls, rows: Indices, beta: Floats, intercepts: Any, scales: Any = 1.0) -> "Machines":
@@ -42,6 +46,8 @@ class Machines:
             Ragged(np.empty((0, 3)), np.zeros(count + 1, np.intp)),
             np.zeros(count, FIGURES),
             np.full((count, 2), np.nan),
+            np.ones(count, bool),
+            np.zeros(count, bool),
         )
 
     @classmethod

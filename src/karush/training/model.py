@@ -70,7 +70,15 @@ class Model:
     @cached_property
     def _sizes(self) -> Floats:
         """What each function's rounding error is proportional to."""
-        return np.maximum(screening.sizes(self.coefficients), 1e-18)
+        if self.weights is not None or not self.kernel.built_in:
+            return np.ones(len(self.intercepts))  # such sums are never screened
+        terms = self.coefficients.copy()
+        terms.data *= self._gram.magnitudes[terms.indices]
+        return np.maximum(screening.size(terms), 1e-18)
+
+    @cached_property
+    def _largest(self) -> float:
+        return max(self._sizes.max(), np.abs(self.coefficients.data).max(initial=0.0))
 
     @cached_property
     def _coupling(self) -> Coupling:
@@ -144,19 +152,21 @@ class Model:
             self.weights is not None
             or n < _ROUGH_ROWS
             or n * len(self.support) * self._gram.cost < _ROUGH_WORK
-            or self._sizes.max() > 1e18  # float32 would overflow
+            or self._largest > 1e18  # float32 would overflow
         ):
             return self._winners(self._decide(X), break_ties)
         exact, rows = self._gram.facing(X), np.arange(n)
         rough = self._evaluate(exact.rough, rows)
         if exact.rough is exact:
             return self._winners(rough, break_ties)
-        likely = exact.rough.rounding(rows, self._sources) + 1e-30
+        likely = exact.rough.rounding + 1e-30
         if self.n_classes == 2:
             winners, clearance = self._winners(rough, False), np.abs(rough[0]) / self._sizes[0]
         else:
             counts = self._tally(rough)
             winners, clearance = counts.winners(break_ties), counts.clearance(break_ties)
+        terms = rows, self._sources, self.coefficients
+        likely *= screening.locality(exact.rough, *terms, clearance / likely)
 
         def recompute(doubtful: Indices) -> float:
             decisions = self._evaluate(exact, doubtful)

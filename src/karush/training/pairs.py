@@ -36,6 +36,10 @@ class OneTask:
     def sizes(self) -> Indices:
         return np.array([len(self.only.rows)])
 
+    @property
+    def weighted_rows(self) -> tuple[Indices, Floats]:
+        return self.only.rows, self.only.weights
+
     def task(self, _: int) -> Task:
         return self.only
 
@@ -75,6 +79,11 @@ class Classes:
     @cached_property
     def _weights(self) -> Floats:
         return self.sample_weights[self.members.joined] * self.class_weights[self.members.owners]
+
+    @property
+    def weighted_rows(self) -> tuple[Indices, Floats]:
+        """The rows that have any weight, and those weights."""
+        return self.members.joined, self._weights
 
     def totals(self) -> Floats:
         """Each class's sum of sample weights."""

@@ -11,12 +11,13 @@ from karush.kernels import Kernel
 from karush.problem import DualProblem
 from karush.runtime.arrays import Floats, Indices, Matrix
 from karush.training.assembly import assemble
+from karush.training.audit import conclude
 from karush.training.calibration import Folds
 from karush.training.fitting import Fitting
 from karush.training.formulations import NuMargin, NuTube, SoftMargin, Task
 from karush.training.libsvm_layout import dual_table, flip_sigmoids
 from karush.training.machines import Machines
-from karush.training.pairs import Classes
+from karush.training.pairs import Classes, OneTask
 from karush.training.trainer import Trainer
 
 
@@ -51,7 +52,6 @@ class Job:
 
     svm_type: str
     kernel: Kernel
-    definite: bool | None
     trainer: Trainer
     #: As in the file.
     X: Matrix
@@ -92,15 +92,16 @@ class Job:
         solution = trainer.solve(task)
         machine = trainer.machines(task, solution)
         model = assemble(self.kernel, trainer.gram, self.X, machine)
+        definite = conclude(model, machine, trainer, OneTask(task))
         table, lists = machine.coefficients.joined[None, :], {"rho": -model.intercepts}
         bound, extra = getattr(formulation, "C", 1.0), []
         if isinstance(formulation, NuTube):
-            extra = [f"epsilon = {-np.diff(solution.measurement.multipliers)[0] / 2:f}"]
+            extra = [f"epsilon = {-np.diff(solution.iterate.measurement.multipliers)[0] / 2:f}"]
         elif self.svm_type == "epsilon_svr":
             extra = [f"nu = {np.abs(table).sum() / (bound * len(task.rows)):f}"]
         saved = LibsvmModel(self.svm_type, self.kernel, self.vectors[model.support], table, lists)
         log = _log(machine, extra, lists["rho"][0], bound)
-        return Fit(saved, self._certificates(machine), log)
+        return Fit(saved, _certificates(machine, definite), log)
 
     def _fit_classes(self, labels: Labels, used: Floats, probability: bool) -> Fit:
         k, classes = len(labels.values), Classes.of(labels.codes, used, np.sign(labels.weights))
@@ -112,6 +113,7 @@ class Job:
         folds = Folds.deal(self.X, labels.codes, used, 0) if probability else None
         machines = Fitting(self.trainer, classes, folds).run()
         model = assemble(self.kernel, self.trainer.gram, self.X, machines, labels.codes)
+        definite = conclude(model, machines, self.trainer, classes, labels.codes)
         codes, sign = labels.codes[model.support], libsvm_sign(k)
         lists |= {"rho": -sign * model.intercepts, "nr_sv": np.bincount(codes, minlength=k)}
         if probability:
@@ -123,7 +125,9 @@ class Job:
             log += self._pair_log(machines[[number]], lists["rho"][number], classes.sizes[number])
         table = sign * dual_table(model, codes)
         saved = LibsvmModel(self.svm_type, self.kernel, self.vectors[model.support], table, lists)
-        return Fit(saved, self._certificates(machines[solved]), [*log, f"Total nSV = {len(codes)}"])
+        return Fit(
+            saved, _certificates(machines[solved], definite), [*log, f"Total nSV = {len(codes)}"]
+        )
 
     def _pair_log(self, machine: Machines, rho: float, n: int) -> list[str]:
         formulation, total = self.trainer.formulation, np.abs(machine.coefficients.joined).sum()
@@ -135,8 +139,9 @@ class Job:
         extra = [f"nu = {total / (bounds[0] * n):f}"] if len(np.unique(bounds)) == 1 else []
         return _log(machine, extra, rho, bounds)
 
-    def _certificates(self, machines: Machines) -> list[Certificate]:
-        return [Certificate.of(figures, self.definite) for figures in machines.figures]
+
+def _certificates(machines: Machines, definite: bool | None) -> list[Certificate]:
+    return [Certificate.of(figures, definite) for figures in machines.figures]
 
 
 def _log(

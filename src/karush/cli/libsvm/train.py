@@ -20,7 +20,6 @@ from karush.cli.libsvm.options import (
 )
 from karush.cli.libsvm.predict import noise_model, regression_scores
 from karush.gram import make_gram
-from karush.gram.factor import definiteness
 from karush.io.files import check_output
 from karush.io.libsvm_model import (
     CLASSIFIERS,
@@ -83,9 +82,8 @@ def _job(data: str, given: SimpleNamespace) -> Job:
         vectors = select_columns(X, np.array([0]))
     limits = Limits(given.tol, memory=given.cache * 2.0**20, shrinking=bool(given.shrinking))
     gram, kernel = make_gram(kernel, features, free_origin=formulation.balanced)
-    definite = definiteness(kernel, gram, np.arange(len(y)))
     return Job(
-        svm_type, kernel, definite, Trainer(formulation, gram, limits), X, y, vectors, labels
+        svm_type, kernel, Trainer(formulation.using(gram), gram, limits), X, y, vectors, labels
     )
 
 

@@ -129,7 +129,7 @@ def descend(
         before, began, furthest = descent.verdict, descent.work, max(distance)
         allowed = rival * max(1, sum(each > 1 for each in distance))
         allowed = min(allowed, _MOST_PASSES * pass_cost(problem) + 8 * _ROUND_OVERHEAD)
-        aim = np.maximum(_ROUND * before.excess, 0.7 * strictness * goal.gap * before.primal)
+        aim = np.maximum(_ROUND * before.excess, 0.7 * strictness * goal.gap * before.scale)
         violation = goal.violation * strictness * 0.7 if before.gap.max() < goal.gap else np.inf
         descent.round(aim, violation, 0.25 * allowed)
         budget.report(descent.verdict)

@@ -155,7 +155,7 @@ class _Newton:
 def _first_softness(problem: LinearProblem, start: Verdict) -> tuple[float, float]:
     """The softness to start with, and the size of a typical residual."""
     loss = problem.loss
-    unit = float(start.primal[0] / loss.costs.sum()) if loss.two_sided and not loss.squared else 1.0
+    unit = float(start.scale[0] / loss.costs.sum()) if loss.two_sided and not loss.squared else 1.0
     least = loss.costs.mean() * problem.design.mean_norm / _FIRST_STIFFNESS
     if loss.squared:
         return (least if least > 1 and start.gap[0] > 0.1 else 0.0), unit
@@ -190,17 +190,17 @@ def newton(problem: LinearProblem, start: Verdict, goal: Goal, budget: Budget) -
             best = Point(record.lowest.point.weights, record.highest.point.shares)
             return problem.judge(best, goal)
         state.centre(now, softness)
-        steps = state.minimise(now.primal[0], enough, thorough=nearly)
+        steps = state.minimise(now.scale[0], enough, thorough=nearly)
         now = problem.judge(Point(state.weights, state.response.shares), goal)
         budget.report(now)
-        nearly = (now.excess - now.mismatch)[0] <= 3 * goal.gap * now.primal[0]
+        nearly = (now.excess - now.mismatch)[0] <= 3 * goal.gap * now.scale[0]
         distance, unsolved = float(goal.distance(now)[0]), now.mismatch[0] > 0.5 * now.excess[0]
         stuck = nearly and unsolved
         record.enter(now, distance, excused=softness > 1e-3 * unit and not stuck)
         if nearly:
             enough *= 0.01
         if unsolved:
-            state.accuracy *= 0.1 if stuck or now.mismatch[0] > now.primal[0] else 0.5
+            state.accuracy *= 0.1 if stuck or now.mismatch[0] > now.scale[0] else 0.5
         if stuck:
             softness *= 4 if record.idle else 1  # softer equations keep more digits
         else:

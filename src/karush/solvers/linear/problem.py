@@ -10,12 +10,13 @@ asks for Σβ = 0 instead of a mismatch.
 """
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from karush.certificate import Certificate, Status
-from karush.runtime.arrays import Floats
+from karush.certificate import FIGURES, converged, status_codes
+from karush.gram.screening import SAFETY
+from karush.runtime.arrays import Floats, Mask
 from karush.solvers.linear.balance import balanced
 from karush.solvers.linear.design import Design
 from karush.solvers.linear.loss_types import GAP, LOSS, TINY, VIOLATION
@@ -45,7 +46,9 @@ class Verdict(NamedTuple):
     excess: Floats
     mismatch: Floats
     violation: Floats
-    #: The excess relative to the primal objective, or infinity if either is not finite.
+    #: The primal objective, or the problem's ceiling if that is less.
+    scale: Floats
+    #: The excess relative to the scale, or infinity if either is not finite.
     gap: Floats
 
     @property
@@ -76,6 +79,9 @@ class LinearProblem:
     free_intercept: bool = False
     #: Whether the penalty is |w|₁ instead of ½|w|².
     lasso: bool = False
+    #: The most of the objective that the gap is measured against. Outlying targets, or an offset
+    #: that all share, add a constant beside which a useless model would seem optimal.
+    ceiling: float = np.inf
 
     @property
     def n_functions(self) -> int:
@@ -155,8 +161,9 @@ class LinearProblem:
             penalty = 0.5 * self._dots(w, w)
             mismatch = 0 * penalty if image is point.weights else 0.5 * self._dots(d := w - v, d)
         primal, excess = penalty + totals[LOSS], mismatch + totals[GAP]
-        gap = np.fmin(np.maximum(excess, 0 * primal) / np.maximum(primal, TINY), np.inf)
-        figures = primal, excess, mismatch, totals[VIOLATION], gap
+        scale = np.maximum(np.minimum(primal, self.ceiling), TINY)
+        gap = np.fmin(np.maximum(excess, 0 * primal) / scale, np.inf)
+        figures = primal, excess, mismatch, totals[VIOLATION], scale, gap
         return Verdict(point, values, breaches, image, *figures)
 
     def _penalised(self, weights: Floats) -> Floats:
@@ -183,42 +190,62 @@ class LinearProblem:
         lengths = np.sqrt(self.design.rows.norms + self.design.constant**2)
         return np.finfo(np.float64).eps * np.einsum("i,ij->j", lengths, np.abs(beta))
 
-    def _doubt(self, verdict: Verdict, tol: float) -> Floats:
-        """What rounding could add to the gap. A squared loss is too flat to mind that in A·w."""
+    def settled(self, verdict: Verdict, tol: float) -> Mask:
+        """Whether the gap is on the same side of `tol` however float64 rounds A·w and Aᵀβ."""
+        loss, design, (weights, shares) = self.loss, self.design, verdict.point
+        lengths = np.sqrt(
+            self._dots(weights, weights) * (design.rows.norms.max() + design.constant**2)
+        )
+        in_values = np.finfo(np.float64).eps * (1 + design.row_length**0.5) * lengths
+        beta = np.abs(loss.costs * shares)
+        in_image = self._by_part(self.image_rounding(beta))
+        in_rows = in_values * self._by_part(
+            np.einsum("ij->j", beta) + np.einsum("ij->j", loss.costs)
+        )
+        # The mismatch changes with Aᵀβ at the rate |w|₁, or else |w − Aᵀβ|.
+        rate = verdict.primal if self.lasso else np.sqrt(2 * verdict.mismatch) + in_image
+        return abs(verdict.gap - tol) > SAFETY * (in_rows + in_image * rate) / verdict.scale
+
+    def _by_part(self, by_function: Floats) -> Floats:
+        return by_function.reshape(self.n_parts, -1).sum(axis=1)
+
+    def _doubt(self, verdict: Verdict) -> Floats:
+        """What rounding is likely to add to the gap."""
         loss = self.loss
         if self.lasso:  # feasible shares might be smaller by this share
             error = self.image_rounding(loss.costs * verdict.point.shares)
             penalty = np.abs(self._penalised(verdict.point.weights)).sum(axis=0)[: len(error)]
-            return error * (penalty / np.maximum(verdict.primal, TINY) + error)
-        size = 0.0 if loss.squared else loss.costs.sum(axis=0) * np.abs(loss.targets).max()
-        if np.all(1e-10 * size <= tol * verdict.primal):
-            return np.zeros(self.n_parts)
+            return error * (penalty / verdict.scale + error)
         sizes = self.design.magnitudes(verdict.point.weights[:, : self.n_functions])
         wanting = loss.targets > (verdict.values if loss.two_sided else 0)
         sizes *= np.finfo(np.float64).eps * (1 + self.design.row_length**0.5)
         worse = verdict.values + np.where(wanting, -sizes, sizes)
         rounded, _ = assess_rows(loss, verdict.point.shares, worse)
         exact, _ = assess_rows(loss, verdict.point.shares, verdict.values)
-        return np.nan_to_num((rounded[LOSS] - exact[LOSS]) / verdict.primal)
+        return np.nan_to_num((rounded[GAP] - exact[GAP]) / verdict.scale)
 
-    def certificates(self, verdict: Verdict, tol: float, otherwise: Status) -> list[Certificate]:
-        """One for each part. `otherwise` is the status of any whose gap is above `tol`."""
-        doubt, gap = self._doubt(verdict, tol), verdict.gap
-        sure = (gap + doubt <= tol) | (doubt <= _HARMLESS)
-        figures = np.transpose([verdict.primal, verdict.dual, gap, verdict.violation]).tolist()
-        within = [Status.OPTIMAL if each else Status.PRECISION_LIMIT for each in sure]
-        return [
-            Certificate(primal, dual, gap, violation, status if gap <= tol else otherwise)
-            for (primal, dual, gap, violation), status in zip(figures, within, strict=True)
-        ]
+    def figures(self, verdict: Verdict, tol: float, otherwise: Any) -> tuple[Floats, Mask]:
+        """A record of `FIGURES` for each part, and whether it is `settled`.
 
-    def conclude(
-        self, verdict: Verdict, tol: float, otherwise: Status
-    ) -> tuple[Point, list[Certificate]]:
-        """The point to publish, stretched if that is all it lacks, and its certificates."""
-        certificates = self.certificates(verdict, tol, otherwise)
-        if not all(each.converged for each in certificates):
+        `otherwise` is the status code of any part whose gap is above `tol`.
+        """
+        passed, settled = verdict.gap <= tol, self.settled(verdict, tol)
+        doubtful = passed & ~settled
+        if doubtful.any():
+            doubt = self._doubt(verdict)
+            doubtful &= (verdict.gap + doubt > tol) & (doubt > _HARMLESS)
+        table = np.zeros(self.n_parts, FIGURES)
+        table["primal"], table["dual"] = verdict.primal, verdict.dual
+        table["gap"] = verdict.gap * np.fmin(verdict.scale / verdict.primal, 1.0)
+        table["kkt_violation"] = verdict.violation
+        table["status"] = status_codes(passed, doubtful, otherwise)
+        return table, settled
+
+    def conclude(self, verdict: Verdict, tol: float, otherwise: int) -> tuple[Point, Floats, Mask]:
+        """The point to publish, stretched if that is all it lacks, and its `figures`."""
+        figures, settled = self.figures(verdict, tol, otherwise)
+        if not converged(figures).all():
             longer = self._stretched(verdict, tol)
             if longer is not verdict:
-                return longer.point, self.certificates(longer, tol, otherwise)
-        return verdict.point, certificates
+                return longer.point, *self.figures(longer, tol, otherwise)
+        return verdict.point, figures, settled

@@ -51,11 +51,16 @@ def _terms(loss: Tube, read: Any, value: Any) -> Any:
     inlined()
     target, cost, share, lower, upper = read
     r, opposite, epsilon = target - value, share * -1.0, loss.epsilon
-    excess = maximum((maximum(r, value - target) if loss.two_sided else target * r) - epsilon, 0.0)
+    outer = maximum(maximum(r, value - target) if loss.two_sided else target * r, epsilon)
+    excess, size = outer - epsilon, maximum(share, opposite)
     paid = cost * (excess * excess if loss.squared else excess)
     # A squared loss has the price u²/4, and so asks for the residual u/2.
     asked = share * (0.5 * loss.squared)
-    gap = paid + cost * (maximum(share, opposite) * epsilon - share * (r - asked * 0.5))
+    # The gap is written as two parts that are never negative, so a huge residual cannot cancel.
+    miss = excess - size * 0.5
+    gap = cost * (
+        size * outer - share * r + (miss * miss if loss.squared else excess - size * excess)
+    )
     rise = r - asked - if_greater(opposite, 0.0, -epsilon, epsilon)
     fall = asked - r + if_greater(share, 0.0, epsilon, -epsilon)
     rise, fall = if_greater(upper, share, rise, -np.inf), if_greater(share, lower, fall, -np.inf)

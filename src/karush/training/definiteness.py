@@ -1,0 +1,75 @@
+"""Whether a matrix that the user supplies is a kernel matrix at all.
+
+The duality gap bounds the distance to the optimum only if K is positive semi-definite. Checking
+all of a large matrix would cost far more than a fit, so the rows that matter most are checked.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from karush.gram import Gram
+from karush.runtime import threads
+from karush.runtime.arrays import Floats, Indices
+
+#: Negative eigenvalues of this size, at a unit diagonal, are the rounding of float32 values.
+_FLOAT32_ROUNDING = 1e-5
+#: The same for float64 values, which nothing can be asked to beat.
+_FLOAT64_ROUNDING = 1e-11
+#: The rows that are checked where even float32 rounding would be harmless.
+_FEW_ROWS = 300
+#: The rows that are checked otherwise. Such a fit is slow in any case.
+_MANY_ROWS = 1000
+
+
+def definiteness(
+    gram: Any, rows: Indices, multipliers: Floats, bounds: Floats, allowed_gap: float
+) -> bool | None:
+    """See `Certificate.definite`. The multipliers and their bounds have an item for each row.
+
+    An eigenvalue of −δ at a unit diagonal can hide a gain of ½·δ·Σ K_ii·bound² from the gap. So
+    large bounds leave room only for a small δ.
+    """
+    if not gram.symmetric or (diagonal := gram.diagonal(rows)).min() < -1e-6 * diagonal.max():
+        return False
+    with np.errstate(all="ignore"):
+        harmless = np.nan_to_num(2 * allowed_gap / (diagonal * bounds**2).sum())
+    count = _FEW_ROWS if harmless >= _FLOAT32_ROUNDING else _MANY_ROWS
+    # A search that has followed negative curvature ends with large multipliers along it.
+    order = np.argsort(-multipliers * np.sqrt(np.abs(diagonal)), kind="stable")
+    largest, others = order[: count // 2], np.sort(order[count // 2 :])
+    sample = np.concatenate([largest, others[:: max(1, -(-len(others) // (count // 2)))]])
+    K = _block(gram, rows[sample])
+    scales = np.maximum(K.diagonal(), 1e-3 * np.median(K.diagonal()))
+    K[np.diag_indices(len(K))] += (
+        np.clip(harmless, _FLOAT64_ROUNDING, _FLOAT32_ROUNDING) * scales + 1e-300
+    )
+    try:
+        with threads.serial_blas():
+            np.linalg.cholesky(K)
+    except np.linalg.LinAlgError:
+        return False
+    return True if len(sample) == len(rows) else None
+
+
+def refuse_distances(gram: Gram, rows: Indices) -> None:
+    """Raise if the matrix holds distances, with which an SVM learns the reverse of the truth.
+
+    Distances are zero on the diagonal. So may similarities be, but once those are centred their
+    largest eigenvalue is positive, and that of distances is negative.
+    """
+    sample = rows[:: 1 + len(rows) // 100]
+    if np.abs(gram.diagonal(sample)).max() > 1e-6 * _block(gram, sample[:16]).max():
+        return
+    K = _block(gram, sample)
+    eigenvalues = np.linalg.eigvalsh(K - K.mean(axis=0) - K.mean(axis=1)[:, None] + K.mean())
+    if K.min() >= -1e-6 * K.max() and -eigenvalues[0] > 2 * abs(eigenvalues[-1]):
+        raise ValueError(
+            "The kernel's values look like distances: they are 0 between a row and itself, and "
+            "larger between others. An SVM needs similarities, and would learn the reverse of "
+            "the truth from these. For distances D, use a kernel such as exp(-gamma * D**2)."
+        )
+
+
+def _block(gram: Gram, rows: Indices) -> Floats:
+    return gram.block(rows)[: len(rows), : len(rows)]
