@@ -2,16 +2,22 @@
 
 import contextlib
 import os
-import shutil
+import signal
+import stat
 import sys
 import uuid
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import BinaryIO, TypeAlias
 
 PathLike: TypeAlias = str | os.PathLike[str]
 #: It may lead to a file that is being added to, which must not be replaced.
 _STANDARD_OUTPUT = "/dev/stdout"
+#: What `kill`, `docker stop` and a closed terminal send. By default they skip every `finally`.
+_STOP_SIGNALS = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
+#: The files that are being written, and by which process: a fork inherits this.
+_drafts: dict[Path, int] = {}
 
 
 def check_output(output: PathLike | None, *inputs: PathLike) -> None:
@@ -46,17 +52,63 @@ def replacing(path: PathLike) -> Iterator[BinaryIO]:
         return
     target = Path(path).resolve()
     draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
+    # A new file gets the usual permissions. A replacement is private until it is complete.
+    create = partial(os.open, mode=target.stat().st_mode & 0o600 if target.exists() else 0o666)
     try:
-        with open(draft, "xb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        if target.exists():
-            shutil.copymode(target, draft)
-        draft.replace(target)
+        with _removed_afterwards(draft):
+            with open(draft, "xb", opener=create) as file:
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            if target.exists():
+                _copy_access(target.stat(), draft)
+            draft.replace(target)
     except OSError as error:
         if error.filename == str(draft):
             error.filename = os.fspath(path)
         raise
+
+
+def _copy_access(old: os.stat_result, draft: Path) -> None:
+    """Give a draft the owner, group and mode of the file that it replaces, as far as allowed."""
+    if sys.platform != "win32":
+        with contextlib.suppress(OSError):
+            os.chown(draft, -1, old.st_gid)
+            os.chown(draft, old.st_uid, -1)
+    mode = stat.S_IMODE(old.st_mode)
+    if draft.stat().st_gid != old.st_gid:  # another group gets no more than everyone had
+        mode &= ~stat.S_IRWXG | (mode & stat.S_IRWXO) << 3
+    draft.chmod(mode)
+
+
+@contextlib.contextmanager
+def _removed_afterwards(draft: Path) -> Iterator[None]:
+    """Remove a draft when the block ends, or when a signal ends the process.
+
+    A signal that the program handles or ignores is left alone.
+    """
+    unhandled = [number for number in _STOP_SIGNALS if signal.getsignal(number) is signal.SIG_DFL]
+    _drafts[draft] = os.getpid()
+    try:
+        with contextlib.suppress(ValueError):  # only the main thread can set a handler
+            for number in unhandled:
+                signal.signal(number, _stop)
+        yield
     finally:
         draft.unlink(missing_ok=True)
+        del _drafts[draft]
+        with contextlib.suppress(ValueError):
+            for number in unhandled:
+                if signal.getsignal(number) is _stop:
+                    signal.signal(number, signal.SIG_DFL)
+
+
+def _stop(number: int, _: object) -> None:
+    """Remove the drafts, and then end as the signal would have ended the process."""
+    for draft, process in _drafts.copy().items():
+        if process == os.getpid():
+            with contextlib.suppress(OSError):
+                draft.unlink()
+    signal.signal(number, signal.SIG_DFL)
+    signal.raise_signal(number)
+    sys.exit(128 + number)  # the first process of a container outlives a signal's default action

@@ -2,21 +2,21 @@
 
 import math
 from dataclasses import dataclass
-from typing import BinaryIO
+from io import TextIOWrapper
 
 import numpy as np
 import scipy.sparse as sp
 
 from karush.io.files import PathLike, replacing
-from karush.io.libsvm_text import (
-    Examples,
+from karush.io.libsvm_lines import (
     format_error,
-    format_lines,
-    joined,
-    scan_lines,
-    select_columns,
-    widened,
+    opened,
+    read_number,
+    read_whole,
+    word_error,
+    words_by_line,
 )
+from karush.io.libsvm_text import Grammar, format_lines, read_rows, select_columns, widened
 from karush.kernels import Kernel
 from karush.runtime.arrays import Floats, Indices, Matrix
 from karush.training.libsvm_layout import flip_sigmoids, pair_coefficients
@@ -61,6 +61,10 @@ class LibsvmModel:
 
     def predict(self, X: Matrix, probability: bool = False) -> tuple[Floats, Floats | None]:
         """Each row's label or value. If asked, the labels' probabilities too."""
+        if not X.shape[0]:
+            columns = len(self.table) + 1
+            with_probabilities = probability and self.svm_type not in REGRESSORS
+            return np.empty(0), np.empty((0, columns)) if with_probabilities else None
         if self.svm_type in CLASSIFIERS:
             return self._classify(X, probability)
         model, X = self._facing(X, sp.csr_array(self.table), 1)
@@ -110,7 +114,7 @@ def serials_of(X: Matrix, largest: float, path: PathLike, first_line: int) -> In
     serials = select_columns(X, np.array([0])).toarray()[:, 0]
     for row in np.flatnonzero((serials < 1) | (serials > largest) | (serials % 1 != 0)):
         cause = f"a precomputed kernel's rows must start with 0:serial, from 1 to {largest:.0f}"
-        raise format_error(path, first_line + row, cause)
+        raise format_error(path, first_line + int(row), cause)
     return serials.astype(np.int64)
 
 
@@ -136,17 +140,24 @@ def write_model(model: LibsvmModel, path: PathLike) -> None:
 
 
 class _Header:
-    """The lines of a model file down to `SV`."""
+    """A model file down to `SV`: keys, each followed by its values, on whatever lines."""
 
-    def __init__(self, file: BinaryIO, path: PathLike) -> None:
+    def __init__(self, file: TextIOWrapper, path: PathLike) -> None:
         self.path, self.end = path, 1
+        #: For each key, the line that it is on and the words that follow it.
         self.lines: dict[str, tuple[int, list[str]]] = {}
-        while (words := file.readline().decode("utf-8-sig", "replace").split()) != ["SV"]:
-            if not words or words[0] not in _KEYS or words[0] in self.lines:
-                found = repr(words[0][:40]) if words else "nothing"
-                raise format_error(path, self.end, f"found {found} in a LIBSVM model's header")
-            self.lines[words[0]] = self.end, words[1:]
-            self.end += 1
+        values: list[str] | None = None
+        for self.end, words in words_by_line(file, path):
+            for word in words:
+                if word == "SV":
+                    return
+                if word in _KEYS:
+                    self.lines[word] = self.end, (values := [])
+                elif values is None or (values and word[0].isalpha() and word is words[0]):
+                    raise word_error(path, self.end, word, "a LIBSVM model has no such key")
+                else:
+                    values.append(word)
+        raise self.error("SV", "is missing: the model is cut short. Copy it or train it again")
 
     def error(self, key: str, cause: str) -> ValueError:
         return format_error(self.path, self.lines.get(key, [self.end])[0], f"{key} {cause}")
@@ -165,7 +176,7 @@ class _Header:
         words, whole = self._words(key), key in _WHOLE
         least, most = -math.inf if key in _SIGNED else 0, 2**31 if whole else math.inf
         try:
-            values = [int(word) if whole else float(word) for word in words]
+            values = list(map(read_whole if whole else read_number, words))
         except ValueError:
             values = [math.nan]
         if len(values) != count or not all(least <= v and abs(v) < most for v in values):
@@ -189,16 +200,14 @@ def _read_lists(header: _Header, svm_type: str, k: int) -> dict[str, Floats]:
 
 
 def read_model(path: PathLike) -> LibsvmModel:
-    with open(path, "rb") as file:
+    with opened(path) as file:
         header = _Header(file, path)
         svm_type = header.choice("svm_type", list(TYPES))
         name, parameters = KERNELS[header.choice("kernel_type", list(KERNELS))]
         kernel = Kernel(name, **{key: header.numbers(key).item() for key in parameters})
         k, total = header.numbers("nr_class").item(), header.numbers("total_sv").item()
         lists = _read_lists(header, svm_type, k)
-        none = Examples(sp.csr_array((0, 1)), np.empty((0, k - 1)))
-        pieces = (piece for piece, _ in scan_lines(file, path, header.end + 1, k - 1))
-        vectors, table = joined([none, *pieces])
+        vectors, table = read_rows(file, path, header.end + 1, Grammar(n_labels=k - 1))
     if len(table) != total:
         raise header.error("total_sv", f"is {total}, but {len(table)} support vectors follow")
     if "nr_sv" in lists and lists["nr_sv"].sum() != total:

@@ -1,15 +1,17 @@
 """Scaling features to an interval, and svm-scale's range files."""
 
+import contextlib
 import math
+from collections import deque
 from dataclasses import dataclass
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
 
 from karush.io.files import PathLike, replacing
-from karush.io.libsvm_text import format_error, select_columns
+from karush.io.libsvm_lines import opened, read_number, read_whole, word_error, words_by_line
+from karush.io.libsvm_text import select_columns
 from karush.runtime.arrays import Floats, Indices, Matrix
 
 
@@ -30,6 +32,8 @@ class Stretch(NamedTuple):
 
 def extremes(X: Matrix) -> tuple[Indices, Floats, Floats]:
     """The columns that vary, with their least and greatest values. An absent value is 0."""
+    if not X.nnz:
+        return np.empty(0, np.int64), np.empty(0), np.empty(0)
     used = np.flatnonzero(np.bincount(X.indices)) if X.shape[1] <= X.nnz else np.unique(X.indices)
     columns = select_columns(X, used).tocsc()
     least, most = columns.min(axis=0).toarray().ravel(), columns.max(axis=0).toarray().ravel()
@@ -67,34 +71,48 @@ def write_ranges(ranges: Ranges, path: PathLike) -> None:
         file.write("\n".join([*lines, ""]).encode())
 
 
+class _Words:
+    """The words of a range file, taken in turn. As in LIBSVM, they may be on any lines."""
+
+    def __init__(self, path: PathLike) -> None:
+        with opened(path) as file:
+            lines = words_by_line(file, path)
+            self.left = deque((line, word) for line, words in lines for word in words)
+        self._path, self._line, self._word = path, 1, ""
+
+    def take(self) -> str:
+        self._line, self._word = self.left.popleft() if self.left else (self._line, "")
+        return self._word
+
+    def error(self, rule: str) -> ValueError:
+        """For the word that was taken last."""
+        return word_error(self._path, self._line, self._word, rule)
+
+    def interval(self, names: str) -> tuple[float, float]:
+        with contextlib.suppress(ValueError):
+            start = read_number(self.take())
+            if math.isfinite(start) and math.isfinite((end := read_number(self.take())) - start):
+                return start, end
+        raise self.error(f"two finite numbers must come here: '{names}'")
+
+    def index(self) -> int:
+        with contextlib.suppress(ValueError):
+            if 0 <= (index := read_whole(self.take())) < 10**18:
+                return index
+        raise self.error("a feature's line must be 'index min max', with a whole index")
+
+
 def read_ranges(path: PathLike) -> Ranges:
-    text = Path(path).read_text("utf-8-sig", errors="replace")
-    lines = [line.split() for line in text.rstrip().split("\n")]
-
-    def numbers(line: int, form: str) -> list[float]:
-        """Those of a line whose last two are the ends of an interval."""
-        try:
-            found = [float(word) for word in lines[line]]
-        except (ValueError, IndexError):
-            found = []
-        if len(found) != len(form.split()) or not 0 <= found[-1] - found[-2] < math.inf:
-            raise format_error(path, line + 1, f"expected the numbers '{form}', the lower first")
-        return found
-
-    y = None
-    if lines[0] == ["y"]:
-        (lower, upper), (least, most) = numbers(1, "lower upper"), numbers(2, "min max")
-        y = Stretch(lower, upper, np.array([least]), np.array([most]))
-    first = 3 if y else 0
-    if lines[first : first + 1] != [["x"]]:
-        raise format_error(path, first + 1, "expected 'x', as in a range file that -s has saved")
-    (lower, upper), last, features = numbers(first + 1, "lower upper"), -1, {}
-    for line in range(first + 2, len(lines)):
-        index, least, most = numbers(line, "index min max")
-        if not (lines[line][0].isdecimal() and last < index < 1e18):
-            raise format_error(path, line + 1, "indices must be whole numbers, and rise")
-        last = int(lines[line][0])
-        if least < most:
-            features[last] = least, most
-    ends = np.array(list(features.values())).reshape(-1, 2)
-    return Ranges(np.array(list(features), np.int64), Stretch(lower, upper, *ends.T), y)
+    words, y, features = _Words(path), None, {}
+    if (block := words.take()) == "y":
+        (lower, upper), (least, most) = words.interval("lower upper"), words.interval("min max")
+        y, block = Stretch(lower, upper, np.array([least]), np.array([most])), words.take()
+    if block != "x":
+        raise words.error("a range file that -s has saved has 'x' here")
+    lower, upper = words.interval("lower upper")
+    while words.left:
+        index = words.index()
+        features[index] = words.interval("min max")
+    kept = sorted(index for index, (least, most) in features.items() if least != most)
+    ends = np.array([features[index] for index in kept]).reshape(-1, 2)
+    return Ranges(np.array(kept, np.int64), Stretch(lower, upper, *ends.T), y)

@@ -1,8 +1,9 @@
-"""LIBSVM's data format. Row i is line i + 1, and a feature's index is its column, from 0."""
+"""LIBSVM's data format. A feature's index is its column, from 0."""
 
-import codecs
+import math
 from collections.abc import Iterator, Sequence
-from io import BufferedReader, BytesIO
+from dataclasses import dataclass
+from io import TextIOWrapper
 from typing import NamedTuple
 
 import numpy as np
@@ -10,14 +11,15 @@ import scipy.sparse as sp
 
 from karush.io import printer, scanner
 from karush.io.files import PathLike
+from karush.io.libsvm_lines import opened, read_number, rest_of_line, word_error
 from karush.runtime.arrays import Floats, Indices, Matrix, frozen
 
-#: Bytes scanned at a time.
+#: Characters scanned at a time.
 _PIECE = 2**20
 
-_FAULTS = {
-    scanner.BAD_LABEL: "a line must start with a finite number, and cannot be blank or a comment",
-    scanner.BAD_INDEX: "a feature must be index:value, with a whole number as its index",
+_RULES = {
+    scanner.BAD_LABEL: "a line must start with a finite number, such as 1 or -0.5",
+    scanner.BAD_INDEX: "a feature must be index:value, with a whole index of at most 18 digits",
     scanner.BAD_ORDER: "indices must rise along a line, with none repeated",
     scanner.BAD_VALUE: "a value must be a finite number, such as -1.5 or 2e-3",
 }
@@ -29,67 +31,142 @@ class Examples(NamedTuple):
     y: Floats
 
 
-def format_error(path: PathLike, line: int | np.integer, cause: str) -> ValueError:
-    return ValueError(f"Wrong input format at line {line} of {path}: {cause}.")
+class Grammar(NamedTuple):
+    """What a file's lines may hold."""
+
+    #: How many numbers come before the features.
+    n_labels: int = 1
+    #: Whether blank lines, comment lines and `qid:` are passed over. LIBSVM refuses them.
+    svmlight: bool = False
+    #: Whether a label may be NaN or infinite, as one that is not known may be.
+    any_label: bool = False
 
 
-def read_examples(path: PathLike) -> Examples:
-    return joined([examples for examples, _ in _stream(path)])
+def read_examples(path: PathLike, *, encoding: str = "utf-8", any_label: bool = False) -> Examples:
+    """A data file as LIBSVM's tools read it: row i is line i + 1, and there may be none."""
+    with opened(path, encoding, data=True) as file:
+        X, y = read_rows(file, path, 1, Grammar(any_label=any_label))
+    return Examples(X, y[:, 0])
 
 
-def stream_labelled(path: PathLike) -> Iterator[tuple[Examples, list[bytes]]]:
-    """A data file's rows, a few thousand at a time, and their labels as they are written."""
-    for examples, text in _stream(path):
-        yield examples, [line.split(None, 1)[0].partition(b"#")[0] for line in BytesIO(text)]
+def stream_labelled(
+    path: PathLike, *, encoding: str = "utf-8"
+) -> Iterator[tuple[Examples, list[bytes]]]:
+    """A LIBSVM or SVMlight file's rows, a few thousand at a time, and their labels as written."""
+    n_rows = 0
+    with opened(path, encoding, newline=None, data=True) as file:
+        for (X, y), text, spans in _scanned(file, path, 1, Grammar(svmlight=True)):
+            if len(y):
+                n_rows += len(y)
+                labels = [text[start:end] for start, end in zip(*spans.T.tolist(), strict=True)]
+                yield Examples(X, y[:, 0]), labels
+    if not n_rows:
+        raise no_rows(path)
 
 
-def _stream(path: PathLike) -> Iterator[tuple[Examples, bytes]]:
-    with open(path, "rb") as file:
-        if not file.peek().strip():
-            raise ValueError(f"{path} is empty. It needs a line for each row.")
-        for (X, y), text in scan_lines(file, path, 1, 1):
-            yield Examples(X, y[:, 0]), text
+def no_rows(path: PathLike) -> ValueError:
+    return ValueError(f"{path} is empty. It needs a line for each row.")
 
 
-def scan_lines(
-    file: BufferedReader, path: PathLike, line: int, n_labels: int
-) -> Iterator[tuple[Examples, bytes]]:
-    """The rest of a file, from the line of that number, in pieces that each come with their text.
-
-    y has a column for each leading number.
-    """
-    while text := file.read(_PIECE) + file.readline():
-        if not file.peek():  # editors leave blank lines at the end, or no line feed at all
-            if text.isspace():
-                return
-            text = text.rstrip() + b"\n"
-        text = text.removeprefix(codecs.BOM_UTF8)
-        piece = _scan_piece(text, path, line, n_labels)
-        line += len(piece.y)
-        yield piece, text
+def read_rows(file: TextIOWrapper, path: PathLike, line: int, grammar: Grammar) -> Examples:
+    """The rest of a file, from the line of that number. y has a column for each label."""
+    none = Examples(sp.csr_array((0, 1)), np.empty((0, grammar.n_labels)))
+    return joined([rows for rows, _, _ in _scanned(file, path, line, grammar)] or [none])
 
 
-def _scan_piece(text: bytes, path: PathLike, line: int, n_labels: int) -> Examples:
-    most = len(text) + 1  # room that is not used is never touched
-    found = scanner.Scan(*np.empty((2, most)), *np.empty((2, most), np.int64))
-    found.starts[0] = 0
-    n, fault, at = scanner.scan(frozen(np.frombuffer(text, np.uint8), np.uint8), n_labels, found)
-    if fault:
-        word = b"".join(text[at : at + 40].partition(b"\n")[0].split()[:1]).decode(errors="replace")
-        raise format_error(path, line + n, f"found {word!r}, but {_FAULTS[fault]}")
-    starts = found.starts[: n + 1].copy()
+@dataclass(frozen=True)
+class _Piece:
+    """Whole lines of a file, in UTF-8."""
+
+    text: bytes
+    path: PathLike
+    first_line: int
+    n_lines: int
+
+    def line_at(self, at: int) -> bytes:
+        return self.text[at : self.text.index(b"\n", at)]
+
+    def error(self, at: int, fault: int, word: str | None = None) -> ValueError:
+        """The error for a word of the line that holds this place: by default, the word there."""
+        word = word or b"".join(self.line_at(at)[:200].split()[:1]).decode(errors="replace")
+        line = self.first_line + self.text.count(b"\n", 0, at)
+        return word_error(self.path, line, word, _RULES[fault])
+
+
+def _pieces(file: TextIOWrapper, path: PathLike, line: int) -> Iterator[_Piece]:
+    while start := file.read(_PIECE):
+        text = start.removeprefix("\ufeff").encode()
+        n_ended = int(np.count_nonzero(np.frombuffer(text, np.uint8) == ord("\n")))
+        rest = rest_of_line(file, path, line + n_ended, len(start) - 1 - start.rfind("\n"))
+        unended = not start.endswith("\n") or bool(rest)
+        if unended:  # the scanner needs a final line feed, which a file may lack
+            text += rest.removesuffix("\n").encode() + b"\n"
+        yield _Piece(text, path, line, n_ended + unended)
+        line += n_ended + unended
+
+
+def _scanned(
+    file: TextIOWrapper, path: PathLike, line: int, grammar: Grammar
+) -> Iterator[tuple[Examples, bytes, Indices]]:
+    """Each piece's rows, its text, and where in that each row's labels start and end."""
+    pieces = _pieces(file, path, line)
+    for piece in pieces:
+        rows, spans, fault, at = _scan(piece, grammar)
+        if fault:
+            # Editors leave blank lines at the end of a file.
+            only_blanks = piece.text[at:].isspace() and all(rest.text.isspace() for rest in pieces)
+            if not only_blanks:
+                raise piece.error(at, fault)
+        yield rows, piece.text, spans
+
+
+def _scan(piece: _Piece, grammar: Grammar) -> tuple[Examples, Indices, int, int]:
+    """The rows down to the first fault, their labels' spans, the fault or else 0, and its place."""
+    size, n_labels = len(piece.text), grammar.n_labels
+    # With the blank that follows it, a label takes at least two bytes and a feature four.
+    found = scanner.Scan(
+        labels=np.empty(size // 2),
+        values=np.empty(size // 4),
+        indices=np.empty(size // 4, np.int64),
+        starts=np.zeros(piece.n_lines + 1, np.int64),
+        label_spans=np.empty((piece.n_lines, 2), np.int64),
+    )
+    text = frozen(np.frombuffer(piece.text, np.uint8), np.uint8)
+    n, fault, at = scanner.scan(text, n_labels, grammar.svmlight, found)
+    starts, spans = found.starts[: n + 1], found.label_spans[:n]
     y = found.labels[: n * n_labels].reshape(n, n_labels).copy()
     values, indices = found.values[: starts[-1]].copy(), found.indices[: starts[-1]].copy()
-    unread = np.isnan(y).sum(axis=1) > 0
+    unread = np.isnan(y).any(axis=1)
     unread[np.searchsorted(starts, np.flatnonzero(np.isnan(values)), side="right") - 1] = True
-    lines = text.split(b"\n") if unread.any() else []
-    for row in np.flatnonzero(unread):
-        words = lines[row].partition(b"#")[0].split()
-        numbers = np.array([float(word.rpartition(b":")[2]) for word in words])
-        if np.isinf(numbers).any():
-            raise format_error(path, line + row, "a number is too large for float64")
-        y[row], values[starts[row] : starts[row + 1]] = numbers[:n_labels], numbers[n_labels:]
-    return Examples(sp.csr_array((values, indices, starts), (n, indices.max(initial=0) + 1)), y)
+    for row in np.flatnonzero(unread).tolist():
+        first, last = starts[row : row + 2].tolist()
+        numbers = _row_by_python(piece, spans[row, 0], last - first, grammar)
+        y[row], values[first:last] = numbers[:n_labels], numbers[n_labels:]
+    X = sp.csr_array((values, indices, starts), (n, indices.max(initial=0) + 1))
+    return Examples(X, y), spans, fault, at
+
+
+def _row_by_python(piece: _Piece, at: int, n_values: int, grammar: Grammar) -> list[float]:
+    """The labels and then the values of a row in which the scanner left a word unread."""
+    line = piece.line_at(at).partition(b"#")[0]
+    words = line.replace(b":", b" ").split()
+    words = words[: grammar.n_labels] + words[len(words) - 2 * n_values + 1 :: 2]
+    try:  # nearly always, a number merely has many digits
+        numbers = list(map(float, words))
+        if math.isfinite(sum(numbers)) and b"_" not in line:
+            return numbers
+    except ValueError:
+        pass
+    numbers = []
+    for place, word in enumerate(map(bytes.decode, words)):
+        fault = scanner.BAD_LABEL if place < grammar.n_labels else scanner.BAD_VALUE
+        try:
+            numbers.append(read_number(word))
+        except ValueError:
+            raise piece.error(at, fault, word) from None
+        if not (math.isfinite(numbers[-1]) or (grammar.any_label and fault == scanner.BAD_LABEL)):
+            raise piece.error(at, fault, word)
+    return numbers
 
 
 def joined(pieces: Sequence[Examples]) -> Examples:

@@ -38,8 +38,11 @@ def finite(*numbers: Any) -> bool:
 def need_array(name: str, array: Any, *shape: int, kinds: str = "f", sparse: bool = False) -> None:
     """A finite array of that shape, in which -1 stands for any size."""
     values = array.data if sparse and sp.issparse(array) else array
-    need(type(values) is np.ndarray and values.dtype.kind in kinds, f"{name} has the wrong type")
-    need(values.dtype.isnative and (kinds != "f" or values.itemsize == 8), f"{name} is not float64")
+    plain = type(values) in (np.ndarray, np.memmap)
+    need(plain and values.dtype.kind in kinds, f"{name} has the wrong type")
+    need(kinds != "f" or values.itemsize == 8, f"{name} is not float64")
+    # Labels alone never reach compiled code, which reads only this machine's byte order.
+    need(values.dtype.isnative or kinds == _LABEL_KINDS, f"{name} has the wrong byte order")
     fits = array.ndim == len(shape) and all(n in (-1, m) for n, m in zip(shape, array.shape))  # noqa: B905
     need(fits, f"{name} has shape {array.shape}, which does not fit the rest")
     need(values.dtype.kind != "f" or np.isfinite(values).all(), f"{name} is not finite")

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from karush.certificate import Certificate
+from karush.cli.errors import warn
 from karush.io.libsvm_model import N_MARKS, LibsvmModel, libsvm_sign
 from karush.kernels import Kernel
 from karush.problem import DualProblem
@@ -159,13 +160,16 @@ def _laplace_scale(residuals: Floats) -> Floats:
 
 
 def _density_marks(values: Floats) -> Floats:
-    """The middles of bins that each hold a fifth of the outliers or inliers (Que and Lin)."""
+    """The middles of bins that each hold a fifth of the outliers or inliers (Que and Lin).
+
+    At a small ν no training row may lie beyond the boundary. That side's bins are then all at 0.
+    """
     values, half = np.sort(values), N_MARKS // 2
-    below, above = values[values < 0], values[values >= 0]
-    if min(len(below), len(above)) < half:
-        raise ValueError(
-            f"-b 1 needs {half} training rows on each side of the boundary. Change -n."
-        )
+    if len(values) < N_MARKS:
+        warn(f"-b 1 shares the rows among {N_MARKS} bins, so these probabilities are only rough.")
+    below, above = (
+        side if len(side) else np.zeros(1) for side in (values[values < 0], values[values >= 0])
+    )
     steps = np.arange(half + 1)
     lower, upper = steps[:-1] * len(below) // half, steps[1:] * (len(above) - 1) // half
     edges = np.concatenate([below[lower], [0.0], above[upper]])

@@ -1,4 +1,4 @@
-"""LIBSVM's style of command line, read strictly.
+"""LIBSVM's style of command line. A value that LIBSVM would misread is an error.
 
 argparse cannot express it: `-w-1 5` holds a label in the flag, and `-r -1e-3` is not two flags.
 """
@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from karush.cli.errors import guarded
+from karush.io.libsvm_lines import read_number, read_whole
 
 
 class Kind(NamedTuple):
@@ -29,12 +30,12 @@ class Kind(NamedTuple):
 
 
 def up_to(largest: int) -> Kind:
-    return Kind(f"a whole number from 0 to {largest}", int, lambda n: 0 <= n <= largest)
+    return Kind(f"a whole number from 0 to {largest}", read_whole, lambda n: 0 <= n <= largest)
 
 
-NUMBER = Kind("a finite number", float, math.isfinite)
-POSITIVE = Kind("a number above 0", float, lambda x: 0 < x < math.inf)
-NOT_NEGATIVE = Kind("a number of at least 0", float, lambda x: 0 <= x < math.inf)
+NUMBER = Kind("a finite number", read_number, math.isfinite)
+POSITIVE = Kind("a number above 0", read_number, lambda x: 0 < x < math.inf)
+NOT_NEGATIVE = Kind("a number of at least 0", read_number, lambda x: 0 <= x < math.inf)
 PATH = Kind("a file name", str, bool)
 
 
@@ -44,12 +45,22 @@ class Option(NamedTuple):
     default: Any = None
     #: One for each word that follows the flag.
     kinds: tuple[Kind, ...] = ()
+    #: The name of an earlier option, and its values for which this one has any effect.
+    only_if: tuple[str, tuple[int, ...]] | None = None
+
+    def read(self, uses: list[list[str]], settings: dict[str, Any]) -> Any:
+        """Its value, from the words of each use. As in LIBSVM, the last counts, if any does."""
+        if not uses or (self.only_if and settings[self.only_if[0]] not in self.only_if[1]):
+            return self.default
+        flag, *words = uses[-1]
+        values = [kind.read(flag, word) for kind, word in zip(self.kinds, words, strict=True)]
+        return values[0] if len(values) == 1 else values or True
 
 
 @dataclass(frozen=True)
 class Tool:
     usage: str
-    #: A flag that ends in LABEL may be repeated with different labels, and gives a dictionary.
+    #: A flag that ends in LABEL gives the words of all its uses, such as [["-w1", "5"]].
     options: dict[str, Option]
     n_files: tuple[int, ...]
     #: Called with the file names, and the options by their names.
@@ -70,18 +81,24 @@ class Tool:
             lines.append(f"  {flag:8} {option.help}{default}")
         return "\n".join(lines)
 
+    def _key(self, flag: str) -> str:
+        """LIBSVM looks only at a flag's first letter, so -gamma is -g."""
+        for key, option in self.options.items():
+            spelled_out = flag[:2] == key and option.name.startswith(flag[1:])
+            if key in (flag, f"{flag[:2]}LABEL") or spelled_out:
+                return key
+        raise ValueError(f"Unknown option: {flag}. --help lists the options.")
+
     def _run(self, words: list[str]) -> None:
-        settings = {option.name: option.default for option in self.options.values()}
+        uses: dict[str, list[list[str]]] = {key: [] for key in self.options}
         while words and words[0].startswith("-"):
-            flag = words.pop(0)
-            labelled = self.options.get(f"{flag[:2]}LABEL")
-            if not (option := labelled or self.options.get(flag)):
-                raise ValueError(f"Unknown option: {flag}. --help lists the options.")
-            values = [kind.read(flag, words.pop(0) if words else "") for kind in option.kinds]
-            value = values[0] if len(values) == 1 else values or True
-            if labelled:
-                value = {**(settings[option.name] or {}), NUMBER.read(flag[:2], flag[2:]): value}
-            settings[option.name] = value
+            key = self._key(words[0])
+            length = 1 + len(self.options[key].kinds)
+            uses[key].append([words.pop(0) if words else "" for _ in range(length)])
+        settings: dict[str, Any] = {}
+        for key, option in self.options.items():
+            labelled = key.endswith("LABEL")
+            settings[option.name] = uses[key] if labelled else option.read(uses[key], settings)
         if len(words) not in self.n_files or any(word in self.options for word in words):
             raise ValueError(f"Give the options first, and then the files: {self.usage}")
         self.action(*words, **settings)

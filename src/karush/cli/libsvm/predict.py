@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from karush.cli.libsvm.options import Option, Tool, up_to
+from karush.cli.libsvm.options import Kind, Option, Tool
 from karush.io.files import check_output, replacing
+from karush.io.libsvm_lines import read_whole
 from karush.io.libsvm_model import REGRESSORS, LibsvmModel, read_model
 from karush.io.libsvm_text import read_examples
 from karush.runtime import threads
@@ -11,14 +12,15 @@ from karush.runtime.arrays import Floats
 from karush.runtime.cores import thread_count
 
 
+def _mean(values: Floats) -> float:
+    return float(values.mean()) if len(values) else np.nan
+
+
 def regression_scores(predicted: Floats, y: Floats) -> list[str]:
     with np.errstate(all="ignore"):  # a constant has no correlation
-        a, b = predicted - predicted.mean(), y - y.mean()
-        correlation = (a @ b) ** 2 / ((a @ a) * (b @ b))
-    return [
-        f"Mean squared error = {np.mean((predicted - y) ** 2):g}",
-        f"Squared correlation coefficient = {correlation:g}",
-    ]
+        a, b = predicted - _mean(predicted), y - _mean(y)
+        error, correlation = _mean((predicted - y) ** 2), (a @ b) ** 2 / ((a @ a) * (b @ b))
+    return [f"Mean squared error = {error:g}", f"Squared correlation coefficient = {correlation:g}"]
 
 
 def noise_model(model: LibsvmModel) -> str:
@@ -35,16 +37,16 @@ def _summary(model: LibsvmModel, predicted: Floats, y: Floats, probability: bool
     if model.svm_type in REGRESSORS:
         lines += [noise_model(model)] if probability else []
         return lines + [f"{score} (regression)" for score in regression_scores(predicted, y)]
-    right = np.count_nonzero(predicted == y)
-    return [*lines, f"Accuracy = {right / len(y) * 100:g}% ({right}/{len(y)}) (classification)"]
+    right = predicted == y
+    return [*lines, f"Accuracy = {_mean(right) * 100:g}% ({right.sum()}/{len(y)}) (classification)"]
 
 
 def _predict(data: str, model_file: str, output: str, probability: bool, quiet: bool) -> None:
     check_output(output, data, model_file)
-    model, (X, y) = read_model(model_file), read_examples(data)
+    model, (X, y) = read_model(model_file), read_examples(data, any_label=True)
     if probability and not model.calibrated:
         raise ValueError(f"{model_file} does not support probability estimates. Train with -b 1.")
-    if not model.kernel.built_in and X.shape[1] <= model.vectors.data.max(initial=0):
+    if not model.kernel.built_in and len(y) and X.shape[1] <= model.vectors.data.max(initial=0):
         raise ValueError(f"{data} needs a precomputed kernel value for each training row.")
     with threads.using(thread_count(None)):
         predicted, probabilities = model.predict(X, probability)
@@ -60,10 +62,12 @@ def _predict(data: str, model_file: str, output: str, probability: bool, quiet: 
         print(*_summary(model, predicted, y, probability), sep="\n")
 
 
+_SWITCH = Kind("0 or 1", read_whole, lambda _: True)  # to svm-predict, all but 0 mean 1
+
 main = Tool(
     "karush-svm-predict [options] test_file model_file output_file",
     {
-        "-b": Option("probability", "1 to predict probabilities", 0, (up_to(1),)),
+        "-b": Option("probability", "1 to predict probabilities", 0, (_SWITCH,)),
         "-q": Option("quiet", "print nothing"),
     },
     (3,),

@@ -29,9 +29,10 @@ def _scale(
     if save and restore:
         raise ValueError("cannot use -r and -s simultaneously.")
     check_output(save, data)
-    X, y = read_examples(data)
+    X, y = read_examples(data, any_label=True)
     varying, least, most = extremes(X)
-    for_y = y_limits and Stretch(y_limits[0], y_limits[1], y.min()[None], y.max()[None])
+    known = y[np.isfinite(y)] if np.isfinite(y).any() else np.zeros(1)
+    for_y = y_limits and Stretch(y_limits[0], y_limits[1], known.min()[None], known.max()[None])
     ranges = Ranges(varying, Stretch(lower, upper, least, most), for_y or None)
     if restore:
         saved = read_ranges(restore)

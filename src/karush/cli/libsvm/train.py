@@ -22,6 +22,7 @@ from karush.cli.libsvm.predict import noise_model, regression_scores
 from karush.gram import make_gram
 from karush.gram.factor import definiteness
 from karush.io.files import check_output
+from karush.io.libsvm_lines import format_error, read_number, read_whole
 from karush.io.libsvm_model import (
     CLASSIFIERS,
     KERNELS,
@@ -31,7 +32,7 @@ from karush.io.libsvm_model import (
     serials_of,
     write_model,
 )
-from karush.io.libsvm_text import format_error, read_examples, select_columns
+from karush.io.libsvm_text import no_rows, read_examples, select_columns
 from karush.kernels import Kernel
 from karush.runtime import threads
 from karush.runtime.arrays import Floats
@@ -41,14 +42,23 @@ from karush.training import formulations
 from karush.training.trainer import Trainer
 
 
+def _class_weights(uses: list[list[str]]) -> dict[float, float]:
+    """As in LIBSVM, the weights that are given for one label multiply."""
+    weights: dict[float, float] = {}
+    for flag, word in uses:
+        label = NUMBER.read("-w", flag[2:])
+        weights[label] = weights.get(label, 1.0) * NOT_NEGATIVE.read(flag, word)
+    return weights
+
+
 def _labels(data: str, y: Floats, given: SimpleNamespace) -> Labels:
     """In order of first appearance, except that +1 comes before a lone -1."""
     for row in np.flatnonzero((y % 1 != 0) | (np.abs(y) >= 2**31)):
         cause = f"the class label {y[row]} is not a 32-bit whole number. For regression, use -s 3"
-        raise format_error(data, row + 1, cause)
+        raise format_error(data, int(row) + 1, cause)
     values, firsts, codes, counts = np.unique_all(y.astype(np.int64))
     order = np.array([1, 0]) if values.tolist() == [-1, 1] else np.argsort(firsts)
-    weights = given.weights or {}
+    weights = _class_weights(given.weights)
     if len(values) == 1:
         warn(f"training data in only one class: {values[0]} will always be predicted.")
     for label in sorted(weights.keys() - set(values.tolist())):
@@ -61,20 +71,22 @@ def _labels(data: str, y: Floats, given: SimpleNamespace) -> Labels:
 
 
 def _job(data: str, given: SimpleNamespace) -> Job:
-    X, y = read_examples(data)
     svm_type, name = TYPES[given.svm_type], list(KERNELS.values())[given.kernel_type][0]
+    X, y = read_examples(data, any_label=svm_type == "one_class")
+    if not len(y):
+        raise no_rows(data)
     if given.weights and svm_type != "c_svc":
         warn("-w applies only to -s 0, and is ignored.")
-        given.weights = None
-    if len(y) < 2 and (given.folds or given.probability):
+        given.weights = []
+    if len(y) < 2 and (given.folds or (given.probability and svm_type in REGRESSORS)):
         raise ValueError(f"-v and -b 1 hold rows out, and {data} has only one.")
     labels = _labels(data, y, given) if svm_type in CLASSIFIERS else None
     formulation = [
-        WeightedMargin(given.C, labels.weights[labels.codes] if labels else np.empty(0)),
+        WeightedMargin(given.cost, labels.weights[labels.codes] if labels else np.empty(0)),
         formulations.NuMargin(given.nu),
         formulations.OneClass(given.nu),
-        formulations.EpsilonTube(given.C, given.epsilon),
-        formulations.NuTube(given.C, given.nu),
+        formulations.EpsilonTube(given.cost, given.epsilon),
+        formulations.NuTube(given.cost, given.nu),
     ][given.svm_type]
     kernel = Kernel(name, given.gamma or 1 / max(X.shape[1] - 1, 1), given.degree, given.coef0)
     features = vectors = X
@@ -89,14 +101,20 @@ def _job(data: str, given: SimpleNamespace) -> Job:
     )
 
 
+def _zero_margin(svm_type: str) -> str:
+    if svm_type == "one_class":
+        return "The margin is zero: the rows surround the kernel's origin. Raise -n, or use -t 2."
+    return "The margin is zero: the classes overlap too much. Raise -n, or use -s 0."
+
+
 def _announce(fits: list[Fit], quiet: bool) -> None:
-    certificates = [certificate for fit in fits for certificate in fit.certificates]
-    if certificates and all(each.status is Status.ZERO_MARGIN for each in certificates):
-        raise ValueError("The margin is zero: the classes overlap too much. Raise -n, or use -s 0.")
     if not quiet:
         print(*(line for fit in fits for line in fit.log), sep="\n")
-    if failed := [certificate for certificate in certificates if not certificate.converged]:
-        warn(f"not optimal ({failed[0]}). Scale the features, lower -c or raise -e.")
+    failed = [each for fit in fits for each in fit.certificates if not each.converged]
+    if any(each.status is Status.ZERO_MARGIN for each in failed):
+        warn(f"some decisions are arbitrary. {_zero_margin(fits[0].model.svm_type)}")
+    if others := [each for each in failed if each.status is not Status.ZERO_MARGIN]:
+        warn(f"not optimal ({others[0]}). Scale the features, lower -c or raise -e.")
 
 
 def _cross_validate(job: Job, given: SimpleNamespace) -> None:
@@ -116,6 +134,9 @@ def _train(data: str, model_file: str | None = None, **settings: Any) -> None:
         if given.folds:
             return _cross_validate(job, given)
         fit = job.fit(np.ones(len(job.y)), given.probability)
+    # Such a model is not worth writing. Under -v it only scores badly, and a search goes on.
+    if {each.status for each in fit.certificates} == {Status.ZERO_MARGIN}:
+        raise ValueError(_zero_margin(job.svm_type))
     if given.probability and job.svm_type in REGRESSORS:
         fit.log.append(noise_model(fit.model))
     _announce([fit], given.quiet)
@@ -126,21 +147,32 @@ def _numbered(names: Any) -> str:
     return ", ".join(f"{number} {name}" for number, name in enumerate(names))
 
 
-_SHARE = Kind("a number above 0 and at most 1", float, lambda nu: 0 < nu <= 1)
-_FOLDS = Kind("a whole number of at least 2", int, lambda n: n >= 2)
+_SHARE = Kind("a number above 0 and at most 1", read_number, lambda nu: 0 < nu <= 1)
+_FOLDS = Kind("a whole number of at least 2", read_whole, lambda n: n >= 2)
+#: A bound that is never met may be given as inf.
+_BOUND = Kind("a number above 0", lambda word: min(read_number(word), 1e30), lambda x: x > 0)
+_TYPE, _KERNEL = "svm_type", "kernel_type"
 
 main = Tool(
     "karush-svm-train [options] training_set_file [model_file]",
     {
-        "-s": Option("svm_type", f"type: {_numbered(TYPES)}", 0, (up_to(4),)),
-        "-t": Option("kernel_type", f"kernel: {_numbered(KERNELS)}", 2, (up_to(4),)),
-        "-d": Option("degree", "degree of the polynomial", 3, (up_to(2**31 - 1),)),
-        "-g": Option("gamma", "gamma (default 1 / the largest index)", None, (NOT_NEGATIVE,)),
-        "-r": Option("coef0", "coef0 of the polynomial or sigmoid", 0.0, (NUMBER,)),
-        "-c": Option("C", "C, for -s 0, 3 and 4", 1.0, (POSITIVE,)),
-        "-n": Option("nu", "nu, for -s 1, 2 and 4", 0.5, (_SHARE,)),
-        "-p": Option("epsilon", "epsilon, for -s 3", 0.1, (NOT_NEGATIVE,)),
-        "-m": Option("cache", "megabytes of kernel values to keep", 100, (POSITIVE,)),
+        "-s": Option(_TYPE, f"type: {_numbered(TYPES)}", 0, (up_to(4),)),
+        "-t": Option(_KERNEL, f"kernel: {_numbered(KERNELS)}", 2, (up_to(4),)),
+        "-d": Option("degree", "degree of the polynomial", 3, (up_to(2**31 - 1),), (_KERNEL, (1,))),
+        "-g": Option(
+            "gamma",
+            "gamma (default 1 / the largest index)",
+            None,
+            (NOT_NEGATIVE,),
+            (_KERNEL, (1, 2, 3)),
+        ),
+        "-r": Option(
+            "coef0", "coef0 of the polynomial or sigmoid", 0.0, (NUMBER,), (_KERNEL, (1, 3))
+        ),
+        "-c": Option("cost", "C, for -s 0, 3 and 4", 1.0, (_BOUND,), (_TYPE, (0, 3, 4))),
+        "-n": Option("nu", "nu, for -s 1, 2 and 4", 0.5, (_SHARE,), (_TYPE, (1, 2, 4))),
+        "-p": Option("epsilon", "epsilon, for -s 3", 0.1, (NOT_NEGATIVE,), (_TYPE, (3,))),
+        "-m": Option("cache", "megabytes of kernel values to keep", 100, (_BOUND,)),
         "-e": Option("tol", "tolerance of the KKT violation and relative gap", 0.001, (POSITIVE,)),
         "-h": Option("shrinking", "1 to shrink the problem while solving", 1, (up_to(1),)),
         "-b": Option("probability", "1 to train for probability estimates", 0, (up_to(1),)),
