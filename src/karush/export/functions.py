@@ -14,6 +14,11 @@ from karush.training.coupling import LEAST_PROBABILITY
 from karush.training.model import Model
 from karush.training.pairs import class_pairs
 
+#: A model is refused if rounding changes its values by more than this share.
+_MOST_NOISE = 1e-4
+#: How many rows that is tried on.
+_N_PROBES = 64
+
 
 def affine(g: Graph, X: str, weights: Matrix, intercepts: Floats | float) -> str:
     """X @ weightsᵀ + intercepts."""
@@ -25,6 +30,8 @@ def affine(g: Graph, X: str, weights: Matrix, intercepts: Floats | float) -> str
 def decisions(g: Graph, X: str, model: Model) -> str:
     """A column for each function."""
     kernel, (n_functions, n_support) = model.kernel, model.coefficients.shape
+    if n_support and kernel.name != "rbf":
+        _refuse_noise(model)
     if model.weights is not None:
         return affine(g, X, model.weights, model.intercepts)
     if not n_support or (kernel.name == "linear" and n_functions <= n_support):
@@ -38,6 +45,24 @@ def decisions(g: Graph, X: str, model: Model) -> str:
         return g("Add", combine(g, _kernel(g, compare(g, rows), kernel)), model.intercepts)
 
     return g.in_batches(decide, X, max(compare.values_a_row, combine.values_a_row))
+
+
+def _refuse_noise(model: Model) -> None:
+    """Far from the origin, inner products are huge and their weighted sum is mostly rounding.
+
+    Another runtime rounds differently, and so would give other answers. To see by how much, this
+    changes the last bit of some typical rows, which lie between support vectors.
+    """
+    ends = np.random.default_rng(0).integers(len(model.support), size=(2, _N_PROBES))
+    rows = (model.vectors[ends[0]] + model.vectors[ends[1]]) / 2
+    values, nudged = model.decisions(rows), model.decisions(rows * (1 + np.finfo(float).eps))
+    # A value near zero is measured against the usual size of the function, or of its bias.
+    usual = np.maximum(np.median(np.abs(values), axis=0), np.abs(model.intercepts).clip(max=1))
+    if (np.abs(nudged - values) > _MOST_NOISE * np.maximum(np.abs(values), usual)).any():
+        raise ValueError(
+            "This model's decision values are partly rounding error, so ONNX would give other "
+            "predictions. Centre and scale the features, and fit it again."
+        )
 
 
 def _kernel(g: Graph, compared: str, kernel: Kernel) -> str:

@@ -102,7 +102,10 @@ class Graph:
     def output(self, name: str, value: str, dtype: Any, *width: int) -> None:
         while any(name == given.name for given in self._inputs):
             name += "_"
-        self._nodes.append(_onnx().helper.make_node("Identity", [value], [name]))
+        # An Identity that ends in an output is a copy, so the value's own node takes the name.
+        (place,) = (place for place, node in enumerate(self._nodes) if node.output[0] == value)
+        self._nodes[place].output[0] = name
+        self._nodes.insert(place + 1, _onnx().helper.make_node("Identity", [name], [value]))
         self._outputs.append(_described(name, dtype, width))
 
     def model(self, description: str) -> Any:

@@ -13,6 +13,8 @@ from karush.runtime.arrays import Floats, Indices, Mask, Matrix
 _DENSE_RATIO = 16
 #: ...or so many in all.
 _SMALL = 2**18
+#: A sparse matrix is multiplied in groups of rows that have about so many entries.
+_GROUP_VALUES = 2**14
 #: Expanding γ|x − z|² has an error of about 1e-16·γ|z|², which this bound on γ|z|² keeps to 1e-12.
 _FAR = 4096.0
 
@@ -25,29 +27,21 @@ class Product:
         count = matrix.nnz if sp.issparse(matrix) else np.count_nonzero(matrix)
         self._dense = n_rows * n_columns <= max(_SMALL, _DENSE_RATIO * count)
         self._matrix = matrix if self._dense else sp.csr_array(matrix)
-        #: The size of the largest intermediate result, for one row of X.
-        self.values_a_row = n_rows if self._dense else max(n_rows, n_columns, 2 * count)
+        #: The size of the largest intermediate result, for one row of X, that is wider than X.
+        self.values_a_row = n_rows if self._dense else max(n_rows, _GROUP_VALUES)
 
     def __call__(self, g: Graph, X: str) -> str:
         if self._dense:
             return g("MatMul", X, _dense(self._matrix).T)
-        # Rows whose lengths are within a factor of two form a group, padded to one length.
-        groups = np.frexp(np.diff(self._matrix.indptr))[1]
-        columns = g("Transpose", X)
-        sums = [
-            self._sums(g, columns, np.flatnonzero(groups == group)) for group in np.unique(groups)
-        ]
-        places = np.argsort(np.argsort(groups, kind="stable"))
-        return g("Transpose", g("Gather", g("Concat", *sums, axis=0), places))
-
-    def _sums(self, g: Graph, columns: str, rows: Indices) -> str:
-        """The products of some rows of the matrix with Xᵀ."""
-        part = self._matrix[rows]
-        lengths = np.diff(part.indptr)
-        filled = np.arange(max(1, lengths.max())) < lengths[:, None]
-        indices, values = np.zeros(filled.shape, np.int32), np.zeros(filled.shape)
-        indices[filled], values[filled] = part.indices, part.data
-        return g("Squeeze", g("MatMul", values[:, None, :], g("Gather", columns, indices)), [1])
+        lengths, columns = np.diff(self._matrix.indptr), g("Transpose", X)
+        order, sums, done = np.argsort(-lengths, kind="stable"), [], 0
+        while done < len(order):  # rows of like length go together, so padding costs little
+            group = order[done : done + 1 + _GROUP_VALUES // (1 + lengths[order[done]])]
+            indices, values = _padded(self._matrix[group])
+            sums.append(g("MatMul", values[:, None, :], g("Gather", columns, indices)))
+            done += len(group)
+        joined = g("Squeeze", g("Concat", *sums, axis=0), [1])
+        return g("Transpose", g("Gather", joined, np.argsort(order)))
 
 
 class Distances:
@@ -72,7 +66,7 @@ class Distances:
         self._cross, self._norms = Product(-2 * near), near.power(2).sum(axis=1)
         self._unused = np.ones(width, bool)
         self._unused[used] = False
-        self.values_a_row = max(width, self._cross.values_a_row, self._far_values.size)
+        self.values_a_row = max(self._cross.values_a_row, self._far_values.size)
 
     def __call__(self, g: Graph, X: str) -> str:
         terms: list[str | Floats] = [self._norms]
@@ -91,6 +85,15 @@ class Distances:
 def _dense(matrix: Matrix) -> Floats:
     require_room(8 * matrix.shape[0] * matrix.shape[1])
     return np.asarray(matrix.toarray() if sp.issparse(matrix) else matrix, np.float64)
+
+
+def _padded(rows: Matrix) -> tuple[Indices, Floats]:
+    """The indices and values of CSR rows, filled up with zeros to one length."""
+    lengths = np.diff(rows.indptr)
+    filled = np.arange(max(1, lengths.max())) < lengths[:, None]
+    indices, values = np.zeros(filled.shape, np.int32), np.zeros(filled.shape)
+    indices[filled], values[filled] = rows.indices, rows.data
+    return indices, values
 
 
 def _centred(vectors: Matrix) -> tuple[Matrix, Floats]:
