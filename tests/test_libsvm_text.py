@@ -1,5 +1,8 @@
 """LIBSVM's data format, against Python's own reading of numbers."""
 
+import bz2
+import gzip
+import lzma
 import re
 
 import numpy as np
@@ -9,10 +12,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn.datasets import dump_svmlight_file, load_svmlight_file
 
-from karush.io import libsvm_text
-from karush.io.libsvm_text import format_lines, read_examples
+from karush.io import libsvm_lines, libsvm_text
+from karush.io.libsvm_text import format_lines, joined, read_examples, stream_labelled
 
 NUMBER = r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
+FEATURE = rf"\+?[0-9]{{1,18}}:[ \t\r]*{NUMBER}"
 
 
 @pytest.fixture(scope="module")
@@ -31,9 +35,9 @@ def naive(text):
     rows = []
     for number, line in enumerate(text.rstrip().split("\n"), 1):
         line = line.partition("#")[0]
-        if not re.fullmatch(rf"[ \t\r]*{NUMBER}([ \t\r]+[0-9]{{1,18}}:{NUMBER})*[ \t\r]*", line):
+        if not re.fullmatch(rf"[ \t\r]*{NUMBER}([ \t\r]+{FEATURE})*[ \t\r]*", line):
             return number
-        label, *words = line.split()
+        label, *words = re.sub(r":\s+", ":", line).split()
         entries = [(int(word.split(":")[0]), float(word.split(":")[1])) for word in words]
         indices = [index for index, _ in entries]
         if indices != sorted(set(indices)):
@@ -58,6 +62,7 @@ def test_accepted_forms(read):
     [
         *("", "# note", "yes 1:2", "1 qid:3 1:2", "1 2:1 1:1", "1 1:1 1:2", "1 1:nan", "nan 1:1"),
         *("1 1:inf", "1 1:1e999", "1 1:1,5", "1 1:", "1 1", "1 -1:2", "1 1.5:2", "1 1:1e"),
+        *("1 1:1_0", "1 1: 2:3", "1 1:0xg", "1 1:0x1p9999", "1 1:2 3", "1 1:٣", f"1 {10**19}:1"),
     ],
 )
 def test_refused_lines_are_named(read, line):
@@ -94,7 +99,8 @@ def test_numbers_are_written_as_python_does():
 @settings(max_examples=300)
 @given(
     st.lists(
-        st.tuples(st.integers(0, 60), st.text("0123456789 :.-+e#\n\r\tx\0", max_size=3)), max_size=3
+        st.tuples(st.integers(0, 60), st.text("0123456789 :.-+e#\n\r\ty_\0", max_size=3)),
+        max_size=3,
     )
 )
 def test_any_edit_is_read_as_the_grammar_says(read, edits):
@@ -119,3 +125,71 @@ def test_pieces_join_up_and_lines_are_counted_across_them(tmp_path, monkeypatch)
     path.write_bytes(path.read_bytes() + b"1 1:x\n")
     with pytest.raises(ValueError, match="line 51 "):
         read_examples(path)
+
+
+def test_what_c_reads_as_a_number_or_a_blank(read):
+    text = "0x10 1:  0.5 +2:\t0x1.8p1\f003: 1.00000000000000000000000001\v\r\r\n-1 4: -2"
+    assert as_rows(read(text)) == [(16, {1: 0.5, 2: 3, 3: 1}), (-1, {4: -2})]
+
+
+ROWS = [(1, {1: 0.5, 3: 1e-99}), (-1, {}), (2, {2: 7})]
+PLAIN = "+1 1:0.5 3:1e-99\n-1.0\n2 2:7 # é\n"
+
+
+def streamed(path, **options):
+    pieces, labels = zip(*stream_labelled(path, **options), strict=True)
+    return as_rows(joined(pieces)), [word for each in labels for word in each]
+
+
+@pytest.mark.parametrize("piece", [3, 16, 2**20])
+def test_svmlight_comments_and_queries(tmp_path, monkeypatch, piece):
+    monkeypatch.setattr(libsvm_text, "_PIECE", piece)
+    text = b"# by: caf\xe9\n#\n+1 qid:7 1:0.5 3:1e-99\n\n -1.0 qid:7#x\n # 5 1:1\n2 qid:8 2:7\n"
+    (path := tmp_path / "data").write_bytes(text)
+    assert streamed(path) == (ROWS, [b"+1", b"-1.0", b"2"])
+    path.write_bytes(text + b"\n1 1:1 qid:3\n")
+    with pytest.raises(ValueError, match=r"line 9 .* found 'qid:3'"):
+        streamed(path)
+    path.write_bytes(PLAIN.encode() + b"\n" * 50)
+    assert as_rows(read_examples(path)) == ROWS
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-32-be", "cp1252", "utf-8-sig"])
+def test_an_encoding(tmp_path, monkeypatch, encoding):
+    monkeypatch.setattr(libsvm_text, "_PIECE", 7)
+    (path := tmp_path / "data").write_bytes(PLAIN.encode(encoding))
+    assert streamed(path, encoding=encoding)[0] == ROWS
+    assert as_rows(read_examples(path, encoding=encoding)) == ROWS
+
+
+@pytest.mark.parametrize(("suffix", "module"), [("gz", gzip), ("bz2", bz2), ("XZ", lzma)])
+def test_compressed_files(tmp_path, suffix, module):
+    packed, path = module.compress(PLAIN.encode()), tmp_path / f"data.{suffix}"
+    path.write_bytes(packed)
+    assert streamed(path)[0] == as_rows(read_examples(path)) == ROWS
+    with pytest.raises(ValueError, match=r"is compressed with (gzip|bzip2|xz)"):
+        streamed(path.rename(tmp_path / "data"))
+    for damaged in packed[:-9], packed[:12] + bytes(30), PLAIN.encode():
+        path.write_bytes(damaged)
+        with pytest.raises(ValueError, match="cannot be decompressed"):
+            streamed(path)
+
+
+@pytest.mark.parametrize(
+    ("content", "encoding", "cause"),
+    [
+        (PLAIN.encode("utf-16"), "utf-8", "encoding"),
+        (PLAIN.encode("utf-16-le"), "utf-8", "encoding"),
+        (PLAIN.encode(), "hex", "no text encoding called 'hex'"),
+        (b"1 1:1 # one\r2 1:2\r", "utf-8", "carriage return"),
+        (b"# nothing\n\n", "utf-8", "is empty"),
+        (b"1 1:1\n1" + b" " * 200 + b"\n", "utf-8", "line 2 .* at most"),
+        (b"1 1234567890123456789012:1\n", "utf-8", "at most 18 digits"),
+    ],
+)
+def test_the_cause_is_named(tmp_path, monkeypatch, content, encoding, cause):
+    monkeypatch.setattr(libsvm_text, "_PIECE", 64)
+    monkeypatch.setattr(libsvm_lines, "LONGEST_LINE", 150)
+    (path := tmp_path / "data").write_bytes(content)
+    with pytest.raises(ValueError, match=cause):
+        streamed(path, encoding=encoding)

@@ -1,5 +1,6 @@
 """The drop-in executables, against LIBSVM itself."""
 
+import io
 import os
 import re
 import subprocess
@@ -148,6 +149,9 @@ def test_one_class_and_no_support_vectors(capsys):
         ("-t rbf good", "-t takes a whole number from 0 to 4, not 'rbf'"),
         ("-g abc good", "-g takes a number"),
         ("-c nan good", "-c takes a number above 0"),
+        ("-t 1 -d 2.5 good", "-d takes a whole number"),
+        ("-s 1 -n 0 good", "-n takes a number above 0"),
+        ("-coef0 1 good", "Unknown option: -coef0"),
         ("-v 1 good", "at least 2"),
         ("-wx 2 good", "-w takes a finite number"),
         ("-z 1 good", "Unknown option: -z"),
@@ -254,3 +258,109 @@ def test_an_input_is_never_overwritten(tool, arguments, capsys):
     assert tool(arguments.split()) == 1
     assert "would be lost" in capsys.readouterr().err
     assert Path("a").read_bytes() == before
+
+
+def trained(options, data="train"):
+    assert train(["-q", *options.split(), data, "model"]) == 0
+    return Path("model").read_text()
+
+
+@pytest.mark.parametrize(
+    ("options", "same"),
+    [
+        ("-s 0 -n 0 -p -1 -d -2 -r x", ""),
+        ("-s 2 -c 0 -w1 -1", "-s 2"),
+        ("-t 0 -g -1", "-t 0"),
+        ("-t 1.0 -d 2.0 -h 1.000000e+00", "-t 1 -d 2"),
+        ("-c 0 -cost 0x2 -gamma 0.5 -m inf", "-c 2 -g 0.5"),
+        ("-w1 2 -w+1 0.25 -w9 -1", "-w1 0.5"),
+        ("-c inf -g 9", "-c 1e30 -g 9"),
+    ],
+)
+def test_flags_are_read_as_libsvm_reads_them(options, same):
+    write_sets("", (1, 2))
+    assert trained(options) == trained(same)
+
+
+def test_one_class_probabilities_with_no_row_outside():
+    write_sets("", (1, 2))
+    assert "prob_density_marks 0 0 0 0 0 " in trained("-s 2 -n 0.01 -b 1")
+    ours, theirs = predictions("model", 1)
+    np.testing.assert_allclose(ours, theirs)
+    assert set(ours[:, 0]) == {-1, 1}
+    np.testing.assert_array_equal(ours[:, 1] >= 0.5, ours[:, 0] > 0)
+
+
+@pytest.mark.parametrize("options", ["-s 1 -t 0", "-s 1 -t 0 -b 1", "-s 2 -t 0"])
+def test_a_zero_margin_is_scored_but_not_saved(options, capsys):
+    write("data", np.random.default_rng(0).normal(size=(90, 2)), np.arange(90) % 2)
+    assert train([*options.split(), "-q", "-n", "0.05", "-v", "3", "data"]) == 0
+    out, err = capsys.readouterr()
+    assert float(re.fullmatch(r"Cross Validation Accuracy = (.*)%\n", out)[1]) < 70
+    assert "margin is zero" in err
+    assert train([*options.split(), "-n", "0.05", "data"]) == 1
+    assert not Path("data.model").exists()
+
+
+@pytest.mark.parametrize(
+    ("options", "written", "printed"),
+    [
+        ("-b 1", "labels 1 2\n", "Accuracy = nan% (0/0)"),
+        ("-b 1 -t 4", "labels 1 2\n", "(0/0)"),
+        ("-b 1 -s 2", "label normal outlier\n", "(0/0)"),
+        ("-b 1 -s 3", "", "Mean squared error = nan"),
+    ],
+)
+def test_an_empty_test_file(options, written, printed, capsys):
+    write_sets(options, (1, 2))
+    trained(options)
+    Path("empty").touch()
+    assert scale(["-y", "0", "1", "empty"]) == 0
+    assert capsys.readouterr().out == ""
+    assert predict(["-b", "1", "empty", "model", "out"]) == 0
+    assert Path("out").read_text() == written
+    assert printed in capsys.readouterr().out
+    assert train(["empty"]) == 1
+
+
+def test_labels_that_are_not_known(capsys):
+    Path("train").write_text("1 1:1\n2 1:-1\n")
+    Path("test").write_text("nan 1:-2\n1 1:2\n")
+    trained("")
+    assert predict(["test", "model", "out"]) == scale(["test"]) == 0
+    assert Path("out").read_text() == "2\n1\n"
+    assert capsys.readouterr().out.endswith("(1/2) (classification)\nnan 1:-1 \n1 1:1 \n")
+    assert train(["test"]) == 1
+
+
+def test_a_header_or_range_file_may_be_laid_out_freely(capsys):
+    write_sets("", (1, 2, 3))
+    header, vectors = trained("-b 1").split("SV\n")
+    expected = predictions("model", 1)[0]
+    for gap in "\n\n \r\n", " ":
+        Path("model").write_text(f"\n{gap.join(header.split())}\nSV\n{vectors}\n")
+        np.testing.assert_array_equal(predictions("model", 1)[0], expected)
+    Path("data").write_text("1 1:3 4:0\n")
+    Path("range").write_text("x\n\n0 1\n\n4 -1 3 +1\n2 4\n")
+    capsys.readouterr()
+    assert scale(["-r", "range", "data"]) == 0
+    assert capsys.readouterr().out == "1 1:0.5 4:0.25 \n"
+
+
+def test_libsvms_model_with_a_class_of_no_weight():
+    write_sets("", (1, 2, 3))
+    model = svmutil.svm_train(*svmutil.svm_read_problem("train"), "-q -w2 0")
+    svmutil.svm_save_model("theirs", model)
+    assert "inf" in Path("theirs").read_text()
+    np.testing.assert_array_equal(*predictions("theirs", 0))
+
+
+def test_a_console_that_is_not_utf8(monkeypatch):
+    write_sets("-s 3", (1, 2))
+    Path("train").rename("数据")
+    monkeypatch.setattr(sys, "stdout", console := io.TextIOWrapper(io.BytesIO(), "ascii"))
+    assert train(["-s", "4", "-b", "1", "数据"]) == 0
+    assert predict(["-b", "1", "数据", "数据.model", "out"]) == 0
+    assert [tool(["--help"]) for tool in (train, predict, scale)] == [0, 0, 0]
+    console.flush()
+    assert b"Mean squared error" in console.buffer.getvalue()

@@ -7,6 +7,7 @@ import scipy.sparse as sp
 from problems import ESTIMATORS, blobs, data_for
 
 import karush
+from karush.export import graph, products
 
 onnxruntime = pytest.importorskip("onnxruntime")  # its wheels lag behind a new Python
 
@@ -81,3 +82,76 @@ def test_a_constant_and_what_cannot_be_exported(tmp_path):
         karush.to_onnx(karush.SVC(kernel="precomputed").fit(X @ X.T, y))
     with pytest.raises(ValueError, match="fitted"):
         karush.to_onnx(karush.SVC())
+
+
+def rbf_by_definition(model, X):
+    distances = np.square(X[:, None] - model.support_vectors_).sum(axis=2)
+    return np.exp(-model.gamma * distances) @ model.dual_coef_.T + model.intercept_
+
+
+def awkward(kind, seed):
+    X, y = blobs(seed, 120, 4, gap=1)
+    rng = np.random.default_rng(seed)
+    if kind in ("clusters", "all columns"):
+        X[:, : 1 if kind == "clusters" else 4] += 1e9 * rng.integers(3, size=(120, 1))
+    elif kind == "nanoseconds":
+        X[:, 2] = 1.7e18 + 8.64e13 * rng.integers(3, size=120)
+    else:
+        X[rng.random(X.shape) < 0.05] = -999999999
+    return X, y
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+@pytest.mark.parametrize("kind", ["clusters", "all columns", "nanoseconds", "sentinels"])
+def test_rows_that_lie_far_apart(kind, dtype):
+    X, y = awkward(kind, 0)
+    model = karush.SVC(gamma=0.3, C=50).fit(X.astype(dtype), y)
+    new = np.vstack([awkward(kind, 1)[0], X, X[:3] + 1e30]).astype(dtype)
+    expected = rbf_by_definition(model, new.astype(np.float64))
+    np.testing.assert_allclose(run(model, new, dtype=dtype)["decisions"], expected, atol=1e-9)
+    assert_agrees(model, new, dtype=dtype)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_model_of_rounding_errors_is_refused():
+    X, y = blobs(0, 60, gap=1)
+    with pytest.raises(ValueError, match="Centre and scale"):
+        karush.to_onnx(karush.SVC(kernel="poly", max_iter=10**4).fit(X + 1e4, y))
+    assert_agrees(karush.SVC(kernel="linear").fit(X + 1e6, y), X + 1e6)
+
+
+@pytest.mark.parametrize("kernel", ["linear", "poly", "rbf", "sigmoid"])
+def test_a_wide_sparse_model_stays_sparse(kernel):
+    rng, n, width = np.random.default_rng(0), 150, 2**15
+    X = np.zeros((n, width))
+    X[rng.integers(1, n, 3000), rng.integers(width, size=3000)] = rng.normal(size=3000)
+    if kernel == "rbf":
+        X[:, 7] = 1e8 * rng.integers(2, size=n)
+    model = karush.SVC(kernel=kernel, gamma=0.05, coef0=0.3, decision_function_shape="ovo")
+    model.fit(sp.csr_array(X[:130]), np.arange(130) % 3)
+    assert karush.to_onnx(model).ByteSize() < 2e6  # the dense support vectors take 3e7
+    assert_agrees(model, X[100:])  # some of which have columns that the model never saw
+
+
+@pytest.mark.parametrize("options", [{"break_ties": True}, {"probability": True}])
+def test_many_classes(options):
+    rng, y = np.random.default_rng(0), np.arange(70 * 6) % 70
+    X = 3 * rng.normal(size=(70, 2))[y] + 0.3 * rng.normal(size=(len(y), 2))
+    model = karush.SVC(**options).fit(X, y)
+    assert karush.to_onnx(model).ByteSize() < 2e6  # the dense coefficients take 8e6
+    assert_agrees(model, X + 0.1)
+
+
+@pytest.mark.parametrize("n_rows", [0, 1, 5, 11])
+def test_batches_and_sparse_products_change_nothing(n_rows, monkeypatch):
+    X, y = blobs(0, classes=3)
+    model = karush.SVC(probability=True).fit(X, y)
+    whole = run(model, X)
+    for module, name, value in [
+        *((graph, "_FEW_VALUES", 0), (graph, "_BATCH_VALUES", 45)),
+        *((products, "_SMALL", 0), (products, "_DENSE_RATIO", 0), (products, "_GROUP_VALUES", 8)),
+    ]:
+        monkeypatch.setattr(module, name, value)
+    for name, values in run(model, X[:n_rows]).items():
+        assert values.shape == whole[name][:n_rows].shape
+        np.testing.assert_allclose(values, whole[name][:n_rows], atol=1e-12)

@@ -1,18 +1,22 @@
 """Lines and words of LIBSVM's text files: its data, its models and its ranges."""
 
 import bz2
+import codecs
 import contextlib
 import gzip
 import lzma
 import zlib
 from collections.abc import Callable, Iterator
-from io import TextIOWrapper
+from functools import partial
+from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO, NamedTuple
+
+import numpy as np
 
 from karush.io.files import PathLike
 
-#: In characters. It is room for over two million features at full precision.
+#: In bytes. It is room for over two million features at full precision.
 LONGEST_LINE = 2**26
 
 _OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
@@ -39,21 +43,12 @@ def word_error(path: PathLike, line: int, word: str, rule: str) -> ValueError:
 
 
 @contextlib.contextmanager
-def opened(
-    path: PathLike, encoding: str = "utf-8", newline: str | None = "\n", *, data: bool = False
-) -> Iterator[TextIOWrapper]:
-    """A text file. One of `data` is decompressed if its suffix says so.
-
-    A comment may be in any encoding, so bytes that cannot be decoded are left to the parser.
-    """
+def opened(path: PathLike, *, data: bool = False) -> Iterator[BinaryIO]:
+    """A file of text. One of `data` is decompressed if its suffix says so."""
     opener = _OPENERS.get(Path(path).suffix.lower(), open) if data else open
-    try:
-        "".encode(encoding)
-    except LookupError:
-        raise ValueError(f"There is no text encoding called {encoding!r}.") from None
-    with opener(path, "rt", encoding=encoding, errors="replace", newline=newline) as file:
+    with opener(path, "rb") as file:
         try:
-            _refuse_compressed(file.buffer.peek(8), path, data)
+            _refuse_compressed(file.peek(8), path, data)
             yield file
         except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
             if opener is open:
@@ -62,8 +57,6 @@ def opened(
                 f"{path} cannot be decompressed: {error}. Copy it again, or take the suffix off "
                 "its name if it is plain text."
             ) from None
-        except UnicodeError as error:
-            raise ValueError(f"{path} is not {encoding} text: {error}.") from None
 
 
 def _refuse_compressed(start: bytes, path: PathLike, data: bool) -> None:
@@ -73,22 +66,65 @@ def _refuse_compressed(start: bytes, path: PathLike, data: bool) -> None:
             raise ValueError(f"{path} is compressed with {form}. Decompress it first.{rule}")
 
 
-def rest_of_line(file: TextIOWrapper, path: PathLike, line: int, begun: int = 0) -> str:
-    """What is left of a line of which `begun` characters have been read."""
-    rest = file.readline(LONGEST_LINE - begun + 1)
-    if begun + len(rest) > LONGEST_LINE:
-        cause = f"a line may have at most {LONGEST_LINE:,} characters. Check its line endings"
+class Lines(NamedTuple):
+    """Whole lines of a file, in UTF-8. Each ends with a line feed."""
+
+    text: bytes
+    path: PathLike
+    #: The number of the first, and how many there are.
+    first: int
+    n_lines: int
+
+
+def in_pieces(
+    file: BinaryIO, path: PathLike, line: int, size: int, encoding: str = "utf-8"
+) -> Iterator[Lines]:
+    """The rest of a file, from the line of that number, about `size` bytes at a time."""
+    begun = bytearray()
+    for block in chain(_in_utf8(iter(partial(file.read, size), b""), encoding), [None]):
+        if block is None:  # the last line may lack its line feed
+            _refuse_lone_returns(begun, path, line)
+            block = b"\n" if begun else b""
+        if len(begun) + (block.find(b"\n") + 1 or len(block)) > LONGEST_LINE:
+            raise _too_long(path, line)
+        if end := block.rfind(b"\n") + 1:
+            text = b"".join([begun, memoryview(block)[:end]]).removeprefix(codecs.BOM_UTF8)
+            n_lines = int(np.count_nonzero(np.frombuffer(text, np.uint8) == ord("\n")))
+            yield Lines(text, path, line, n_lines)
+            line, begun = line + n_lines, bytearray()
+        begun += block[end:]
+
+
+def _in_utf8(blocks: Iterator[bytes], encoding: str) -> Iterator[bytes]:
+    """A comment may be in any encoding, so what cannot be decoded is left to the parser."""
+    try:
+        "".encode(encoding)
+    except LookupError:
+        raise ValueError(f"There is no text encoding called {encoding!r}.") from None
+    if encoding == "utf-8":
+        return blocks
+    return map(str.encode, codecs.iterdecode(blocks, encoding, "replace"))
+
+
+def _refuse_lone_returns(text: bytearray, path: PathLike, line: int) -> None:
+    """In a file with no line feed, one comment would hide all the later rows."""
+    if line == 1 and b"\r" in text.rstrip():
+        cause = "its lines end in a carriage return alone. Save it with LF or CRLF line endings"
         raise format_error(path, line, cause)
-    return rest
 
 
-def words_by_line(file: TextIOWrapper, path: PathLike) -> Iterator[tuple[int, list[str]]]:
-    """The number and the words of each line that is not blank."""
-    line = 1
-    while text := rest_of_line(file, path, line):
-        if words := text.removeprefix("\ufeff").split():
+def _too_long(path: PathLike, line: int) -> ValueError:
+    cause = f"a line may be at most {LONGEST_LINE >> 20} MiB long. Check the file's line endings"
+    return format_error(path, line, cause)
+
+
+def words_by_line(file: BinaryIO, path: PathLike) -> Iterator[tuple[int, list[str]]]:
+    """The number and the words of each line that is not blank. It reads no further than asked."""
+    for line, text in enumerate(iter(partial(file.readline, LONGEST_LINE + 1), b""), 1):
+        if len(text) > LONGEST_LINE:
+            raise _too_long(path, line)
+        if words := text.decode("utf-8-sig", "replace").split():
             yield line, words
-        line += 1
 
 
 def read_number(word: str) -> float:

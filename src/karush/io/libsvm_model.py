@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from io import TextIOWrapper
+from typing import BinaryIO
 
 import numpy as np
 import scipy.sparse as sp
@@ -142,7 +142,7 @@ def write_model(model: LibsvmModel, path: PathLike) -> None:
 class _Header:
     """A model file down to `SV`: keys, each followed by its values, on whatever lines."""
 
-    def __init__(self, file: TextIOWrapper, path: PathLike) -> None:
+    def __init__(self, file: BinaryIO, path: PathLike) -> None:
         self.path, self.end = path, 1
         #: For each key, the line that it is on and the words that follow it.
         self.lines: dict[str, tuple[int, list[str]]] = {}
@@ -176,9 +176,11 @@ class _Header:
         words, whole = self._words(key), key in _WHOLE
         least, most = -math.inf if key in _SIGNED else 0, 2**31 if whole else math.inf
         try:
-            values = list(map(read_whole if whole else read_number, words))
+            values: list[float] = list(map(read_whole if whole else read_number, words))
         except ValueError:
             values = [math.nan]
+        if key == "rho":  # LIBSVM writes inf against a class of weight 0, which is to always lose
+            values = [math.copysign(1e100, v) if math.isinf(v) else v for v in values]
         if len(values) != count or not all(least <= v and abs(v) < most for v in values):
             kind = f"{'whole' if whole else 'finite'} number(s){'' if least else ', none negative'}"
             raise self.error(key, f"must be followed by {count} {kind}")

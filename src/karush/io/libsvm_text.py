@@ -2,19 +2,17 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from io import TextIOWrapper
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
 
 from karush.io import printer, scanner
 from karush.io.files import PathLike
-from karush.io.libsvm_lines import opened, read_number, rest_of_line, word_error
+from karush.io.libsvm_lines import Lines, in_pieces, opened, read_number, word_error
 from karush.runtime.arrays import Floats, Indices, Matrix, frozen
 
-#: Characters scanned at a time.
+#: Bytes scanned at a time.
 _PIECE = 2**20
 
 _RULES = {
@@ -40,12 +38,13 @@ class Grammar(NamedTuple):
     svmlight: bool = False
     #: Whether a label may be NaN or infinite, as one that is not known may be.
     any_label: bool = False
+    encoding: str = "utf-8"
 
 
 def read_examples(path: PathLike, *, encoding: str = "utf-8", any_label: bool = False) -> Examples:
     """A data file as LIBSVM's tools read it: row i is line i + 1, and there may be none."""
-    with opened(path, encoding, data=True) as file:
-        X, y = read_rows(file, path, 1, Grammar(any_label=any_label))
+    with opened(path, data=True) as file:
+        X, y = read_rows(file, path, 1, Grammar(any_label=any_label, encoding=encoding))
     return Examples(X, y[:, 0])
 
 
@@ -54,8 +53,10 @@ def stream_labelled(
 ) -> Iterator[tuple[Examples, list[bytes]]]:
     """A LIBSVM or SVMlight file's rows, a few thousand at a time, and their labels as written."""
     n_rows = 0
-    with opened(path, encoding, newline=None, data=True) as file:
-        for (X, y), text, spans in _scanned(file, path, 1, Grammar(svmlight=True)):
+    with opened(path, data=True) as file:
+        for (X, y), text, spans in _scanned(
+            file, path, 1, Grammar(svmlight=True, encoding=encoding)
+        ):
             if len(y):
                 n_rows += len(y)
                 labels = [text[start:end] for start, end in zip(*spans.T.tolist(), strict=True)]
@@ -68,73 +69,54 @@ def no_rows(path: PathLike) -> ValueError:
     return ValueError(f"{path} is empty. It needs a line for each row.")
 
 
-def read_rows(file: TextIOWrapper, path: PathLike, line: int, grammar: Grammar) -> Examples:
+def read_rows(file: BinaryIO, path: PathLike, line: int, grammar: Grammar) -> Examples:
     """The rest of a file, from the line of that number. y has a column for each label."""
     none = Examples(sp.csr_array((0, 1)), np.empty((0, grammar.n_labels)))
     return joined([rows for rows, _, _ in _scanned(file, path, line, grammar)] or [none])
 
 
-@dataclass(frozen=True)
-class _Piece:
-    """Whole lines of a file, in UTF-8."""
-
-    text: bytes
-    path: PathLike
-    first_line: int
-    n_lines: int
-
-    def line_at(self, at: int) -> bytes:
-        return self.text[at : self.text.index(b"\n", at)]
-
-    def error(self, at: int, fault: int, word: str | None = None) -> ValueError:
-        """The error for a word of the line that holds this place: by default, the word there."""
-        word = word or b"".join(self.line_at(at)[:200].split()[:1]).decode(errors="replace")
-        line = self.first_line + self.text.count(b"\n", 0, at)
-        return word_error(self.path, line, word, _RULES[fault])
+def _line_from(piece: Lines, at: int) -> bytes:
+    return piece.text[at : piece.text.index(b"\n", at)]
 
 
-def _pieces(file: TextIOWrapper, path: PathLike, line: int) -> Iterator[_Piece]:
-    while start := file.read(_PIECE):
-        text = start.removeprefix("\ufeff").encode()
-        n_ended = int(np.count_nonzero(np.frombuffer(text, np.uint8) == ord("\n")))
-        rest = rest_of_line(file, path, line + n_ended, len(start) - 1 - start.rfind("\n"))
-        unended = not start.endswith("\n") or bool(rest)
-        if unended:  # the scanner needs a final line feed, which a file may lack
-            text += rest.removesuffix("\n").encode() + b"\n"
-        yield _Piece(text, path, line, n_ended + unended)
-        line += n_ended + unended
+def _error(piece: Lines, at: int, fault: int, word: str | None = None) -> ValueError:
+    """The error for a word of the line that holds this place: by default, the word there."""
+    word = word or b"".join(_line_from(piece, at)[:200].split()[:1]).decode(errors="replace")
+    line = piece.first + piece.text.count(b"\n", 0, at)
+    return word_error(piece.path, line, word, _RULES[fault])
 
 
 def _scanned(
-    file: TextIOWrapper, path: PathLike, line: int, grammar: Grammar
+    file: BinaryIO, path: PathLike, line: int, grammar: Grammar
 ) -> Iterator[tuple[Examples, bytes, Indices]]:
     """Each piece's rows, its text, and where in that each row's labels start and end."""
-    pieces = _pieces(file, path, line)
+    pieces = in_pieces(file, path, line, _PIECE, grammar.encoding)
     for piece in pieces:
         rows, spans, fault, at = _scan(piece, grammar)
         if fault:
             # Editors leave blank lines at the end of a file.
             only_blanks = piece.text[at:].isspace() and all(rest.text.isspace() for rest in pieces)
             if not only_blanks:
-                raise piece.error(at, fault)
+                raise _error(piece, at, fault)
         yield rows, piece.text, spans
 
 
-def _scan(piece: _Piece, grammar: Grammar) -> tuple[Examples, Indices, int, int]:
+def _scan(piece: Lines, grammar: Grammar) -> tuple[Examples, Indices, int, int]:
     """The rows down to the first fault, their labels' spans, the fault or else 0, and its place."""
-    size, n_labels = len(piece.text), grammar.n_labels
-    # With the blank that follows it, a label takes at least two bytes and a feature four.
+    text, n_labels = frozen(np.frombuffer(piece.text, np.uint8), np.uint8), grammar.n_labels
+    # A feature takes at least four bytes. Room that is not used is never touched, and ample room
+    # is quicker: the allocator then keeps its memory from piece to piece.
+    room = max(len(text) // 4, 2 * min(len(text), _PIECE))
     found = scanner.Scan(
-        labels=np.empty(size // 2),
-        values=np.empty(size // 4),
-        indices=np.empty(size // 4, np.int64),
+        labels=np.empty(min(piece.n_lines * n_labels, len(text))),
+        values=np.empty(room),
+        indices=np.empty(room, np.int64),
         starts=np.zeros(piece.n_lines + 1, np.int64),
         label_spans=np.empty((piece.n_lines, 2), np.int64),
     )
-    text = frozen(np.frombuffer(piece.text, np.uint8), np.uint8)
     n, fault, at = scanner.scan(text, n_labels, grammar.svmlight, found)
     starts, spans = found.starts[: n + 1], found.label_spans[:n]
-    y = found.labels[: n * n_labels].reshape(n, n_labels).copy()
+    y = found.labels[: n * n_labels].reshape(n, n_labels)
     values, indices = found.values[: starts[-1]].copy(), found.indices[: starts[-1]].copy()
     unread = np.isnan(y).any(axis=1)
     unread[np.searchsorted(starts, np.flatnonzero(np.isnan(values)), side="right") - 1] = True
@@ -146,9 +128,9 @@ def _scan(piece: _Piece, grammar: Grammar) -> tuple[Examples, Indices, int, int]
     return Examples(X, y), spans, fault, at
 
 
-def _row_by_python(piece: _Piece, at: int, n_values: int, grammar: Grammar) -> list[float]:
+def _row_by_python(piece: Lines, at: int, n_values: int, grammar: Grammar) -> list[float]:
     """The labels and then the values of a row in which the scanner left a word unread."""
-    line = piece.line_at(at).partition(b"#")[0]
+    line = _line_from(piece, at).partition(b"#")[0]
     words = line.replace(b":", b" ").split()
     words = words[: grammar.n_labels] + words[len(words) - 2 * n_values + 1 :: 2]
     try:  # nearly always, a number merely has many digits
@@ -158,14 +140,14 @@ def _row_by_python(piece: _Piece, at: int, n_values: int, grammar: Grammar) -> l
     except ValueError:
         pass
     numbers = []
-    for place, word in enumerate(map(bytes.decode, words)):
+    for place, word in enumerate(word.decode(errors="replace") for word in words):
         fault = scanner.BAD_LABEL if place < grammar.n_labels else scanner.BAD_VALUE
         try:
             numbers.append(read_number(word))
         except ValueError:
-            raise piece.error(at, fault, word) from None
+            raise _error(piece, at, fault, word) from None
         if not (math.isfinite(numbers[-1]) or (grammar.any_label and fault == scanner.BAD_LABEL)):
-            raise piece.error(at, fault, word)
+            raise _error(piece, at, fault, word)
     return numbers
 
 

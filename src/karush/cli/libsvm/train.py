@@ -42,12 +42,14 @@ from karush.training import formulations
 from karush.training.trainer import Trainer
 
 
-def _class_weights(uses: list[list[str]]) -> dict[float, float]:
+def _class_weights(uses: list[list[str]], labels: Floats) -> Floats:
     """As in LIBSVM, the weights that are given for one label multiply."""
-    weights: dict[float, float] = {}
+    weights = np.ones(len(labels))
     for flag, word in uses:
-        label = NUMBER.read("-w", flag[2:])
-        weights[label] = weights.get(label, 1.0) * NOT_NEGATIVE.read(flag, word)
+        if (label := NUMBER.read("-w", flag[2:])) in labels:
+            weights[labels == label] *= NOT_NEGATIVE.read(flag, word)
+        else:
+            warn(f"class label {label:g} specified in weight is not found.")
     return weights
 
 
@@ -58,16 +60,13 @@ def _labels(data: str, y: Floats, given: SimpleNamespace) -> Labels:
         raise format_error(data, int(row) + 1, cause)
     values, firsts, codes, counts = np.unique_all(y.astype(np.int64))
     order = np.array([1, 0]) if values.tolist() == [-1, 1] else np.argsort(firsts)
-    weights = _class_weights(given.weights)
+    weights = _class_weights(given.weights, values[order])
     if len(values) == 1:
         warn(f"training data in only one class: {values[0]} will always be predicted.")
-    for label in sorted(weights.keys() - set(values.tolist())):
-        warn(f"class label {label:g} specified in weight is not found.")
     largest = formulations.largest_nu(counts.min(), counts.max())
     if TYPES[given.svm_type] == "nu_svc" and given.nu * (1 - 1e-12) > largest:
         raise ValueError(f"specified nu is infeasible: these classes allow -n up to {largest:g}.")
-    class_weights = np.array([weights.get(label, 1.0) for label in values[order].tolist()])
-    return Labels(values[order], np.argsort(order)[codes], class_weights)
+    return Labels(values[order], np.argsort(order)[codes], weights)
 
 
 def _job(data: str, given: SimpleNamespace) -> Job:
