@@ -340,6 +340,9 @@ def test_a_header_or_range_file_may_be_laid_out_freely(capsys):
     for gap in "\n\n \r\n", " ":
         Path("model").write_text(f"\n{gap.join(header.split())}\nSV\n{vectors}\n")
         np.testing.assert_array_equal(predictions("model", 1)[0], expected)
+    Path("model").write_text(f"{header}SV\n{vectors}", newline="\r")
+    with pytest.raises(ValueError, match="not CR alone"):
+        read_model("model")
     Path("data").write_text("1 1:3 4:0\n")
     Path("range").write_text("x\n\n0 1\n\n4 -1 3 +1\n2 4\n")
     capsys.readouterr()

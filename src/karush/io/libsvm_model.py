@@ -148,12 +148,14 @@ class _Header:
         self.lines: dict[str, tuple[int, list[str]]] = {}
         values: list[str] | None = None
         for self.end, words in words_by_line(file, path):
-            for word in words:
+            for place, word in enumerate(words):
+                if word == "SV" and place + 1 < len(words):
+                    raise self.error("SV", "must end its line, with LF or CRLF and not CR alone")
                 if word == "SV":
                     return
                 if word in _KEYS:
                     self.lines[word] = self.end, (values := [])
-                elif values is None or (values and word[0].isalpha() and word is words[0]):
+                elif values is None or (values and word[0].isalpha() and not place):
                     raise word_error(path, self.end, word, "a LIBSVM model has no such key")
                 else:
                     values.append(word)

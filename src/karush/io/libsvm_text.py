@@ -118,7 +118,7 @@ def _scan(piece: Lines, grammar: Grammar) -> tuple[Examples, Indices, int, int]:
     starts, spans = found.starts[: n + 1], found.label_spans[:n]
     y = found.labels[: n * n_labels].reshape(n, n_labels)
     values, indices = found.values[: starts[-1]].copy(), found.indices[: starts[-1]].copy()
-    unread = np.isnan(y).any(axis=1)
+    unread = np.isnan(y).sum(axis=1) > 0
     unread[np.searchsorted(starts, np.flatnonzero(np.isnan(values)), side="right") - 1] = True
     for row in np.flatnonzero(unread).tolist():
         first, last = starts[row : row + 2].tolist()
