@@ -1,5 +1,6 @@
 """Judge a kernel model from its public attributes, in extended precision and without karush."""
 
+import copy
 from itertools import combinations
 
 import numpy as np
@@ -73,6 +74,9 @@ class Truth:
         Its feasibility is asserted.
         """
         model, kind = self.model, type(self.model).__name__
+        finite = copy.copy(model)
+        if np.isinf(getattr(model, "C", 0)):
+            finite.C = 2 * abs(dense(model.dual_coef_)).max() / self.weight.min()
         for number, (_, rows, target, beta, bias) in enumerate(self.functions):
             if not claims[number].converged:
                 continue
@@ -85,10 +89,13 @@ class Truth:
             elif kind.endswith("SVR"):
                 level = LONG(np.median(target))
             target, sums = target - level, self.sums[rows, number]
-            found = audit_machine(model, target, weight, beta, sums, bias - level)
+            dual = audit_machine(finite, target, weight, beta, sums, bias - level).dual
+            found = audit_machine(finite, target, weight, beta, values - bias, bias - level)
             half_norm = scale**2 * self.norms[number] / 2
-            primal = primal_objective(model, target, weight, half_norm, values - level, scale)
-            gap = (primal - found.dual) / abs(primal) if primal else 0.0
+            primal = primal_objective(finite, target, weight, half_norm, values - level, scale)
+            if np.isinf(getattr(model, "C", 0)):  # w must be stretched until no row has slack
+                primal = half_norm / min((target * values).min(), 1) ** 2
+            gap = (primal - dual) / abs(primal) if primal else 0.0
             yield gap, found.kkt_violation * found.variables_known
 
 

@@ -133,6 +133,8 @@ def messy(seed):
             _data(rng, model, n, d),
         ][change]
         fits.append((settings if change else _settings(rng, model), data))
+    if isinstance(model, SVC) and model.kernel != "sigmoid" and n < 200 and rng.random() < 0.2:
+        fits[-1][0]["C"] = np.inf
     if isinstance(model, SVC | NuSVC) and rng.random() < 0.1:
         model.set_params(probability=True, random_state=0)
     if isinstance(model, SVC | SVR | NuSVR) and rng.random() < 0.05:

@@ -30,6 +30,7 @@ def test_scikit_learns_estimator_checks(estimator, check):
             # These weights put ν out of reach for some pairs, which deserves a warning.
             warnings.filterwarnings("ignore", "The specified nu is infeasible")
             warnings.filterwarnings("ignore", "Solver terminated early")
+        warnings.filterwarnings("ignore", "There are too few rows to calibrate")
         check(estimator)
 
 

@@ -134,6 +134,52 @@ def test_certificate_holds_for_a_table_that_is_not_quite_symmetric():
     X = rng.normal(size=(700, 3))
     y = X[:, 0] + rng.normal(size=700) > 0
     K = kernel_matrix(X, X, gamma=0.3) + 1e-4 * rng.normal(size=(700, 700)) + 0.1 * np.eye(700)
-    model = SVC(kernel="precomputed").fit(K, y)
+    with pytest.warns(UserWarning, match="symmetric part"):
+        model = SVC(kernel="precomputed").fit(K, y)
     assert model.certificate_.converged
-    assert_certificate_true(model, K, y)
+    assert_certificate_true(model, (K + K.T) / 2, y)
+
+
+def repeated_rows(kind, rng):
+    cells = rng.integers(0, 3, (6000, 3)) * 1.0
+    return {
+        "copies": cells,
+        "near copies": cells + 1e-7 * rng.normal(size=cells.shape),
+        "tenths": 0.1 * rng.integers(0, 2, (6000, 60)),
+        "clusters": 3 * rng.normal(size=(40, 8))[rng.integers(40, size=6000)],
+    }[kind]
+
+
+@pytest.mark.parametrize("kind", ["copies", "near copies", "tenths", "clusters"])
+@pytest.mark.parametrize("name", ["poly", "rbf", "sigmoid"])
+@pytest.mark.parametrize("gamma", [0.01, 1.0])
+def test_float32_errors_that_repeat_stay_within_the_screening_bound(name, kind, gamma):
+    rng = np.random.default_rng(0)
+    X, rows = repeated_rows(kind, rng), np.arange(6000)
+    # As in a model: multipliers at their bound, in order of class, and copies mostly of one class.
+    positive = X @ rng.normal(size=X.shape[1]) + 0.3 * rng.normal(size=6000)
+    X, c = X[positive.argsort()], np.repeat([-1000.0, 1000.0], 3000)
+    gram, some = make_gram(Kernel(name, gamma), X)[0], rows[::10]
+    errors = np.abs(gram.rough.accumulate(some, rows, c) - gram.accumulate(some, rows, c))
+    bounds = screening.SAFETY * screening.errors(gram.rough, rows, c)[some]
+    bounds *= screening.locality(gram.rough, some, rows, c, np.zeros(600))
+    assert (errors <= bounds).all()
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_wide_rows_with_unseen_columns_far_from_the_origin(name):
+    rng = np.random.default_rng(0)
+    rows = rng.normal(size=(60, 12)) * (rng.random((60, 12)) < 0.3)
+    rows[:, 7], rows[:40, [0, 3, 9]] = 2000 + rng.integers(-900, 900, 60) // 600 * 600, 0.0
+    wide = sp.csr_array(rows)
+    wide = sp.csr_array((wide.data, 50_000 * wide.indices, wide.indptr), shape=(60, 2**20))
+    gram, kernel = make_gram(Kernel(name, 0.1 if name == "rbf" else 1e-7), wide[:40])
+    found = gram.facing(wide[40:]).accumulate(np.arange(20), np.arange(40), np.eye(40))
+    assert_allclose(found, naive(kernel, rows[:40], rows[40:]), rtol=1e-9)
+
+
+def test_a_sentinel_in_most_rows_costs_the_others_no_digits():
+    X = np.random.default_rng(0).normal(size=(100, 3))
+    X[5:, 0] = 1e18
+    gram, kernel = make_gram(Kernel("rbf", 0.3), X)
+    assert_allclose(gram.block(np.arange(100))[:100, :100], naive(kernel, X, X), atol=1e-12)

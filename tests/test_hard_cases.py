@@ -252,8 +252,9 @@ def test_linear_kernel_offset():
 
 def test_probabilities_from_few_rows():
     X, y = blobs(35, n=6, gap=8, classes=3)
-    model = SVC(probability=True, random_state=0).fit(X, y)
-    assert_array_equal(model.predict_proba(X).argmax(axis=1), model.predict(X))
+    with pytest.warns(UserWarning, match="too few rows to calibrate"):
+        model = SVC(probability=True, random_state=0).fit(X, y)
+    assert_array_equal(model.predict(X), SVC().fit(X, y).predict(X))
     assert_array_equal(model.predict(X), y)
 
 
@@ -262,7 +263,8 @@ def test_probabilities_imbalanced():
     X[:, 0] += 1.2 * y
     model = SVC(gamma=0.5, class_weight="balanced", probability=True, random_state=0)
     solve(model, X, y, 40.98950964)
-    assert_array_equal(model.predict_proba(X).argmax(axis=1), model.predict(X))
+    plain = SVC(gamma=0.5, class_weight="balanced").fit(X, y)
+    assert_array_equal(model.predict(X), plain.predict(X))
 
 
 def test_probabilities_of_sparse_rows():

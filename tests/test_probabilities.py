@@ -1,6 +1,7 @@
 """Calibrated probabilities."""
 
 import warnings
+from functools import partial
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from problems import CLASSIFIERS, blobs
 from reference import assert_optimal, kernel_matrix
 from sklearn import svm
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import log_loss
 
 from karush import SVC
@@ -15,7 +17,7 @@ from karush import SVC
 
 @pytest.mark.parametrize("classes", [2, 4])
 @pytest.mark.parametrize("estimator", CLASSIFIERS)
-def test_probabilities_are_proper_and_decide_the_label(estimator, classes):
+def test_probabilities_are_proper_and_change_no_label(estimator, classes):
     X, y = blobs(0, n=200, d=4, classes=classes)
     Z = blobs(1, n=2000, d=4, classes=classes)[0]
     model = estimator(probability=True, random_state=0).fit(X, y + 10)
@@ -24,7 +26,7 @@ def test_probabilities_are_proper_and_decide_the_label(estimator, classes):
     assert probabilities.min() > 0
     assert_allclose(probabilities.sum(axis=1), 1)
     assert_allclose(model.predict_log_proba(Z), np.log(probabilities))
-    assert_array_equal(model.predict(Z), probabilities.argmax(axis=1) + 10)
+    assert_array_equal(model.predict(Z), estimator().fit(X, y + 10).predict(Z))
     assert_optimal(model, X, y + 10)
 
 
@@ -65,3 +67,51 @@ def test_precomputed_kernel_gives_the_same_probabilities_but_for_the_folds():
     expected = model.fit(X, y).predict_proba(X)
     model.set_params(kernel="precomputed")
     assert_allclose(model.fit(K, y).predict_proba(K), expected, atol=0.03)
+
+
+@pytest.mark.parametrize("class_weight", [None, "balanced", {0: 5}])
+@pytest.mark.parametrize("classes", [2, 3])
+def test_probabilities_follow_the_real_class_shares(classes, class_weight):
+    X, y = blobs(0, n=3000, d=3, gap=1, classes=classes)
+    kept = (y != 1) | (np.arange(3000) < 400)
+    X, y = X[kept], y[kept]
+    model = SVC(class_weight=class_weight, probability=True, random_state=0).fit(X, y)
+    assert_allclose(model.predict_proba(X).mean(axis=0), np.bincount(y) / len(y), atol=0.025)
+
+
+def test_sample_weights_count_in_the_shares():
+    X, y = blobs(0, n=600, gap=0.5)
+    model = SVC(probability=True, random_state=0).fit(X, y, 1 + 3.0 * y)
+    assert model.predict_proba(X)[:, 1].mean() == pytest.approx(0.8, abs=0.03)
+
+
+@pytest.mark.parametrize("form", ["weights", "copies", "table", "lists"])
+def test_copies_of_a_row_do_not_make_random_labels_look_certain(form):
+    (X, y), Z = blobs(0, n=120, d=10, gap=0), blobs(1, n=200, d=10, gap=0)[0]
+    model, weight = SVC(C=100, gamma=0.1, probability=True, random_state=0), None
+    if form == "weights":
+        weight = np.full(120, 4)
+    else:
+        X, y = np.tile(X, (4, 1)), np.tile(y, 4)
+    if form == "table":
+        X, Z = kernel_matrix(X, X, gamma=0.1), kernel_matrix(Z, X, gamma=0.1)
+        model.set_params(kernel="precomputed")
+    elif form == "lists":
+        X, Z = X.tolist(), Z.tolist()
+        model.set_params(kernel=partial(kernel_matrix, gamma=0.1))
+    assert abs(model.fit(X, y, weight).predict_proba(Z) - 0.5).mean() < 0.12
+
+
+def test_a_limit_that_cuts_the_calibration_short_is_named():
+    X, y = blobs(0, n=900, gap=0.5)
+    model = SVC(warm_start=True, random_state=0).fit(X, y)
+    with pytest.warns(ConvergenceWarning, match="calibration was cut short"):
+        model.set_params(probability=True, max_iter=3).fit(X, y)
+    assert model.certificate_.converged
+
+
+@pytest.mark.parametrize("estimator", CLASSIFIERS)
+def test_scikit_learns_parameters_are_accepted(estimator):
+    model = estimator(**getattr(svm, estimator.__name__)().get_params()).fit(*blobs(0))
+    assert not hasattr(model, "predict_proba")
+    assert not len(model.probA_)

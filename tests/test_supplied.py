@@ -2,6 +2,7 @@
 
 import gc
 import tracemalloc
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -9,9 +10,10 @@ import pytest
 from numpy.testing import assert_allclose
 from problems import ESTIMATORS, blobs, data_for
 from reference import assert_certificate_true, assert_optimal, kernel_matrix
+from scipy.spatial.distance import cdist
 
 import karush
-from karush import SVC
+from karush import SVC, certify
 
 
 def test_a_true_kernel_function_predicts_from_the_support_vectors_alone():
@@ -61,14 +63,15 @@ def test_a_table_of_half_precision_may_have_large_sums():
 
 
 @pytest.mark.parametrize("order", "CF")
-def test_a_table_that_is_not_symmetric_is_measured_as_it_is_and_bounds_nothing(order):
+def test_a_table_that_is_not_symmetric_is_solved_in_its_symmetric_part_and_bounds_nothing(order):
     X, y = blobs(0, n=900)
     K = kernel_matrix(X, X)
     for row in np.argsort(X[:, 0] * (1 - 2 * y))[:5]:
         K[row] = np.arange(900) == row
-    model = SVC(kernel="precomputed").fit(np.asarray(K, order=order), y)
+    with pytest.warns(UserWarning, match="symmetric part"):
+        model = SVC(kernel="precomputed").fit(np.asarray(K, order=order), y)
     assert model.certificate_.status == "stationary"
-    assert_certificate_true(model, K, y)
+    assert_certificate_true(model, (K + K.T) / 2, y)
 
 
 @pytest.mark.parametrize("form", [np.asarray, np.asfortranarray, pd.DataFrame])
@@ -111,3 +114,60 @@ def test_no_large_array_waits_for_the_garbage_collector(kernel, classes):
     finally:
         tracemalloc.stop()
         gc.enable()
+
+
+def fitted_to(K, y, **parameters):
+    model = SVC(kernel="precomputed", **parameters).fit(K, y)
+    assert certify(model, K, y).definite is model.certificate_.definite
+    return model.certificate_
+
+
+def test_one_large_diagonal_entry_hides_no_negative_eigenvalue():
+    X, y = blobs(0, n=250, d=10)
+    K = kernel_matrix(X, X, "sigmoid", 0.1)
+    K[0, 0] = 1e7
+    assert fitted_to(K, y).status == "stationary"
+
+
+def test_float32_rounding_counts_as_indefinite_only_where_the_multipliers_can_use_it():
+    X, y = blobs(0, n=200, gap=1)
+    K = kernel_matrix(X, X, gamma=0.05).astype(np.float32)
+    assert np.linalg.eigvalsh(K.astype(float))[0] < -1e-7
+    assert fitted_to(K, y, C=1).status == "optimal"
+    assert fitted_to(K, y, C=1e6).status == "stationary"
+
+
+def test_a_large_table_is_checked_where_its_multipliers_are_or_else_said_to_be_assumed():
+    X, y = blobs(0, n=1501, gap=4)
+    K = kernel_matrix(X, X, gamma=0.5)
+    found = fitted_to(K, y)
+    assert found.definite is None
+    assert "assumed to be positive semi-definite" in str(found)
+    worst = np.argsort(X[:, 0] * (2 * y - 1))[:2]  # both are misclassified
+    K[worst, worst[::-1]] = 1.5 * np.prod(2 * y[worst] - 1) * -1
+    assert fitted_to(K, y).definite is False
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "sqeuclidean", "cityblock", "cosine"])
+def test_distances_are_refused_by_name(metric):
+    X, y = blobs(0, n=150, d=5)
+    with pytest.raises(ValueError, match="look like distances"):
+        SVC(kernel="precomputed").fit(cdist(X, X, metric), y)
+    with pytest.raises(ValueError, match="look like distances"):
+        SVC(kernel=partial(cdist, metric=metric)).fit(X, y)
+
+
+def test_similarities_with_a_zero_diagonal_are_not_taken_for_distances():
+    X, y = blobs(0, n=150, gap=4)
+    K = kernel_matrix(X, X) - np.eye(150)
+    assert SVC(kernel="precomputed").fit(K, y).score(K, y) > 0.9
+
+
+def test_an_asymmetric_function_is_symmetrised_when_called_on_parts_too():
+    def skewed(A, B):
+        return kernel_matrix(A, B, gamma=0.5) + 0.01 * A[:, :1] * B[:, 1]
+
+    X, y = blobs(0, n=500)
+    with pytest.warns(UserWarning, match="symmetric part"):
+        whole, parts = (SVC(kernel=skewed, cache_size=size).fit(X, y) for size in (200, 1))
+    assert parts.certificate_.dual == pytest.approx(whole.certificate_.dual, rel=1e-4)

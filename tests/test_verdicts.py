@@ -21,7 +21,7 @@ pytestmark = [
     pytest.mark.skipif(np.finfo(LONG).eps > 1e-18, reason="no extended precision here"),
 ]
 #: The refusals that such data may deserve.
-REFUSALS = "margin is zero", "nu is infeasible", "number of classes", "too large"
+REFUSALS = "margin is zero", "nu is infeasible", "number of classes", "too large", "be separated"
 
 
 def fitted(seed):

@@ -45,6 +45,8 @@ def make_gram(
     if scale_gamma:
         variance = features.variance()
         kernel = replace(kernel, gamma=1 / (X.shape[1] * variance) if variance else 1.0)
+    if kernel.name == "rbf":
+        features.keep_digits(X, kernel.gamma)
     if isinstance(features, RemoteFeatures):
         return ClusterGram(kernel, features), kernel
     return (LinearGram if linear else CpuGram)(kernel, features.layout, features.rows), kernel

@@ -179,6 +179,7 @@ class CpuGram:
         width: tuple[int, ...],
     ) -> None:
         """Share out the panels, in calls short enough for Ctrl-C to be heard between them."""
+        targets, sources = np.ascontiguousarray(targets), np.ascontiguousarray(sources)
         step = padded(int(min(max(_SPAN_VALUES / self._row_length, 500), 2**16)) + 1, 2 * BATCH)
         panel_work = 64 * self.cost * min(step, len(sources) + 1)
         n_panels = -(-len(targets) // simd.lane_count(block.dtype, width))

@@ -47,7 +47,7 @@ class Features:
         plain, self._spread = self._choose(X), 0.0
         summary = self._measure(X, plain)
         self._means, spread = summary.sums, self._spread
-        if np.square(self._means).sum() > 8 * spread and plain.kept is None:
+        if np.square(self._means).sum() > 8 * spread:
             # The spread itself is accurate only when it is measured about the centre. Columns
             # that are mostly zero stay so.
             centre = np.where(2 * summary.filled > n, self._means, 0.0)
@@ -56,6 +56,19 @@ class Features:
                 spread = self._spread
                 self._measure(X, plain)
                 self._spread = spread
+
+    def keep_digits(self, X: Any, gamma: float) -> None:
+        """Undo the centring of any huge column that some rows lie far from, as a sentinel's is.
+
+        Subtracting the centre has rounded away the differences between such rows, and an RBF
+        kernel with this gamma would notice.
+        """
+        if (centre := self.layout.centre) is None:
+            return
+        squares = np.square(centre)
+        lossy = (gamma * squares > 1e10) & (4 * self.summary.norms.max() > squares)
+        if lossy.any():
+            self._measure(X, replace(self.layout, centre=np.where(lossy, 0.0, centre)))
 
     def _choose(self, X: Any) -> Layout:
         return Layout.choose(X)

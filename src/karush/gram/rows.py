@@ -163,7 +163,7 @@ class Layout:
             return _dense_rows(X, self.centre)
         values, columns, starts = _entries(X)
         if self.kept is not None:
-            values, columns = self._renumbered(values, columns, starts)
+            values, columns, starts = self._renumbered(values, columns, starts)
         if self.centre is not None:
             values, columns, starts = self._centred(values, columns, starts)
         values, starts = frozen(values, np.float64), frozen(starts, np.intp)
@@ -173,17 +173,26 @@ class Layout:
             columns = columns.view(np.uint32)
         return SparseRows(values, norms, frozen(columns, np.uint32), starts)
 
+    def widened(self, table: Floats, width: int) -> Matrix:
+        """A table with a column for each of this layout's, in the caller's `width` columns."""
+        if self.kept is None:
+            return table
+        some = sp.csr_array(table[:, :-1])
+        return sp.csr_array((some.data, self.kept[some.indices], some.indptr), (len(table), width))
+
     def _renumbered(self, values: Floats, columns: Indices, starts: Indices) -> Any:
-        """The entries in the kept columns, with any others moved to the end of their row."""
+        """The entries in the kept columns. A row's others become one last entry of their length."""
         assert self.kept is not None
         places = np.searchsorted(self.kept, columns)
         unseen = np.append(self.kept, -1)[places] != columns
         if not unseen.any():
-            return values, places
-        places[unseen] = len(self.kept)
-        row_numbers = np.repeat(np.arange(len(starts) - 1), np.diff(starts))
-        order = np.argsort(2 * row_numbers + unseen, kind="stable")
-        return values[order], places[order]
+            return values, places, starts
+        n, last = len(starts) - 1, len(self.kept)
+        owners = np.repeat(np.arange(n), np.diff(starts))
+        values = np.square(values, where=unseen, out=values.astype(np.float64), dtype=np.float64)
+        X = sp.csr_array((values, (owners, np.where(unseen, last, places))), shape=(n, last + 1))
+        X.data[X.indices == last] **= 0.5  # the constructor has added up each row's squares
+        return _entries(X)
 
     def _centred(self, values: Floats, columns: Indices, starts: Indices) -> Any:
         assert self.centre is not None

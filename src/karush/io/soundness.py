@@ -117,7 +117,7 @@ def _(model: Model) -> Model:
         need(model.vectors is None, "a precomputed kernel has no vectors")
     if model.weights is not None:
         need(model.kernel.name == "linear", "only a linear kernel has weights")
-        need_array("weights", model.weights, n_functions, model.vectors.shape[1])
+        need_array("weights", model.weights, n_functions, model.vectors.shape[1], sparse=True)
     if model.sigmoids is not None:
         absent = np.isnan(model.sigmoids[:, :1])
         need_array("sigmoids", np.where(absent, 0, model.sigmoids), n_functions, 2)

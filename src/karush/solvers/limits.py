@@ -7,9 +7,6 @@ from dataclasses import dataclass, replace
 
 from karush.certificate import Status
 
-#: Iterations that a resumed search makes however late it is.
-_LEAST_RESUMED = 16
-
 
 @dataclass(frozen=True)
 class Limits:
@@ -27,7 +24,7 @@ class Limits:
     #: The deadline is ignored until there have been so many iterations.
     min_iter: int = 0
 
-    def resumed(self) -> "Limits":
+    def resumed(self, min_iter: int) -> "Limits":
         """The limits of a search that has just caught up with where an earlier fit stopped.
 
         Catching up may have taken all the time, and repeated fits would then never progress.
@@ -35,7 +32,7 @@ class Limits:
         if not self.allowance:
             return self
         deadline = max(self.deadline, time.monotonic() + self.allowance)
-        return replace(self, deadline=deadline, min_iter=_LEAST_RESUMED)
+        return replace(self, deadline=deadline, min_iter=min_iter)
 
     def reached(self, iterations: int) -> Status | None:
         if iterations >= self.max_iter:

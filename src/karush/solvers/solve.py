@@ -81,7 +81,8 @@ def solve(
     """Solve the problem until `publish` gives an optimal model, or it is clear that it will not."""
     search = Search(problem, gram, None, start or Start(), limits.memory)
     target = _first_target(problem, limits)
-    limits = limits.resumed() if start and start.beta is not None else limits
+    # Catching up with a start costs about as much as a step for each support vector.
+    limits = limits.resumed(16 + int(np.count_nonzero(search.beta)))
     return _pursue(search, limits, publish, descend(search, target, _first_budget(problem), limits))
 
 

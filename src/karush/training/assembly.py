@@ -10,7 +10,7 @@ from karush.gram.linear import is_linear
 from karush.gram.rows import dense_copy
 from karush.gram.supplied import needs_only
 from karush.kernels import Kernel
-from karush.runtime.arrays import Floats, Indices, length, take
+from karush.runtime.arrays import Floats, Indices, Matrix, length, take
 from karush.training.machines import Machines
 from karush.training.model import Model
 
@@ -32,7 +32,7 @@ def assemble(
     if kernel.function is not None and few and needs_only(kernel.function, X, support):
         kernel = replace(kernel, name="pairwise")
     explicit = keeps_w(gram, len(machines))
-    weights = _linear_weights(gram, machines, intercepts, hard) if explicit else None
+    weights = _linear_weights(gram, machines, intercepts, hard, X.shape[1]) if explicit else None
     sigmoids = None if np.isnan(machines.sigmoids).all() else machines.sigmoids
     n_classes = round(0.5 + (0.25 + 2 * len(machines)) ** 0.5)
     vectors = _vectors(kernel, gram, X, support)
@@ -50,13 +50,15 @@ def _vectors(kernel: Kernel, gram: Any, X: Any, support: Indices) -> Any:
 
 def keeps_w(gram: Gram, n_functions: int) -> bool:
     """Whether a model predicts by w itself, as a linear one does unless w is far larger."""
-    if not is_linear(gram) or gram.layout.kept is not None:
+    if not is_linear(gram):
         return False
     bulky = n_functions * gram.layout.n_columns > max(2**20, gram.sources.values.size)
     return not bulky or gram.layout.centre is not None
 
 
-def _linear_weights(gram: Any, machines: Machines, intercepts: Floats, hard: bool) -> Floats:
+def _linear_weights(
+    gram: Any, machines: Machines, intercepts: Floats, hard: bool, width: int
+) -> Matrix:
     """w for each machine, moving the intercepts from the Gram matrix's origin to the true one."""
     if hard:  # a thin margin has huge coefficients, whose rounding would move it visibly
         weights = machines.scales[:, None] * gram.all_weights(
@@ -66,4 +68,4 @@ def _linear_weights(gram: Any, machines: Machines, intercepts: Floats, hard: boo
         weights = gram.all_weights(machines.support, machines.coefficients.joined)
     if gram.layout.centre is not None:
         intercepts -= np.einsum("ij,j->i", weights, gram.layout.centre)
-    return weights
+    return gram.layout.widened(weights, width)

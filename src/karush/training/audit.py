@@ -13,6 +13,7 @@ import scipy.sparse as sp
 from karush.certificate import CODES, FEASIBLE, FIGURES, Status, converged, overrule
 from karush.gram import Gram
 from karush.gram.linear import is_linear
+from karush.gram.rows import as_matrix
 from karush.kernels import Kernel
 from karush.measurement import Verdict
 from karush.runtime import threads
@@ -198,9 +199,9 @@ def _through_w(gram: Any, function: Function, stated: Matrix) -> Function:
 
     A thin margin has huge coefficients, whose last digits would move it visibly.
     """
-    if gram.layout.kept is not None:
-        return function
-    w = (stated.toarray() if sp.issparse(stated) else stated)[0]
+    layout = replace(gram.layout, centre=None)
+    w = as_matrix(layout.rows(stated), layout.n_columns)
+    w = (w.toarray() if sp.issparse(w) else w)[0]
     rows, coefficients = gram.rows_of(function.task.rows), function.coefficients
     rounding = 1e-15 * (np.abs(coefficients) @ abs(rows))
     if (np.abs(w - gram.weights(function.task.rows, coefficients)) > rounding).any():

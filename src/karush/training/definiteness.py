@@ -72,4 +72,4 @@ def refuse_distances(gram: Gram, rows: Indices) -> None:
 
 
 def _block(gram: Gram, rows: Indices) -> Floats:
-    return gram.block(rows)[: len(rows), : len(rows)]
+    return gram.block(np.ascontiguousarray(rows))[: len(rows), : len(rows)]

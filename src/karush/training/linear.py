@@ -59,7 +59,7 @@ class LinearFit:
         return model, self._figures, max(self._iterations)
 
     def _pose(self, functions: slice) -> tuple[LinearProblem, Budget]:
-        limits, first = self._limits.resumed() if self._warm else self._limits, functions.start
+        limits, first = self._limits.resumed(16), functions.start
         if self._progress:
             limits = replace(limits, report=self._progress.reporter(first))
         return self._data.problem(functions), Budget(limits, self._seed, self._iterations[first])

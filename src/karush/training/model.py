@@ -10,6 +10,7 @@ import scipy.sparse as sp
 
 from karush.gram import Gram, gram_for_prediction, screening
 from karush.gram.moments import require_finite_values
+from karush.gram.rows import Layout, as_matrix
 from karush.kernels import Kernel
 from karush.runtime import threads
 from karush.runtime.arrays import Floats, Indices, Matrix, length
@@ -38,8 +39,9 @@ class Model:
     #: CSR, with a row for each function and a column for each support vector.
     coefficients: Matrix
     intercepts: Floats
-    #: For the linear kernel, w for each function, unless that would be much the larger form.
-    weights: Floats | None = None
+    #: For the linear kernel, w for each function, unless that would be much the larger form. It is
+    #: CSR if most columns are empty.
+    weights: Matrix | None = None
     #: A one-class model counts as two classes, with the inliers second.
     n_classes: int = 2
     #: (slope, offset) for each pair, if calibrated. NaN for a pair with an absent class.
@@ -129,9 +131,24 @@ class Model:
     def _decide(self, X: Any) -> Floats:
         """Decision values with a row for each function."""
         if self.weights is not None:
-            products = (X @ self.weights.T).T.astype(np.float64, copy=False)
+            products = self._times_w(X).T.astype(np.float64, copy=False)
             return require_finite_values(X, products + self.intercepts[:, None])
         return self._evaluate(self._gram.facing(X), np.arange(length(X)))
+
+    def _times_w(self, X: Matrix) -> Floats:
+        weights: Matrix = self.weights
+        if not sp.issparse(weights):
+            return X @ weights.T
+        layout, table = self._compact_w
+        return as_matrix(layout.rows(X), layout.n_columns) @ table
+
+    @cached_property
+    def _compact_w(self) -> tuple[Layout, Floats]:
+        """Sparse weights as a column for each function, so that nothing grows with the width."""
+        weights: Matrix = self.weights
+        kept = np.unique(weights.indices)
+        layout = Layout(True, len(kept) + 1, kept)
+        return layout, as_matrix(layout.rows(weights), layout.n_columns).T.toarray()
 
     def _evaluate(self, gram: Gram, rows: Indices) -> Floats:
         sums = gram.accumulate(rows, self._sources, self.coefficients)

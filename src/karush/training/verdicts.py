@@ -56,9 +56,12 @@ class Claim:
         coefficients = factor * iterate.problem.coefficients(iterate.beta)
         sums = factor * iterate.values
         verdict = self.verdict(coefficients, sums, bias)
-        if is_linear(self.gram) and not verdict.settled:
-            if not self.formulation.hard:  # whose w is scaled after it is summed
-                rows, used = self.task.rows, coefficients != 0
+        rows, linear = self.task.rows, is_linear(self.gram)
+        if rows.ndim == 1 and not verdict.settled and (verdict.passed or linear):
+            # Rounding matters, so the sums must be those of the rounded coefficients. A linear
+            # hard margin alone keeps its w as it was summed, and scales that.
+            if not (linear and self.formulation.hard):
+                used = coefficients != 0
                 sums = self.gram.accumulate(rows, rows[used], coefficients[used])
-            verdict = self.verdict(coefficients, sums, bias, True)._replace(settled=False)
+            verdict = self.verdict(coefficients, sums, bias, linear)._replace(settled=False)
         return Published(scale, bias, verdict)

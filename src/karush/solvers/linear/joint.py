@@ -64,7 +64,7 @@ def assess(
         target, share = loss.targets[row, j], shares[row, j]
         r = target - values[j]
         own, paid, least = own + target * r, paid + share * r, min(least, r)
-        if share < target:
+        if share < target - 1e-15:  # a stored multiplier gives its share back only to rounding
             held, holders = max(held, r), holders + 1
         else:
             least_other = min(least_other, r)

@@ -217,6 +217,7 @@ class LinearProblem:
             penalty = np.abs(self._penalised(verdict.point.weights)).sum(axis=0)[: len(error)]
             return error * (penalty / verdict.scale + error)
         sizes = self.design.magnitudes(verdict.point.weights[:, : self.n_functions])
+        sizes *= verdict.point.weights[:-1, : self.n_functions].any(axis=0)  # a constant is exact
         wanting = loss.targets > (verdict.values if loss.two_sided else 0)
         sizes *= np.finfo(np.float64).eps * (1 + self.design.row_length**0.5)
         worse = verdict.values + np.where(wanting, -sizes, sizes)
