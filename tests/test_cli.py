@@ -22,7 +22,7 @@ from typer.testing import CliRunner
 
 import karush
 from karush.cli.main import main
-from karush.io import tables
+from karush.tables import read as tables
 
 LABELS = np.array(["01", "<script>x</script>", "[red]NA, $^$"])
 

@@ -6,13 +6,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from karush.io import tables
-from karush.io.cells import Findings
-from karush.io.features import Categorical, Labels, Numeric, Preparation
-from karush.io.meaning import make_plan
-from karush.io.spelling import Spelling
-from karush.io.table_model import encode_table
-from karush.io.tables import Source, from_frame
+from karush.tables import read as tables
+from karush.tables.cells import Findings
+from karush.tables.column_types import make_plan
+from karush.tables.encode import Categorical, Labels, Numeric, Preparation
+from karush.tables.model import encode_table
+from karush.tables.number_format import NumberFormat
+from karush.tables.read import Source, from_frame
 
 CLEAN = """net weight,region,kind
 1250.5,EU,a
@@ -153,7 +153,7 @@ def test_a_missing_number_matches_by_value(saved):
     for text, missing in ("-999.0", "-999"), ("-999", "-999.00"), ("inf", "inf"):
         for other in "", "n/a":  # which makes the column text
             path = saved(f"x,kind\n1.5,a\n{text},b\n2.5,b\n{other},a\n")
-            plan = plan_of(path, spelling=Spelling(missing=(missing,)))
+            plan = plan_of(path, spelling=NumberFormat(missing=(missing,)))
             assert encoded(plan) == [[1.5], [2], [2.5], [2]]
 
 
@@ -168,7 +168,7 @@ def test_numbers_are_read_exactly_and_by_a_late_decimal_mark(saved):
 def test_flags_settle_the_doubt(saved):
     path = saved("x;kind\n1,250;a\n3;b\n-999;a\nsome;b\n")
     for decimal, x in (",", 1.25), (".", 1250):
-        plan = plan_of(path, spelling=Spelling(decimal, ("-999",), lenient=True))
+        plan = plan_of(path, spelling=NumberFormat(decimal, ("-999",), lenient=True))
         assert encoded(plan) == [[x], [3], [(x + 3) / 2], [(x + 3) / 2]]
     assert np.shape(encoded(plan_of(path, told={"x": Categorical}))) == (4, 4)
 
@@ -216,7 +216,7 @@ def test_kinds_of_column(tmp_path):
 def test_categories_match_exactly_and_else_loosely():
     feature, findings = Categorical("c", ("007", "AA", "Aa", "NA", "true")), Findings()
     frame = pd.DataFrame({"C": ["Aa", " AA ", True, 7.0, None, "aa", "new"]})
-    X = feature.encode(from_frame(frame, ["c"], Spelling())["c"], findings)
+    X = feature.encode(from_frame(frame, ["c"], NumberFormat())["c"], findings)
     assert [row.nonzero()[0].tolist() for row in X.toarray()] == [[2], [1], [4], [0], [3], [], []]
     assert findings.lines() == ["c: an unknown category in 2 rows, such as 'aa' in data row 6."]
 
@@ -229,7 +229,7 @@ def test_a_column_without_a_name_is_found_again(saved):
 
 def test_a_name_is_not_mistaken_for_another_that_is_wanted():
     with pytest.raises(ValueError, match="no column 'X'"):
-        from_frame({"x": [1]}, ["x", "X"], Spelling())
+        from_frame({"x": [1]}, ["x", "X"], NumberFormat())
 
 
 def test_pieces_keep_row_numbers_the_decimal_mark_and_empty_cells(saved, monkeypatch):

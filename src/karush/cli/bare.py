@@ -8,14 +8,14 @@ import numpy as np
 
 from karush.cli.errors import warn
 from karush.estimators.storage import restore
-from karush.io.cells import Findings
-from karush.io.features import Labels, Numeric
 from karush.io.libsvm_text import widened
 from karush.io.soundness import Saved
-from karush.io.spelling import as_word
-from karush.io.table_model import TableModel
-from karush.io.tables import FEATURES, LABEL, Source
 from karush.runtime.arrays import Floats, Matrix
+from karush.tables.cells import Findings
+from karush.tables.encode import Labels, Numeric
+from karush.tables.model import TableModel
+from karush.tables.number_format import as_word
+from karush.tables.read import FEATURES, LABEL, Source
 
 
 @dataclass(frozen=True)

@@ -8,12 +8,12 @@ from karush.cli.inputs import model_of, tables_for
 from karush.cli.summary import certificate_summary
 from karush.cli.terminal import show, working
 from karush.estimators.storage import restore
-from karush.io.cells import Findings
-from karush.io.features import Labels
-from karush.io.meaning import with_target
-from karush.io.table_model import TableModel, encode_table
-from karush.io.tables import LABEL
 from karush.runtime.arrays import Matrix
+from karush.tables.cells import Findings
+from karush.tables.column_types import with_target
+from karush.tables.encode import Labels
+from karush.tables.model import TableModel, encode_table
+from karush.tables.read import LABEL
 
 
 class Encoded(NamedTuple):

@@ -16,13 +16,13 @@ from karush.cli.scoring import baselines, scores
 from karush.cli.summary import summarise
 from karush.cli.terminal import show, working
 from karush.estimators.storage import save, snapshot
-from karush.io.cells import Findings
-from karush.io.features import UNSEEN, Categorical, Feature, Labels, Numeric, Preparation
-from karush.io.header import listed, locate
-from karush.io.meaning import Plan, make_plan, take_rows
-from karush.io.table_model import TableModel, encode_table
-from karush.io.tables import LABEL, Table
 from karush.runtime.arrays import Floats, Indices, Matrix
+from karush.tables.cells import Findings
+from karush.tables.column_types import Plan, make_plan, take_rows
+from karush.tables.encode import UNSEEN, Categorical, Feature, Labels, Numeric, Preparation
+from karush.tables.header import listed, locate
+from karush.tables.model import TableModel, encode_table
+from karush.tables.read import LABEL, Table
 
 
 def _table(given: SimpleNamespace) -> Table:

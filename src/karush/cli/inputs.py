@@ -6,11 +6,11 @@ from types import SimpleNamespace
 
 from karush.cli.bare import AsGiven, as_table_model
 from karush.io import archive
-from karush.io.features import Indexed, Numeric
 from karush.io.soundness import Saved
-from karush.io.spelling import Spelling
-from karush.io.table_model import TableModel
-from karush.io.tables import LABEL, Source, Table
+from karush.tables.encode import Indexed, Numeric
+from karush.tables.model import TableModel
+from karush.tables.number_format import NumberFormat
+from karush.tables.read import LABEL, Source, Table
 
 
 def source_of(
@@ -19,7 +19,7 @@ def source_of(
     separator = "\t" if given.separator in ("tab", r"\t") else given.separator
     if separator is not None and len(separator) != 1:
         raise ValueError(f"--separator takes one character or 'tab', not {separator!r}.")
-    spelling = Spelling(given.decimal, (*missing, *(given.missing or ())), given.lenient, mark)
+    spelling = NumberFormat(given.decimal, (*missing, *(given.missing or ())), given.lenient, mark)
     worded = [name for flag in ("drop", "categorical") for name in getattr(given, flag, ()) or ()]
     return Source(
         given.data, separator, given.encoding, given.sheet, given.trust_quotes, spelling, worded

@@ -17,11 +17,11 @@ from karush.cli.errors import warn
 from karush.cli.inputs import model_of, tables_for
 from karush.cli.sections import abridged
 from karush.cli.terminal import working
-from karush.io.cells import Findings
-from karush.io.features import Labels
 from karush.io.files import replacing
-from karush.io.table_model import TableModel, encode_table
-from karush.io.tables import Table
+from karush.tables.cells import Findings
+from karush.tables.encode import Labels
+from karush.tables.model import TableModel, encode_table
+from karush.tables.read import Table
 
 #: Text that a spreadsheet would run. `-1` and `+ve` can call nothing, and are left as they are.
 _FORMULA = re.compile(r"\s*([=@].|[+-].*[(|!])", re.DOTALL)

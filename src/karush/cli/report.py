@@ -16,11 +16,11 @@ from karush.cli.sections import Section, sections
 from karush.cli.summary import summarise
 from karush.cli.terminal import show, working
 from karush.estimators.storage import restore
-from karush.io.cells import counted
-from karush.io.features import Labels
 from karush.io.files import replacing
-from karush.io.table_model import TableModel
 from karush.runtime.arrays import Floats, Indices
+from karush.tables.cells import counted
+from karush.tables.encode import Labels
+from karush.tables.model import TableModel
 from karush.training.pairs import class_pairs
 
 #: With more classes, a table of their confusions is too large to read.

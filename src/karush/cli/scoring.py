@@ -9,8 +9,8 @@ from sklearn import metrics
 from sklearn.linear_model import LinearRegression
 from sklearn.naive_bayes import GaussianNB
 
-from karush.io.features import Labels, Numeric
 from karush.runtime.arrays import Floats, Matrix
+from karush.tables.encode import Labels, Numeric
 
 #: Values in the dense copy of sparse rows that the baselines need.
 _DENSE_VALUES = 2 * 10**7

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from karush.io.cells import counted
+from karush.tables.cells import counted
 
 #: A table may have thousands of columns, and something to say of each.
 _MOST_TEXTS = 30

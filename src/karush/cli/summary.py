@@ -4,9 +4,9 @@ from dataclasses import asdict
 from typing import Any
 
 from karush.certificate import Certificate
-from karush.io.features import Categorical, Labels, Numeric
 from karush.io.soundness import Saved
-from karush.io.table_model import TableModel
+from karush.tables.encode import Categorical, Labels, Numeric
+from karush.tables.model import TableModel
 
 _PARAMETERS = "kernel", "C", "nu", "gamma", "epsilon", "loss", "penalty", "class_weight", "tol"
 

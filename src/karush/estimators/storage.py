@@ -77,7 +77,7 @@ def save(model: Any, path: PathLike) -> None:
     TypeError
         If the model is not one of karush's, or its kernel is a function.
     """
-    is_estimator = type(model).__module__ != "karush.io.table_model"  # spares importing pandas
+    is_estimator = type(model).__module__ != "karush.tables.model"  # spares importing pandas
     archive.write(check(snapshot(model) if is_estimator else model), path)
 
 

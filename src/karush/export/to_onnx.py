@@ -6,9 +6,9 @@ import numpy as np
 
 from karush.export import functions
 from karush.export.graph import Graph
-from karush.io.features import Categorical, Feature, Indexed, Labels
 from karush.io.files import PathLike, replacing
-from karush.io.table_model import TableModel
+from karush.tables.encode import Categorical, Feature, Indexed, Labels
+from karush.tables.model import TableModel
 from karush.training.model import Model
 
 

@@ -32,11 +32,11 @@ _RECORDS = {
     "Kernel": "kernels",
     "Model": "training.model",
     "Saved": "io.soundness",
-    "TableModel": "io.table_model",
-    "Categorical": "io.features",
-    "Indexed": "io.features",
-    "Labels": "io.features",
-    "Numeric": "io.features",
+    "TableModel": "tables.model",
+    "Categorical": "tables.encode",
+    "Indexed": "tables.encode",
+    "Labels": "tables.encode",
+    "Numeric": "tables.encode",
 }
 
 

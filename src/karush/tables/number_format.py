@@ -17,7 +17,7 @@ _WHOLE = re.compile(r"(-?\d+)\.0+")
 
 
 @dataclass(frozen=True)
-class Spelling:
+class NumberFormat:
     """How a file writes its numbers."""
 
     #: None while nothing has shown whether 1,234 is more than a thousand.
@@ -29,7 +29,7 @@ class Spelling:
     #: The decimal mark of the file that the model was fitted to.
     learned: str | None = None
 
-    def settled(self, columns: Sequence[list[str]]) -> "Spelling":
+    def settled(self, columns: Sequence[list[str]]) -> "NumberFormat":
         """The same, with the decimal mark of any cell that can be read in only one way."""
         if self.decimal:
             return self

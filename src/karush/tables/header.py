@@ -7,7 +7,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from karush.io.files import PathLike
-from karush.io.spelling import is_number
+from karush.tables.number_format import is_number
 
 #: The header must be among this many rows.
 HEAD = 40

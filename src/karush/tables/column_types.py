@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from karush.io.cells import Cells, Findings, counted
-from karush.io.features import MOST_CATEGORIES, Categorical, Indexed, Numeric
-from karush.io.header import listed, name_key
-from karush.io.spelling import is_number
-from karush.io.tables import Table
+from karush.tables.cells import Cells, Findings, counted
+from karush.tables.encode import MOST_CATEGORIES, Categorical, Indexed, Numeric
+from karush.tables.header import listed, name_key
+from karush.tables.number_format import is_number
+from karush.tables.read import Table
 
 #: A target of whole numbers is classes, if it has no more values than this.
 _MOST_CLASSES = 20

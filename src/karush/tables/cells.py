@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from karush.io.spelling import Spelling, as_word, is_number
 from karush.runtime.arrays import Floats, Indices, Mask
+from karush.tables.number_format import NumberFormat, as_word, is_number
 
 #: Up to this share of a numeric column may be unreadable, and is reported. More is a pattern.
 _STRAY = 0.01
@@ -52,7 +52,7 @@ class Cells:
     distinct: NDArray[Any]
     #: Each row's number among the data rows of its file, from 1.
     rows: Indices
-    spelling: Spelling = field(default_factory=Spelling)
+    spelling: NumberFormat = field(default_factory=NumberFormat)
 
     @classmethod
     def of(cls, name: str, column: Any, rows: Indices) -> "Cells":

@@ -8,14 +8,14 @@ import numpy as np
 import scipy.sparse as sp
 
 from karush.certificate import Certificate
-from karush.io.cells import Findings
-from karush.io.features import UNSEEN, Categorical, Feature, Indexed, Labels, Numeric
 from karush.io.soundness import Saved, check, finite, need, need_array
-from karush.io.spelling import Spelling
-from karush.io.tables import FEATURES, Table, from_frame
 from karush.runtime import threads
 from karush.runtime.arrays import Floats, Matrix
 from karush.runtime.cores import thread_count
+from karush.tables.cells import Findings
+from karush.tables.encode import UNSEEN, Categorical, Feature, Indexed, Labels, Numeric
+from karush.tables.number_format import NumberFormat
+from karush.tables.read import FEATURES, Table, from_frame
 
 #: If a column becomes more features than this on average, the encoded rows are sparse.
 _SPARSE_WIDTH = 8
@@ -84,7 +84,7 @@ class TableModel:
             shape = X.shape[0], X.shape[1] + first.first_index
             table = {FEATURES: sp.csr_array((X.data, (X.row, X.col + first.first_index)), shape)}
         else:
-            table = from_frame(X, self.feature_names_in_, Spelling(".", self.missing))
+            table = from_frame(X, self.feature_names_in_, NumberFormat(".", self.missing))
         X = encode_table(self.features, table, findings)
         if unseen := [line for line in findings.lines() if UNSEEN in line]:
             warnings.warn("; ".join(unseen), stacklevel=3)

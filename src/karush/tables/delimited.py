@@ -9,8 +9,8 @@ from typing import Any
 import pandas as pd
 
 from karush.io.files import PathLike
-from karush.io.header import HEAD, find_header
-from karush.io.spelling import is_number
+from karush.tables.header import HEAD, find_header
+from karush.tables.number_format import is_number
 
 #: Before 3.1, pandas rounds numbers correctly only if asked.
 _EXACT = {"float_precision": "round_trip"} if pd.__version__ < "3.1" else {}

@@ -13,12 +13,12 @@ from xml.etree.ElementTree import ParseError
 import numpy as np
 import pandas as pd
 
-from karush.io.cells import Cells
-from karush.io.delimited import Delimited
-from karush.io.header import HEAD, find_header, listed, locate, name_key
 from karush.io.libsvm_text import joined, stream_labelled
-from karush.io.spelling import Spelling, is_number
 from karush.runtime.extras import require
+from karush.tables.cells import Cells
+from karush.tables.delimited import Delimited
+from karush.tables.header import HEAD, find_header, listed, locate, name_key
+from karush.tables.number_format import NumberFormat, is_number
 
 #: Columns by name. Of LIBSVM text there are two: `LABEL`, and `FEATURES`, which is a CSR matrix.
 Table: TypeAlias = dict[str, Any]
@@ -39,7 +39,7 @@ class Source:
     encoding: str = "utf-8"
     sheet: str | None = None
     trust_quotes: bool = False
-    spelling: Spelling = field(default_factory=Spelling)
+    spelling: NumberFormat = field(default_factory=NumberFormat)
     #: Columns that are not read as numbers, and so say nothing of the decimal mark.
     worded: Sequence[str] = ()
     #: Other columns whose cells must keep their spelling.
@@ -94,7 +94,7 @@ class Source:
         return name_key(name) not in self._worded_keys
 
 
-def from_frame(frame: Any, wanted: Sequence[str], spelling: Spelling) -> Table:
+def from_frame(frame: Any, wanted: Sequence[str], spelling: NumberFormat) -> Table:
     """From a data frame of any library, or a dictionary of columns."""
     names = list(getattr(frame, "columns", frame if isinstance(frame, dict) else ()))
     places = locate([str(name) for name in names], wanted, "The data frame")

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple, Self, TypeAlias
 import numpy as np
 import scipy.sparse as sp
 
-from karush.io.cells import Cells, Findings
 from karush.io.libsvm_range import extremes
 from karush.io.libsvm_text import select_columns
-from karush.io.spelling import loosely
 from karush.runtime.arrays import Floats, Indices, Matrix
+from karush.tables.cells import Cells, Findings
+from karush.tables.number_format import loosely
 
 #: A column's rarer categories are like ones never seen.
 MOST_CATEGORIES = 100
