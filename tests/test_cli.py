@@ -22,7 +22,7 @@ from typer.testing import CliRunner
 
 import karush
 from karush.cli.main import main
-from karush.tables import read as tables
+from karush.tables import delimited, parquet
 
 LABELS = np.array(["01", "<script>x</script>", "[red]NA, $^$"])
 
@@ -112,7 +112,8 @@ def test_predictions_do_not_depend_on_the_files_form(monkeypatch):
     assert expected.kind.tolist() == model.predict(new).tolist()
     assert list(expected)[1:] == [f"P({label})" for label in model.classes_]
     np.testing.assert_allclose(expected.iloc[:, 1:], model.predict_proba(new), atol=1e-12)
-    monkeypatch.setattr(tables, "_piece_rows", lambda width: 25)
+    for reader in delimited, parquet:
+        monkeypatch.setattr(reader, "piece_rows", lambda width: 25)
     other = new.drop(columns="kind").iloc[:, ::-1].rename(columns=str.upper)
     other.to_csv("other.csv", sep=";", decimal=",")
     other.to_parquet("other.parquet")

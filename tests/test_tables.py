@@ -6,13 +6,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from karush.tables import read as tables
+from karush.tables import delimited
 from karush.tables.cells import Findings
 from karush.tables.column_types import make_plan
 from karush.tables.encode import Categorical, Labels, Numeric, Preparation
 from karush.tables.model import encode_table
 from karush.tables.number_format import NumberFormat
-from karush.tables.read import Source, from_frame
+from karush.tables.read import from_frame, stream_table
+from karush.tables.source import Source
 
 CLEAN = """net weight,region,kind
 1250.5,EU,a
@@ -26,7 +27,7 @@ SEMICOLONS = CLEAN.replace(",", ";").replace("Asia;", "Asia,")
 
 
 def plan_of(path, target="kind", told=None, **options):
-    (table,) = Source(path, **options).stream([target], others=True, whole=True)
+    (table,) = stream_table(Source(path, **options), [target], others=True, whole=True)
     return make_plan(table, target, None, told or {})
 
 
@@ -101,9 +102,9 @@ def test_other_formats_and_encodings(saved, tmp_path):
         ("x,kind\n1,a\n\ufeffx,kind\n3,b\n", "Line 3 .* repeats the header"),
         ("kind\na\nb\na\n", "the only column"),
         ("x;kind\n1,250;a\n3;b\n", "'1,250' in data row 1.* --decimal"),
-        ("x;kind\n1,5;a\n3.5;b\n", "'1,5' in data row 1.* --decimal"),
+        ("x;kind\n1,5;a\n3.5;b\n", "'3.5' in data row 2.* --decimal"),
         ("x,kind\n1,a\n2,b\nabout 3,a\n4,b\n", "'about 3' in data row 3.* --categorical 'x'"),
-        ("x,kind\n" + "".join(f"{i} kg,{i % 2}\n" for i in range(12)), "'0 kg' in data row 1"),
+        ("x,kind\n" + "".join(f"{i} {'mg'[i % 2]},{i % 2}\n" for i in range(12)), "'0 m' in"),
         ("x,kind\n" + "".join(f"{i}.5,0\nunknown,1\nunknown,0\n" for i in range(30)), "'unknown'"),
         ("x,kind\n1,a\n2,a\n", "only one value"),
         ("x,kind\n1,a\n2,b\n3,c\n", "3 classes in 3 rows"),
@@ -142,7 +143,7 @@ def test_no_quotes_lose_a_row_in_silence(tmp_path_factory, width, places):
         text = f'{text[:at]}"{text[at:]}'
     path.write_text(f"{','.join(names)}\n{text}")
     try:
-        (table,) = Source(path).stream(names, whole=True)
+        (table,) = stream_table(Source(path), names, whole=True)
     except ValueError as error:
         assert str(error).startswith("Line ")  # noqa: PT017
     else:
@@ -153,7 +154,7 @@ def test_a_missing_number_matches_by_value(saved):
     for text, missing in ("-999.0", "-999"), ("-999", "-999.00"), ("inf", "inf"):
         for other in "", "n/a":  # which makes the column text
             path = saved(f"x,kind\n1.5,a\n{text},b\n2.5,b\n{other},a\n")
-            plan = plan_of(path, spelling=NumberFormat(missing=(missing,)))
+            plan = plan_of(path, number_format=NumberFormat(missing=(missing,)))
             assert encoded(plan) == [[1.5], [2], [2.5], [2]]
 
 
@@ -168,7 +169,7 @@ def test_numbers_are_read_exactly_and_by_a_late_decimal_mark(saved):
 def test_flags_settle_the_doubt(saved):
     path = saved("x;kind\n1,250;a\n3;b\n-999;a\nsome;b\n")
     for decimal, x in (",", 1.25), (".", 1250):
-        plan = plan_of(path, spelling=NumberFormat(decimal, ("-999",), lenient=True))
+        plan = plan_of(path, number_format=NumberFormat(decimal, ("-999",), lenient=True))
         assert encoded(plan) == [[x], [3], [(x + 3) / 2], [(x + 3) / 2]]
     assert np.shape(encoded(plan_of(path, told={"x": Categorical}))) == (4, 4)
 
@@ -224,7 +225,9 @@ def test_categories_match_exactly_and_else_loosely():
 def test_a_column_without_a_name_is_found_again(saved):
     path = saved(CLEAN.replace("net weight", ""))
     assert list(plan_of(path).kinds) == ["region", "unnamed 1"]
-    assert next(Source(path).stream(["unnamed 1", "region"]))["unnamed 1"].words[0] == "1250.5"
+    assert (
+        next(stream_table(Source(path), ["unnamed 1", "region"]))["unnamed 1"].words[0] == "1250.5"
+    )
 
 
 def test_a_name_is_not_mistaken_for_another_that_is_wanted():
@@ -233,10 +236,10 @@ def test_a_name_is_not_mistaken_for_another_that_is_wanted():
 
 
 def test_pieces_keep_row_numbers_the_decimal_mark_and_empty_cells(saved, monkeypatch):
-    monkeypatch.setattr(tables, "_piece_rows", lambda width: 1)
-    pieces = [table["x"] for table in Source(saved("x;y\n1,5;a\n1,250;b\n")).stream(["x"])]
+    monkeypatch.setattr(delimited, "piece_rows", lambda width: 1)
+    pieces = [table["x"] for table in stream_table(Source(saved("x;y\n1,5;a\n1,250;b\n")), ["x"])]
     assert [(*cells.rows, *cells.numbers(Findings())) for cells in pieces] == [(1, 1.5), (2, 1.25)]
-    assert [table["x"].words for table in Source(saved("x\n1\n\n2\n")).stream(["x"])] == [
+    assert [table["x"].words for table in stream_table(Source(saved("x\n1\n\n2\n")), ["x"])] == [
         ["1"],
         [""],
         ["2"],

@@ -11,11 +11,12 @@ from karush.estimators.storage import restore
 from karush.io.libsvm_text import widened
 from karush.io.soundness import Saved
 from karush.runtime.arrays import Floats, Matrix
-from karush.tables.cells import Findings
+from karush.tables.cells import FEATURES, LABEL, Findings
 from karush.tables.encode import Labels, Numeric
 from karush.tables.model import TableModel
 from karush.tables.number_format import as_word
-from karush.tables.read import FEATURES, LABEL, Source
+from karush.tables.read import stream_libsvm, stream_table
+from karush.tables.source import Source
 
 
 @dataclass(frozen=True)
@@ -48,17 +49,19 @@ class _BareModel(TableModel):
     def calibrated(self) -> bool:
         return hasattr(self._restored, "predict_proba")
 
-    def outputs(self, X: Matrix) -> tuple[Any, Floats | None]:
-        estimator = self._restored
-        predicted = estimator.predict(X)
+    def predictions(self, X: Matrix) -> Floats:
+        predicted = self._restored.predict(X)
         if isinstance(self.target, Labels):
-            predicted = np.searchsorted(estimator.classes_, predicted)
-        return predicted, estimator.predict_proba(X) if self.calibrated else None
+            return np.searchsorted(self._restored.classes_, predicted)
+        return predicted
+
+    def probabilities(self, X: Matrix) -> Floats:
+        return self._restored.predict_proba(X)
 
 
 def _first_index(source: Source, width: int) -> int:
     """LIBSVM counts features from 1, and scikit-learn's `dump_svmlight_file` from 0."""
-    indices = next(source.stream_libsvm())[FEATURES].indices
+    indices = next(stream_libsvm(source))[FEATURES].indices
     if len(indices) and not np.isin([0, width], indices).any():
         warn(f"The features of {source.path} are taken to count from 1, as in LIBSVM.")
     return min(int(indices.min(initial=1)), 1)
@@ -70,13 +73,15 @@ def as_table_model(saved: Saved, source: Source, name: str | None) -> TableModel
     found = dict(saved.attributes)
     names, width = found.pop("feature_names_in_", None), found["n_features_in_"]
     features: Any
+    layout = () if names is None else tuple(map(str, names))
     if names is None and source.path.is_fifo():
         raise ValueError(f"A model of unnamed features reads {source.path} twice. Give it a file.")
-    if not source.tabular and names is None and name is None:
+    if not (source.tabular or source.no_header) and names is None and name is None:
         features, name = [AsGiven(width, _first_index(source, width))], LABEL
     else:
         if names is None:
-            names = list(next(source.stream([name] if name else [], others=True)))[bool(name) :]
+            table = next(stream_table(source, [name] if name else [], others=True))
+            names = [n for n, cells in table.items() if n != name and cells.declared != "index"]
         if len(names) != width:
             raise ValueError(
                 f"The model has {width} unnamed features, and {source.path} has {len(names)} "
@@ -87,4 +92,5 @@ def as_table_model(saved: Saved, source: Source, name: str | None) -> TableModel
     if "classes_" in found:
         words = tuple(map(as_word, found["classes_"].tolist()))
         target = Labels(target.name, words, tuple(map(str, found["classes_"].tolist())))
-    return _BareModel(tuple(features), target, (), replace(saved, attributes=found), {})
+    estimator = replace(saved, attributes=found)
+    return _BareModel(tuple(features), target, (), estimator, {}, layout=layout)

@@ -5,15 +5,15 @@ from typing import Any, NamedTuple
 
 import karush
 from karush.cli.inputs import model_of, tables_for
+from karush.cli.scoring import actual
 from karush.cli.summary import certificate_summary
 from karush.cli.terminal import show, working
 from karush.estimators.storage import restore
-from karush.runtime.arrays import Matrix
-from karush.tables.cells import Findings
-from karush.tables.column_types import with_target
-from karush.tables.encode import Labels
+from karush.runtime.arrays import Floats, Matrix
+from karush.tables.cells import LABEL, Findings
+from karush.tables.column_types import usable_rows
+from karush.tables.encode import UNKNOWN_LABEL, Labels
 from karush.tables.model import TableModel, encode_table
-from karush.tables.read import LABEL
 
 
 class Encoded(NamedTuple):
@@ -21,21 +21,29 @@ class Encoded(NamedTuple):
 
     X: Matrix
     #: None for a one-class model.
-    y: Any
+    y: Floats | None
+    #: What the predictions are scored against.
+    actual: Floats | None
     notes: list[str]
 
 
 def encoded(model: TableModel, given: SimpleNamespace) -> Encoded:
-    target, findings, notes, y = model.target, Findings(), list[str](), None
+    target, findings = model.target, Findings()
     supervised = model.estimator.name != "OneClassSVM"
     if supervised and not (model.history or given.target or target.name == LABEL):
         raise ValueError(f"{given.model} does not know the name of its target. Give --target.")
     (table,) = tables_for(model, given, [target.name] if supervised else [], whole=True)
-    if supervised:
-        table = with_target(table, target.name, isinstance(target, Labels), notes)
-        y = target.encode(table[target.name], findings).ravel()
-    X = encode_table(model.features, table, findings)
-    return Encoded(X, y, notes + findings.lines())
+    if not supervised:
+        return Encoded(encode_table(model.features, table, findings), None, None, findings.lines())
+    plan = usable_rows(
+        table, target.name, isinstance(target, Labels), getattr(target, "levels", ())
+    )
+    cells = plan.table[target.name]
+    y, X = (
+        target.encode(cells, findings).ravel(),
+        encode_table(model.features, plan.table, findings),
+    )
+    return Encoded(X, y, actual(target, cells), plan.notes + findings.lines())
 
 
 def recomputed(model: TableModel, data: Encoded, tol: float | None = None) -> dict[str, Any]:
@@ -43,10 +51,9 @@ def recomputed(model: TableModel, data: Encoded, tol: float | None = None) -> di
     estimator, y = restore(model.estimator), data.y
     try:
         if isinstance(model.target, Labels):
-            if y.min() < 0:
-                raise ValueError(
-                    "The model was not trained on these data, which have other labels."
-                )
+            if y is None or y.min() < 0:
+                unknown = (note for note in data.notes if UNKNOWN_LABEL in note)
+                raise ValueError(f"The model was not trained on these data. {' '.join(unknown)}")
             y = estimator.classes_[y]
         summary = certificate_summary(karush.certify(estimator, data.X, y, tol=tol))
     except ValueError as error:

@@ -7,42 +7,44 @@ from functools import cache
 from types import SimpleNamespace
 from typing import Any
 
-import numpy as np
-from sklearn.model_selection import KFold, StratifiedKFold
-
 import karush
-from karush.cli.inputs import source_of
-from karush.cli.scoring import baselines, scores
+from karush.cli.inputs import number_columns, source_of
+from karush.cli.scoring import actual, baselines, scores
+from karush.cli.splits import Shuffled, copies_of
 from karush.cli.summary import summarise
 from karush.cli.terminal import show, working
 from karush.estimators.storage import save, snapshot
 from karush.runtime.arrays import Floats, Indices, Matrix
-from karush.tables.cells import Findings
-from karush.tables.column_types import Plan, make_plan, take_rows
-from karush.tables.encode import UNSEEN, Categorical, Feature, Labels, Numeric, Preparation
+from karush.tables.cells import LABEL, Cells, Findings, Table, take_rows
+from karush.tables.column_types import Kind, Plan, make_plan
+from karush.tables.encode import FAR, UNSEEN, Categorical, Feature, Labels, Numeric, Preparation
 from karush.tables.header import listed, locate
 from karush.tables.model import TableModel, encode_table
-from karush.tables.read import LABEL, Table
+from karush.tables.read import stream_libsvm, stream_table
 
 
 def _table(given: SimpleNamespace) -> Table:
-    source = source_of(given)
+    source, dropped = source_of(given), given.drop or ()
     if given.target is not None:
-        source = replace(source, verbatim=[given.target])
-        (table,) = source.stream([given.target], others=True, whole=True)
+        worded = [*dropped, *(given.categorical or ())]
+        source = replace(source, worded=worded, dropped=dropped, verbatim=[given.target])
+        (table,) = stream_table(source, [given.target], others=True, whole=True)
         return table
-    if source.tabular or given.numeric or given.categorical or given.drop:
-        names = list(next(source.stream([], others=True)))
+    if source.tabular or given.no_header or given.numeric or given.categorical or given.drop:
+        names = list(next(stream_table(source, [], others=True)))
         raise ValueError(f"Give --target, the column to predict. The columns are {listed(names)}.")
     try:
-        return next(source.stream_libsvm(whole=True))
+        return next(stream_libsvm(source, whole=True))
     except ValueError as error:
         raise ValueError(f"{error} If it is a table, and not LIBSVM text, give --target.") from None
 
 
 def _plan(given: SimpleNamespace) -> Plan:
+    if given.no_header:
+        number_columns(given)
     table, target = _table(given), given.target or LABEL
-    names, told = list(table), dict[str, Any]()
+    names, told = list(table), dict[str, Kind]()
+    flags: dict[Kind, list[str] | None]
     flags = {Numeric: given.numeric, Categorical: given.categorical, "dropped": given.drop}
     for kind, chosen in flags.items():
         for at in locate(names, chosen or (), given.data).values():
@@ -92,16 +94,20 @@ class _Training:
         return TableModel(self.features, self.target, tuple(given.missing or ()), saved, history)
 
 
-def _shuffled(plan: Plan, seed: int) -> Indices:
-    """The rows in an order whose every beginning has the classes in proportion, and all of them."""
-    cells = plan.table[plan.target]
-    order = np.random.default_rng(seed).permutation(len(cells.codes))
-    if not plan.classifies:
-        return order
-    codes = Labels.learn(cells).encode(cells, Findings())
-    order, counts = order[np.argsort(codes[order], kind="stable")], np.bincount(codes)
-    depths = np.concatenate([np.arange(count) / count for count in counts])
-    return order[np.argsort(depths, kind="stable")]
+def _decimal_mark(plan: Plan) -> str | None:
+    """The mark that the numbers were read with. If nothing settled it, the plan gets a note."""
+    if decimal := plan.table[plan.target].number_format.decimal:
+        return decimal
+    names = [name for name, kind in plan.kinds.items() if kind is Numeric]
+    for name in names if plan.classifies else [plan.target, *names]:
+        cells: Cells = plan.table[name]
+        if (marked := cells.marked).any():
+            plan.notes.append(
+                f"{name}: {cells.cite(marked)} is read as a decimal. If its point groups "
+                "thousands, give --decimal ,"
+            )
+            return "."
+    return None
 
 
 def _stage(message: str) -> None:
@@ -109,14 +115,14 @@ def _stage(message: str) -> None:
         print(message, file=sys.stderr)
 
 
-def _search(training: _Training, n: int, n_folds: int, given: SimpleNamespace) -> Any:
+def _search(
+    training: _Training, n: int, folds: list[tuple[Indices, Indices]], given: SimpleNamespace
+) -> Any:
     """A search on the first n rows."""
     kind: Any
-    kind, splitter, metric = karush.SVRCV, KFold, "r2"
+    kind, metric = karush.SVRCV, "r2"
     if isinstance(training.target, Labels):
-        kind, splitter = karush.SVCCV, StratifiedKFold
-        metric = "balanced_accuracy" if given.balanced else "accuracy"
-    folds = splitter(n_folds, shuffle=True, random_state=given.seed)
+        kind, metric = karush.SVCCV, "balanced_accuracy" if given.balanced else "accuracy"
     search = kind(Cs=given.C, gammas=given.gamma, cv=folds, scoring=metric)
     _stage(f"Tuning on {n:,} rows")
     with warnings.catch_warnings(action="ignore"):  # about rare classes, and settings not chosen
@@ -128,20 +134,20 @@ def _untuned(given: SimpleNamespace, why: str) -> tuple[dict[str, Any], dict[str
     return chosen, {"description": f"none: {why}"}
 
 
-def _tune(training: _Training, given: SimpleNamespace) -> tuple[dict[str, Any], dict[str, Any]]:
+def _tune(
+    training: _Training, rows: Shuffled, given: SimpleNamespace
+) -> tuple[dict[str, Any], dict[str, Any]]:
     """C and gamma, and an account of how they were found."""
     total = len(training.y)
     n = min(total, given.tune_rows)
-    n_folds = min(given.folds, n // 2)
-    if isinstance(training.target, Labels):  # every fold must train on two classes
-        n_folds = min(n_folds, int(np.sort(np.bincount(training.y[:n], minlength=2))[-2]))
-    if n_folds < 2:
+    folds = rows.folds(n, given.folds, given.seed)
+    if not (n_folds := len(folds)):
         return _untuned(given, "too few rows")
-    search = _search(training, n, n_folds, given)
+    search = _search(training, n, folds, given)
     settings = zip(search.cv_results_["params"], search.cv_results_["mean_test_score"], strict=True)
     tried = [setting | {"score": float(score)} for setting, score in settings]
-    rows = f"a sample of {n:,} of the {total:,} rows" if n < total else f"{n:,} rows"
-    description = f"best {search.scoring} of {len(tried)} settings, in {n_folds} folds of {rows}"
+    used = f"a sample of {n:,} of the {total:,} rows" if n < total else f"{n:,} rows"
+    description = f"best {search.scoring} of {len(tried)} settings, in {n_folds} folds of {used}"
     account = {"description": description, "rows": n, "tried": tried, "best": search.best_index_}
     return search.best_params_, account
 
@@ -149,8 +155,8 @@ def _tune(training: _Training, given: SimpleNamespace) -> tuple[dict[str, Any], 
 def _held_out(plan: Plan, training: _Training, model: TableModel, rows: Indices) -> dict[str, Any]:
     table, target = take_rows(plan.table, rows), training.target
     X = encode_table(training.features, table, Findings())
-    y = target.encode(table[plan.target], Findings()).ravel()
-    guesses = {"this SVM": model.outputs(X)[0], **baselines(target, training.X, training.y, X)}
+    y = actual(target, table[plan.target])
+    guesses = {"this SVM": model.predictions(X), **baselines(target, training.X, training.y, X)}
     return {
         "title": f"Scores on {len(rows):,} held-out rows, before the final fit to all the rows",
         "rows": len(rows),
@@ -166,35 +172,40 @@ def _why(plan: Plan, given: SimpleNamespace) -> str:
     return f"it has {count:,} different {what} (--task overrides)"
 
 
-def _choose(plan: Plan, given: SimpleNamespace) -> tuple[dict[str, Any], dict[str, Any]]:
+def _choose(
+    plan: Plan, whole: _Training, given: SimpleNamespace
+) -> tuple[dict[str, Any], dict[str, Any]]:
     """C and gamma, and the history of their tuning and scoring."""
-    order = _shuffled(plan, given.seed)
-    kept, held = np.split(order, [len(order) - int(given.holdout * len(order))])
+    copies = copies_of(whole.X, plan.notes)
+    rows = Shuffled.of(copies, whole.y if plan.classifies else None, given.seed)
+    kept, held = rows.split(given.holdout)
     training = cache(lambda: _Training.of(plan, take_rows(plan.table, kept), given))
     fixed = len(given.C or ()) == 1 and (given.kernel == "linear" or len(given.gamma or ()) == 1)
-    parameters, tuning = _untuned(given, "given by flags") if fixed else _tune(training(), given)
+    if fixed:
+        parameters, tuning = _untuned(given, "given by flags")
+    else:
+        parameters, tuning = _tune(training(), rows, given)
     held_out = None
     if len(held) > 1:
         _stage(f"Fitting {len(kept):,} rows, to score the other {len(held):,}")
         held_out = _held_out(plan, training(), training().model(parameters, given, {}), held)
     elif given.holdout:
         plan.notes.append("Too few rows were held out to give a score.")
-    return parameters, {"rows": len(order), "tuning": tuning, "held_out": held_out}
+    return parameters, {"rows": len(whole.y), "tuning": tuning, "held_out": held_out}
 
 
 def fit(given: SimpleNamespace) -> None:
     with working("Reading"):
         plan = _plan(given)
-    parameters, history = _choose(plan, given)
+    training, decimal = _Training.of(plan, plan.table, given), _decimal_mark(plan)
+    parameters, history = _choose(plan, training, given)
     _stage(f"Fitting all {history['rows']:,} rows")
-    training = _Training.of(plan, plan.table, given)
-    history |= {
-        "why": _why(plan, given),
-        "set_aside": plan.set_aside,
-        "decimal": plan.table[plan.target].spelling.decimal,
-        # The plan has told of the categories that are too rare to be known.
-        "notes": plan.notes + [line for line in training.findings.lines() if UNSEEN not in line],
-    }
+    # The plan has told of the categories that are too rare to be known.
+    notes = plan.notes + training.findings.lines(UNSEEN)
+    if any(FAR in note for note in notes):
+        notes.append("If an extreme value is a code for an empty cell, give it to --missing.")
+    history |= {"why": _why(plan, given), "set_aside": plan.set_aside, "notes": notes}
     model = training.model(parameters, given, history)
+    model = replace(model, decimal=decimal, layout=tuple(plan.table))
     save(model, given.output)
     show(summarise(model) | {"output": str(given.output)}, given.json)

@@ -7,31 +7,55 @@ from types import SimpleNamespace
 from karush.cli.bare import AsGiven, as_table_model
 from karush.io import archive
 from karush.io.soundness import Saved
-from karush.tables.encode import Indexed, Numeric
+from karush.tables.cells import LABEL, Table
+from karush.tables.encode import Indexed
+from karush.tables.header import all_numbered, numbered
 from karush.tables.model import TableModel
 from karush.tables.number_format import NumberFormat
-from karush.tables.read import LABEL, Source, Table
+from karush.tables.read import stream_libsvm, stream_table
+from karush.tables.source import Source
 
 
-def source_of(
-    given: SimpleNamespace, missing: Sequence[str] = (), mark: str | None = None
-) -> Source:
+def number_columns(given: SimpleNamespace) -> None:
+    """For a file with no header, turn the numbers in flags such as `--target 3` into names."""
+
+    def name(text: str) -> str:
+        return numbered(text) if text.isdecimal() else text
+
+    given.target = given.target and name(given.target)
+    for flag in "numeric", "categorical", "drop", "keep":
+        setattr(given, flag, [name(text) for text in getattr(given, flag, None) or ()])
+
+
+def source_of(given: SimpleNamespace, learned: NumberFormat | None = None) -> Source:
+    """`learned` is the number format of the model, if there is one yet."""
     separator = "\t" if given.separator in ("tab", r"\t") else given.separator
     if separator is not None and len(separator) != 1:
         raise ValueError(f"--separator takes one character or 'tab', not {separator!r}.")
-    spelling = NumberFormat(given.decimal, (*missing, *(given.missing or ())), given.lenient, mark)
-    worded = [name for flag in ("drop", "categorical") for name in getattr(given, flag, ()) or ()]
+    learned = learned or NumberFormat()
+    missing = *learned.missing, *(given.missing or ())
     return Source(
-        given.data, separator, given.encoding, given.sheet, given.trust_quotes, spelling, worded
+        given.data,
+        separator=separator,
+        encoding=given.encoding,
+        sheet=given.sheet,
+        trust_quotes=given.trust_quotes,
+        no_header=given.no_header,
+        number_format=NumberFormat(given.decimal, missing, given.lenient, learned.learned),
     )
 
 
 def model_of(given: SimpleNamespace) -> TableModel:
     model = archive.read(given.model)
     if isinstance(model, Saved):
+        if given.no_header:
+            number_columns(given)
         return as_table_model(model, source_of(given), given.target)
+    if all_numbered(model.layout):
+        number_columns(given)
     if name := given.target:
-        return replace(model, target=replace(model.target, name=name))
+        layout = tuple(name if each == model.target.name else each for each in model.layout)
+        return replace(model, target=replace(model.target, name=name), layout=layout)
     return model
 
 
@@ -39,12 +63,12 @@ def tables_for(
     model: TableModel, given: SimpleNamespace, also: Sequence[str], whole: bool = False
 ) -> Iterator[Table]:
     """The data's pieces, with the model's columns and some more."""
-    source = source_of(given, model.missing, model.history.get("decimal"))
+    source = source_of(given, model.number_format)
     if not isinstance(model.features[0], Indexed | AsGiven):
-        numbers = {c.name for c in (*model.features, model.target) if isinstance(c, Numeric)}
-        wanted = [*model.feature_names_in_, *also]
-        source = replace(source, worded=sorted({*wanted} - numbers), verbatim=also)
-        return source.stream(wanted, whole=whole)
+        names = model.feature_names_in_
+        worded = [*model.worded, *set(also) - {*names, model.target.name}]
+        source = replace(source, worded=worded, verbatim=also, layouts=model.layouts)
+        return stream_table(source, [*names, *also], whole=whole)
     if source.tabular or set(also) - {LABEL}:
         raise ValueError(f"{given.model} is a model of LIBSVM text, which has no named columns.")
-    return source.stream_libsvm(whole)
+    return stream_libsvm(source, whole)

@@ -12,7 +12,14 @@ from karush.cli.errors import guarded
 from karush.cli.loading import load
 from karush.io.files import check_output
 
-main = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+
+class _Commands(typer.Typer):
+    def __call__(self, *arguments: Any, **options: Any) -> Any:
+        # On Windows, Click would take `--missing ?` or `--drop x[1]` for a pattern of file names.
+        return super().__call__(*arguments, windows_expand_args=False, **options)
+
+
+main = _Commands(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
 
 def _reading(help: str, *names: str, **options: Any) -> Any:
@@ -27,20 +34,28 @@ def _svm(help: str, *names: str, metavar: str = "N", **options: Any) -> Any:
     return typer.Option(*names, help=help, metavar=metavar, rich_help_panel="The model", **options)
 
 
+def _target(help: str) -> Any:
+    """It is a list only so that a second one is seen, and refused."""
+    return typer.Option(help=help, metavar="COL")
+
+
 def _output(help: str) -> Any:
     return typer.Option("--output", "-o", help=help, dir_okay=False)
 
 
-Data = Annotated[Path, typer.Argument(help="CSV, TSV, Parquet, xlsx or LIBSVM text.")]
+Data = Annotated[Path, typer.Argument(help="CSV, TSV, ARFF, Parquet, xlsx or LIBSVM text.")]
 Model = Annotated[Path, typer.Argument(help="A file from 'karush fit' or karush.save.")]
-Target = Annotated[str | None, typer.Option(help="The target's column, if the model lacks it.")]
+Target = Annotated[list[str] | None, _target("The target's column, if the model lacks it.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
 def _reading_options(
     separator: Annotated[
-        str | None, _reading("One character, or 'tab'. By default , ; | or tab.")
+        str | None, _reading("One character, or 'tab'. By default , ; | tab or spaces.")
     ] = None,
+    no_header: Annotated[
+        bool, _reading("The first row is data. Columns go by number, from 1.", "--no-header")
+    ] = False,
     decimal: Annotated[
         Literal[".", ","] | None, _reading("The decimal mark, if it is in doubt.")
     ] = None,
@@ -50,7 +65,7 @@ def _reading_options(
         list[str] | None, _reading("A cell that means empty. Repeatable.", metavar="TEXT")
     ] = None,
     lenient: Annotated[
-        bool, _reading("Take unreadable numbers as empty, and count them.", "--lenient")
+        bool, _reading("Take bad numbers, and the end of a short row, as empty.", "--lenient")
     ] = False,
     trust_quotes: Annotated[
         bool, _reading("Let a quoted cell hold what looks like more rows.", "--trust-quotes")
@@ -70,10 +85,13 @@ def _run(command: str, arguments: dict[str, Any]) -> None:
     """Call the function of that name, in the module of that name."""
 
     def action() -> int | None:
+        if len(targets := arguments.get("target") or [None]) > 1:
+            raise ValueError("--target is given more than once. A model predicts one column.")
         inputs = (arguments[name] for name in ("model", "data") if name in arguments)
         check_output(arguments.get("output"), *inputs)
         function = getattr(load(f"karush.cli.{command}"), command)
-        return function(SimpleNamespace(**arguments, **arguments.get("reading", {})))
+        given = arguments | arguments.get("reading", {}) | {"target": targets[0]}
+        return function(SimpleNamespace(**given))
 
     raise typer.Exit(guarded(action, failure=2))
 
@@ -97,7 +115,7 @@ def _(
 @_reads_data
 def fit(
     data: Data,
-    target: Annotated[str | None, typer.Option(help="The column to predict, in a table.")] = None,
+    target: Annotated[list[str] | None, _target("The column to predict, in a table.")] = None,
     output: Annotated[Path, _output("The model file to write.")] = Path("model.karush"),
     json: Json = False,
     task: Annotated[

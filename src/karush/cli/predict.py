@@ -2,66 +2,86 @@
 
 import contextlib
 import csv
-import io
 import json
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from types import SimpleNamespace
-from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from karush.cli.errors import warn
 from karush.cli.inputs import model_of, tables_for
 from karush.cli.sections import abridged
 from karush.cli.terminal import working
 from karush.io.files import replacing
-from karush.tables.cells import Findings
+from karush.runtime.arrays import Indices, Matrix
+from karush.tables.cells import Cells, Findings
 from karush.tables.encode import Labels
 from karush.tables.model import TableModel, encode_table
-from karush.tables.read import Table
+from karush.tables.source import COMPRESSED, PARQUET, WORKBOOK
 
-#: Text that a spreadsheet would run. `-1` and `+ve` can call nothing, and are left as they are.
-_FORMULA = re.compile(r"\s*([=@].|[+-].*[(|!])", re.DOTALL)
+#: So many cells of output are formed at a time, however many classes have a column.
+_BATCH_CELLS = 2**18
+#: Text that a spreadsheet would compute: after a sign, an operator or the address of a cell.
+#: `-1`, `-1e-5` and `+ve` are left as they are.
+_FORMULA = re.compile(
+    r"\s*([=@].|[+-](?![\d.,]+[eE][+-]\d+$)(?=.*\w)(.*[-+*/^&=<>(|!]|\s*\$?[a-zA-Z]{1,3}\$?\d))",
+    re.DOTALL,
+)
 
 
-def _as_text(cells: Sequence[Any]) -> list[Any]:
+def _as_text(cells: Iterable[object]) -> list[object]:
     """For CSV, where an apostrophe keeps what looks like a formula as text."""
     return [f"'{cell}" if type(cell) is str and _FORMULA.match(cell) else cell for cell in cells]
 
 
-def _columns(
-    model: TableModel, table: Table, given: SimpleNamespace, findings: Findings, as_json: bool
-) -> dict[str, list[Any]]:
-    def spelled(distinct: Sequence[Any], codes: Any) -> list[Any]:
-        cells = np.where(pd.isna(distinct), "", np.array(distinct, object)).tolist()
-        return np.array(cells if as_json else _as_text(cells), object)[codes].tolist()
+def _spelled(distinct: Sequence[object], codes: Indices, as_json: bool) -> list[object]:
+    cells = ("" if cell != cell else cell for cell in distinct)  # NaN is an empty cell
+    return np.fromiter(cells if as_json else _as_text(cells), object)[codes].tolist()
 
-    predicted, probabilities = model.outputs(encode_table(model.features, table, findings))
-    target, kept = model.target, [table[name] for name in given.keep or ()]
-    columns = {cells.name: spelled(cells.distinct.tolist(), cells.codes) for cells in kept}
+
+def _columns(
+    model: TableModel, X: Matrix, kept: list[Cells], proba: bool, as_json: bool
+) -> dict[str, list[object]]:
+    columns = {cells.name: _spelled(cells.contents(), cells.codes, as_json) for cells in kept}
+    target, predicted = model.target, model.predictions(X)
     name = f"predicted {target.name}" if target.name in columns else target.name
     if not isinstance(target, Labels):
         return columns | {name: predicted.tolist()}
-    columns[name] = spelled(list(target.spellings), predicted)
-    if given.proba and probabilities is not None:
+    columns[name] = _spelled(target.spellings, predicted, as_json)
+    if proba:
         names = (f"P({label})" for label in target.spellings)
-        columns |= zip(names, probabilities.T.tolist(), strict=True)
+        columns |= zip(names, model.probabilities(X).T.tolist(), strict=True)
     return columns
 
 
-def _lines(columns: dict[str, list[Any]], separator: str | None, header: bool) -> str:
+def _lines(columns: dict[str, list[object]], separator: str | None, header: bool) -> str:
     """With no separator, a JSON object a line."""
     rows = zip(*columns.values(), strict=True)
     if separator is None:
-        return "".join(json.dumps(dict(zip(columns, row, strict=True))) + "\n" for row in rows)
-    writer = csv.writer(text := io.StringIO(), delimiter=separator, lineterminator="\n")
+        encode = json.JSONEncoder(default=str).encode
+        return "".join(encode(dict(zip(columns, row, strict=True))) + "\n" for row in rows)
+    # The writer quotes only the line breaks that it ends its own rows with, so it is given both.
+    lines: list[str] = []
+    writer = csv.writer(SimpleNamespace(write=lines.append), delimiter=separator)
     if header:
-        writer.writerow(_as_text(list(columns)))
+        writer.writerow(_as_text(columns))
     writer.writerows(rows)
-    return text.getvalue()
+    return "".join([line[:-2] + "\n" for line in lines])
+
+
+def _batches(
+    model: TableModel, given: SimpleNamespace, findings: Findings
+) -> Iterator[tuple[Matrix, list[Cells]]]:
+    """Encoded rows, and the cells that are to be copied beside their predictions."""
+    names = given.keep or ()
+    step = _BATCH_CELLS // (len(model.classes_) if given.proba else 1) + 1
+    for table in tables_for(model, given, names):
+        X = encode_table(model.features, table, findings)
+        for start in range(0, X.shape[0], step):
+            rows = slice(start, start + step)
+            yield X[rows], [table[name][rows] for name in names]
 
 
 def predict(given: SimpleNamespace) -> None:
@@ -69,16 +89,16 @@ def predict(given: SimpleNamespace) -> None:
     if given.proba and not model.calibrated:
         raise ValueError(f"--proba needs a calibrated classifier, and {given.model} is not one.")
     suffix = given.output.suffix.lower() if given.output else ""
-    if suffix in (".parquet", ".pq", ".xlsx", ".gz", ".zip"):
+    if suffix in (*PARQUET, *WORKBOOK, *COMPRESSED, ".zip"):
         raise ValueError("Predictions are written as text. End --output in .csv, .tsv or .jsonl.")
     as_json = given.json or suffix in (".json", ".jsonl")
     separator = None if as_json else "\t" if suffix == ".tsv" else ","
     output = replacing(given.output) if given.output else contextlib.nullcontext(sys.stdout.buffer)
     with output as file, working("Predicting", shown=bool(given.output)) as status:
-        for table in tables_for(model, given, given.keep or ()):
-            columns = _columns(model, table, given, findings, as_json)
+        for X, kept in _batches(model, given, findings):
+            columns = _columns(model, X, kept, given.proba, as_json)
             file.write(_lines(columns, separator, header=not n_rows).encode())
-            n_rows += len(next(iter(columns.values())))
+            n_rows += X.shape[0]
             status(f"Predicted {n_rows:,} rows")
     for line in abridged(findings.lines()):
         warn(line)

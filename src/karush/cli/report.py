@@ -10,14 +10,15 @@ import numpy as np
 
 from karush.cli import figures
 from karush.cli.certify import Encoded, encoded, recomputed
+from karush.cli.errors import warn
 from karush.cli.inputs import model_of
 from karush.cli.scoring import scores
-from karush.cli.sections import Section, sections
+from karush.cli.sections import Section, abridged, sections
 from karush.cli.summary import summarise
 from karush.cli.terminal import show, working
 from karush.estimators.storage import restore
 from karush.io.files import replacing
-from karush.runtime.arrays import Floats, Indices
+from karush.runtime.arrays import Floats, Indices, Matrix
 from karush.tables.cells import counted
 from karush.tables.encode import Labels
 from karush.tables.model import TableModel
@@ -75,58 +76,60 @@ def _confusions(target: Labels, y: Indices, predicted: Indices) -> Section:
     return Section("Confusions", rows, ["actual ↓  predicted →", *target.spellings])
 
 
-def _plots(
-    model: TableModel, data: Encoded, predicted: Floats, probabilities: Floats | None
-) -> Iterator[str]:
-    estimator, y = restore(model.estimator), data.y
-    if not hasattr(estimator, "decision_function"):
-        actual = y * model.target.scale + model.target.centre  # type: ignore[union-attr]
-        yield _figure("Predictions against the truth.", figures.agreement, actual, predicted)
-        yield _figure("Errors.", figures.histogram, predicted - actual, "predicted − actual", (0,))
+def _plots(model: TableModel, data: Encoded, predicted: Floats) -> Iterator[str]:
+    estimator, y = restore(model.estimator), data.actual
+    if y is not None and not isinstance(model.target, Labels):
+        yield _figure("Predictions against the truth.", figures.agreement, y, predicted)
+        yield _figure("Errors.", figures.histogram, predicted - y, "predicted − actual", (0,))
         return
     if y is None:
         values = estimator.decision_function(data.X)
         yield _figure("Outliers are below 0.", figures.histogram, values, "decision value", (0,))
         return
     caption = "Margins. A row below 1 would be a support vector, and below 0 is on the wrong side."
-    yield _figure(caption, figures.histogram, _margins(estimator, data), "least y·f(x)", (0, 1))
-    if probabilities is not None:
+    margins = _margins(estimator, data.X, y)
+    yield _figure(caption, figures.histogram, margins, "least y·f(x)", (0, 1))
+    if model.calibrated:
+        confidence = model.probabilities(data.X)[np.arange(len(y)), predicted]
         caption = "Calibration. Honest probabilities lie in the band about the diagonal."
-        yield _figure(caption, figures.reliability, probabilities.max(axis=1), predicted == y)
+        yield _figure(caption, figures.reliability, confidence, predicted == y)
 
 
-def _margins(estimator: Any, data: Encoded) -> Floats:
+def _margins(estimator: Any, X: Matrix, y: Indices) -> Floats:
     """Each row's least signed value, over the decision functions that involve its class."""
-    k, known = len(estimator.classes_), data.y >= 0
+    k, known = len(estimator.classes_), y >= 0
     if pairwise := hasattr(estimator, "decision_function_shape"):
         estimator.decision_function_shape = "ovo"
-    values = estimator.decision_function(data.X).reshape(len(known), -1)
+    values = estimator.decision_function(X).reshape(len(known), -1)
     if pairwise or k == 2:
         positive, negative = np.eye(k)[class_pairs(k).T]
-        signs = (positive - negative).T[data.y]
+        signs = (positive - negative).T[y]
     else:
-        signs = 2 * np.eye(k)[data.y] - 1
+        signs = 2 * np.eye(k)[y] - 1
     return np.where(signs, signs * values, np.inf).min(axis=1)[known]
 
 
 def _page(model: TableModel, given: SimpleNamespace) -> tuple[str, dict[str, Any]]:
     summary, data, name = summarise(model), encoded(model, given), given.data.name
-    predicted, probabilities = model.outputs(data.X)
+    predicted = model.predictions(data.X)
     certificate, rows = recomputed(model, data), counted(len(predicted))
     notes, title = [f"In {name}, {note}" for note in data.notes], f"Scores on the {rows} of {name}"
     if "reason" in certificate:
+        for note in abridged(data.notes):
+            warn(note)
         notes.append(f"The certificate is the fit's own, as {name} is not the training data.")
     else:
         summary["certificate"] = certificate
         title += ", which flatter the model, as it was fitted to them"
         notes = []
     summary["notes"] = [*summary.get("notes", ()), *notes]
-    if data.y is not None:
-        results = {"this SVM": scores(model.target, data.y, predicted)}
+    if data.actual is not None:
+        results = {"this SVM": scores(model.target, data.actual, predicted)}
         summary["scores"] = {"title": title, "rows": len(predicted), "results": results}
-    tables, plots = sections(summary), list(_plots(model, data, predicted, probabilities))
-    if isinstance(model.target, Labels) and len(model.target.levels) <= _MOST_CLASSES:
-        tables.append(_confusions(model.target, data.y, predicted))
+    tables, plots = sections(summary), list(_plots(model, data, predicted))
+    target = model.target
+    if data.y is not None and isinstance(target, Labels) and len(target.levels) <= _MOST_CLASSES:
+        tables.append(_confusions(target, data.y, predicted))
     if "tried" in summary.get("tuning", ()):
         caption = "Tuning. The score of each setting that was tried."
         plots.append(_figure(caption, figures.search, summary["tuning"]))

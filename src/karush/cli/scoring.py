@@ -10,20 +10,26 @@ from sklearn.linear_model import LinearRegression
 from sklearn.naive_bayes import GaussianNB
 
 from karush.runtime.arrays import Floats, Matrix
+from karush.tables.cells import Cells, Findings
 from karush.tables.encode import Labels, Numeric
 
 #: Values in the dense copy of sparse rows that the baselines need.
 _DENSE_VALUES = 2 * 10**7
 
 
+def actual(target: Labels | Numeric, cells: Cells) -> Floats:
+    """Each row's class, or its value in the target's own units, however extreme."""
+    read = target.encode if isinstance(target, Labels) else target.numbers
+    return read(cells, Findings())
+
+
 def scores(target: Labels | Numeric, y: Floats, predicted: Floats) -> dict[str, float]:
-    """y is as the target encodes it, and `predicted` as `TableModel.outputs` gives it."""
+    """y is as `actual` gives it, and `predicted` as `TableModel.predictions` does."""
     measures = {
         "accuracy": metrics.accuracy_score,
         "balanced accuracy": metrics.balanced_accuracy_score,
     }
     if isinstance(target, Numeric):
-        y = y * target.scale + target.centre
         measures = {
             "R²": metrics.r2_score,
             "RMSE": metrics.root_mean_squared_error,

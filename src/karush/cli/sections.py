@@ -39,15 +39,17 @@ def _grouped(described: dict[str, str]) -> list[list[str]]:
     return [[_some(names), description] for description, names in groups.items()]
 
 
+def _sized(column: dict[str, Any]) -> str:
+    """A column's name, and the number of its features if it makes several."""
+    features = column.get("levels") or column.get("parts")
+    return f"{column['name']} ({len(features)})" if features else column["name"]
+
+
 def _data_rows(summary: dict[str, Any]) -> list[list[str]]:
     task = f"{summary['task']} of {summary['target']}: {summary['why']}"
     rows = [["task", task], ["rows", _figure(summary["rows"])]]
-    for kind in "numeric", "categorical", "indexed":
-        names = [
-            f"{column['name']} ({len(column['levels'])})" if "levels" in column else column["name"]
-            for column in summary["columns"]
-            if column["kind"] == kind
-        ]
+    for kind in "numeric", "vector", "categorical", "indexed":
+        names = [_sized(column) for column in summary["columns"] if column["kind"] == kind]
         rows += [[kind, _some(names)]] if names else []
     aside = abridged([f"{names}: {why}" for names, why in _grouped(summary["set_aside"])])
     rows += [["" if place else "set aside", line] for place, line in enumerate(aside)]

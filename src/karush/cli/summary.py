@@ -5,7 +5,7 @@ from typing import Any
 
 from karush.certificate import Certificate
 from karush.io.soundness import Saved
-from karush.tables.encode import Categorical, Labels, Numeric
+from karush.tables.encode import Categorical, Feature, Labels, Numeric, Vector
 from karush.tables.model import TableModel
 
 _PARAMETERS = "kernel", "C", "nu", "gamma", "epsilon", "loss", "penalty", "class_weight", "tol"
@@ -35,8 +35,8 @@ def _estimator_summary(saved: Saved) -> dict[str, Any]:
     }
 
 
-def _column_summary(feature: Any) -> dict[str, Any]:
-    if isinstance(feature, Numeric | Categorical):
+def _column_summary(feature: Feature) -> dict[str, Any]:
+    if isinstance(feature, Numeric | Vector | Categorical):
         return {"kind": type(feature).__name__.lower(), **asdict(feature)}
     return {"kind": "indexed", "name": f"{feature.width} features"}
 
@@ -53,5 +53,7 @@ def summarise(model: TableModel | Saved) -> dict[str, Any]:
         **_estimator_summary(model.estimator),
         "classes": list(getattr(target, "spellings", ())),
         "columns": [_column_summary(feature) for feature in model.features],
+        "rule": model.rule if isinstance(target, Labels) else None,
+        "decimal": model.decimal,
         **model.history,
     }

@@ -1,5 +1,6 @@
 """Whole models, from their inputs to their labels, as ONNX."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -7,22 +8,57 @@ import numpy as np
 from karush.export import functions
 from karush.export.graph import Graph
 from karush.io.files import PathLike, replacing
-from karush.tables.encode import Categorical, Feature, Indexed, Labels
+from karush.runtime.arrays import Floats
+from karush.tables.cells import LARGEST
+from karush.tables.encode import Categorical, Feature, Indexed, Labels, Numeric, Vector
 from karush.tables.model import TableModel
+from karush.tables.number_format import NumberFormat
 from karush.training.model import Model
 
 
-def _feature(g: Graph, feature: Feature, dtype: Any) -> str:
+def _clipped(g: Graph, x: str, low: Floats, high: Floats) -> str:
+    return g("Min", g("Max", x, low), high) if np.isfinite(high).any() else x
+
+
+def _numbers(g: Graph, x: str, parts: Sequence[Numeric], missing: Floats) -> str:
+    """As `Numeric.encode`, for a matrix with a column for each part."""
+    empty = g("Or", g("IsNaN", x), g("Greater", g("Abs", x), LARGEST))
+    for code in missing:
+        empty = g("Or", empty, g("Equal", x, code))
+    fill, centre, scale, low, high = np.transpose(
+        [(part.fill, part.centre, part.scale, *part.bounds()) for part in parts]
+    )
+    return g("Div", g("Sub", g("Where", empty, fill, _clipped(g, x, low, high)), centre), scale)
+
+
+def _categories(g: Graph, feature: Categorical, number_format: NumberFormat) -> str:
+    """As `Categorical.encode`, for the spellings of the training file and of the empty cell."""
+    places = {level: place for place, level in enumerate(feature.levels)}
+    places |= {text: places[level] for text, level in feature.aliases}
+    if "" in places:
+        places |= dict.fromkeys(number_format.missing, places[""])
+    words = g("Unsqueeze", g.input(feature.name, object), [1])
+    found = g.double(g("Equal", words, list(places)))
+    if len(places) == feature.width:
+        return found
+    return g("MatMul", found, np.eye(feature.width)[list(places.values())])
+
+
+def _feature(g: Graph, feature: Feature, number_format: NumberFormat, dtype: Any) -> str:
     if isinstance(feature, Indexed):
-        columns = feature.indices - feature.first_index
-        X = g.double(g.input("X", dtype, int(columns.max()) + 1))
-        return g("Div", g("Gather", X, columns, axis=1), feature.ranges)
+        width = max(feature.last_index, int(feature.indices.max())) + 1 - feature.first_index
+        X = g.double(g.input("X", dtype, width))
+        X = g("Gather", X, feature.indices - feature.first_index, axis=1)
+        return g("Div", _clipped(g, X, *feature.bounds()), feature.ranges)
     if isinstance(feature, Categorical):
-        words = g("Unsqueeze", g.input(feature.name, object), [1])
-        return g.double(g("Equal", words, feature.levels))
+        return _categories(g, feature, number_format)
+    with np.errstate(over="ignore"):  # the codes are rounded as the input is
+        missing = np.array(number_format.missing_numbers).astype(dtype).astype(np.float64)
+    if isinstance(feature, Vector):
+        x = g.double(g.input(feature.name, dtype, feature.width))
+        return _numbers(g, x, feature.parts, missing)
     x = g("Unsqueeze", g.double(g.input(feature.name, dtype)), [1])
-    filled = g("Where", g("IsNaN", x), feature.fill, x)
-    return g("Div", g("Sub", filled, feature.centre), feature.scale)
+    return _numbers(g, x, [feature], missing)
 
 
 def _labels(g: Graph, codes: str, classes: Any) -> None:
@@ -31,22 +67,27 @@ def _labels(g: Graph, codes: str, classes: Any) -> None:
     g.output("prediction", g("Gather", classes, codes), classes.dtype)
 
 
-def _classifier(g: Graph, values: str, model: Model, classes: Any, break_ties: bool) -> None:
-    if model.sigmoids is None:
+def _classifier(
+    g: Graph, values: str, model: Model, classes: Any, break_ties: bool = False, votes: bool = True
+) -> None:
+    """The prediction is the class that the functions vote for, or else the most probable."""
+    probabilities = None if model.sigmoids is None else functions.probabilities(g, values, model)
+    if votes or probabilities is None:
         _labels(g, functions.winners(g, values, model.n_classes, break_ties), classes)
     else:
-        probabilities = functions.probabilities(g, values, model)
         _labels(g, g("ArgMax", probabilities, axis=1, keepdims=0), classes)
+    if probabilities is not None:
         g.output("probabilities", probabilities, np.float64, model.n_classes)
     g.output("decisions", values, np.float64, len(model.intercepts))
 
 
 def _table_model(g: Graph, table: TableModel, dtype: Any) -> None:
-    X = g("Concat", *(_feature(g, feature, dtype) for feature in table.features), axis=1)
+    blocks = (_feature(g, feature, table.number_format, dtype) for feature in table.features)
+    X = g("Concat", *blocks, axis=1)
     model, target = table.estimator.attributes["_model"], table.target
     values = functions.decisions(g, X, model)
     if isinstance(target, Labels):
-        _classifier(g, values, model, table.classes_, False)
+        _classifier(g, values, model, table.classes_, votes=table.rule == "vote")
     else:
         values = g("Add", g("Mul", g("Squeeze", values, [1]), target.scale), target.centre)
         g.output("prediction", values, np.float64)

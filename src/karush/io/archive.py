@@ -7,6 +7,7 @@ import contextlib
 import dataclasses
 import json
 import math
+import os
 import zipfile
 from collections.abc import Callable, Iterator
 from functools import cache, partial
@@ -20,9 +21,13 @@ from karush.io.files import PathLike, replacing
 from karush.io.migrations import upgraded
 from karush.io.soundness import check, need
 
-VERSION = 2
+VERSION = 3
 
 _DOCUMENT = "model.json"
+#: Any ZIP archive may inflate to so many bytes, however small it is.
+_FREE_BYTES = 2**25
+#: karush compresses nothing. A model that its user has compressed may inflate so many times more.
+_INFLATION = 30
 #: Each class's module, which is imported only for a file that needs it.
 _RECORDS = {
     "Certificate": "certificate",
@@ -37,6 +42,7 @@ _RECORDS = {
     "Indexed": "tables.encode",
     "Labels": "tables.encode",
     "Numeric": "tables.encode",
+    "Vector": "tables.encode",
 }
 
 
@@ -162,6 +168,23 @@ def blaming(path: PathLike) -> Iterator[None]:
         ) from error
 
 
+def check_inflation(archive: zipfile.ZipFile, path: PathLike, ratio: int) -> None:
+    """Refuse an archive that would take far more memory than its size suggests."""
+    members = archive.infolist()
+    # Python inflates these two without regard to the size that a member declares.
+    if any(each.compress_type in (zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA) for each in members):
+        raise ValueError(f"{path} is compressed by bzip2 or LZMA. Zip it again with deflate.")
+    size, limit = (
+        sum(each.file_size for each in members),
+        _FREE_BYTES + ratio * os.path.getsize(path),
+    )
+    if size > limit:
+        raise ValueError(
+            f"{path} would inflate to {size >> 20:,} MB, and the limit for a file of its size is "
+            f"{limit >> 20:,} MB. If you trust it, unzip it and zip it again without compression."
+        )
+
+
 def read(path: PathLike) -> Any:
     """A `Saved` estimator or a `TableModel`, each part of which has passed `check`."""
     with open(path, "rb") as file:
@@ -174,7 +197,10 @@ def read(path: PathLike) -> Any:
             )
         with blaming(path):
             archive = zipfile.ZipFile(file)
-            document = json.loads(archive.read(_DOCUMENT))
+        check_inflation(archive, path, _INFLATION)
+        with blaming(path), archive.open(_DOCUMENT) as member:
+            # With no size, `read` would inflate more than the member declares.
+            document = json.loads(member.read(archive.getinfo(_DOCUMENT).file_size))
             if document["format"] != "karush" or not document["version"] >= 1:
                 raise ValueError("its format is unknown")
         if document["version"] > VERSION:

@@ -1,19 +1,38 @@
 """A column of cells, and a count of those that could not be taken as they were."""
 
+import re
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from datetime import timedelta
+from decimal import Decimal
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal, Self, TypeAlias
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
 from karush.runtime.arrays import Floats, Indices, Mask
-from karush.tables.number_format import NumberFormat, as_word, is_number
+from karush.tables.number_format import (
+    DURATION,
+    NumberFormat,
+    as_word,
+    is_number,
+    split_unit,
+)
 
+#: Columns by name. Of LIBSVM text there are two: `LABEL`, and `FEATURES`, which is a CSR matrix.
+Table: TypeAlias = dict[str, Any]
+LABEL, FEATURES = "label", "features"
+#: What a file with types says of a column, beyond its cells.
+Declared: TypeAlias = Literal["category", "index"] | None
+
+#: A number of greater magnitude is unreadable, as its square could overflow.
+LARGEST = 1e100
 #: Up to this share of a numeric column may be unreadable, and is reported. More is a pattern.
 _STRAY = 0.01
+#: Cells of these types are kept as they are. Any other, such as a date, goes by its text.
+_KEPT = str, float, int, Decimal, timedelta
 
 
 @dataclass
@@ -23,22 +42,45 @@ class Findings:
     counts: Counter[tuple[str, str]] = field(default_factory=Counter)
     examples: dict[tuple[str, str], str] = field(default_factory=dict)
 
-    def add(self, column: str, kind: str, count: Any, example: str = "") -> int:
+    def add(self, column: str, kind: str, count: int | np.integer, example: str = "") -> int:
         """Count some more rows, and return how many there are of their kind."""
         if count:
             self.counts[column, kind] += int(count)
             self.examples.setdefault((column, kind), example and f", such as {example}")
         return self.counts[column, kind]
 
-    def lines(self) -> list[str]:
+    def lines(self, *without: str) -> list[str]:
+        """A sentence for each, except for kinds that start with one of these texts."""
         return [
             f"{column}: {kind} in {counted(count)}{self.examples[column, kind]}."
             for (column, kind), count in self.counts.items()
+            if not kind.startswith(without)
         ]
 
 
-def counted(count: Any, noun: str = "row") -> str:
+def counted(count: int | np.integer, noun: str = "row") -> str:
     return f"{count:,} {noun}{'s' * bool(count != 1)}"
+
+
+def _plain(cell: object) -> object:
+    if isinstance(cell, bytes):
+        return cell.decode(errors="backslashreplace")
+    if isinstance(cell, np.number | np.bool_):
+        return cell.item()
+    return cell if isinstance(cell, _KEPT) else str(cell)
+
+
+def _stacked(lists: list[Any]) -> Floats | None:
+    """Lists of numbers as the rows of a matrix, if all have one length. None becomes NaN."""
+    lengths = {len(each) if hasattr(each, "__len__") else 0 for each in lists if each is not None}
+    if len(lengths) != 1 or 0 in lengths:
+        return None
+    empty = np.full(lengths.pop(), np.nan)
+    try:
+        matrix = np.array([empty if each is None else each for each in lists], np.float64)
+    except (TypeError, ValueError):
+        return None
+    return matrix if matrix.ndim == 2 else None
 
 
 @dataclass(frozen=True)
@@ -48,46 +90,78 @@ class Cells:
     name: str
     #: Each row's place in `distinct`.
     codes: Indices
-    #: Numbers, or else objects: texts, and floats where the source has types.
+    #: Numbers; or objects, in which the empty cell is ""; or a matrix, if the cells are lists.
     distinct: NDArray[Any]
     #: Each row's number among the data rows of its file, from 1.
     rows: Indices
-    spelling: NumberFormat = field(default_factory=NumberFormat)
+    number_format: NumberFormat = field(default_factory=NumberFormat)
+    declared: Declared = None
 
     @classmethod
-    def of(cls, name: str, column: Any, rows: Indices) -> "Cells":
-        codes, distinct = pd.factorize(column, use_na_sentinel=False)
-        if isinstance(distinct.dtype, np.dtype) and distinct.dtype.kind in "iuf":
-            cells = np.asarray(distinct)
+    def of(cls, name: str, column: Any, rows: Indices, declared: Declared = None) -> Self:
+        """From an array or a series, whose cells keep their type."""
+        if isinstance(column.dtype, pd.CategoricalDtype):
+            declared = declared or "category"
+        try:
+            if isinstance(column.dtype, pd.ArrowDtype) and column.dtype.kind == "O":
+                column = column.astype(object)
+            codes, distinct = pd.factorize(column, use_na_sentinel=False)
+        except TypeError:  # lists and records have no hash
+            column = pd.Series(column, dtype=object)
+            matrix = _stacked(column.where(column.notna(), None).tolist())
+            if matrix is not None:
+                return cls(name, np.arange(len(matrix)), matrix, rows)
+            return cls.of(name, column.map(str, na_action="ignore"), rows, declared)
+        dtype = distinct.dtype
+        if dtype.kind == "f" or (isinstance(dtype, np.dtype) and dtype.kind in "biu"):
+            cells = pd.Series(distinct).to_numpy(getattr(dtype, "numpy_dtype", dtype))
         else:
-            plain = [c if isinstance(c, str | float) else str(c) for c in distinct.tolist()]
+            plain = [cell if type(cell) is str else _plain(cell) for cell in distinct.tolist()]
             cells = np.where(pd.isna(distinct), "", np.array(plain, object))
-        return cls(name, codes, cells, rows)
+        return cls(name, codes, cells, rows, declared=declared)
 
-    def __getitem__(self, chosen: Indices | Mask) -> "Cells":
+    def __getitem__(self, chosen: Indices | Mask | slice) -> Self:
         codes, kept = self.codes[chosen], np.zeros(len(self.distinct), bool)
         kept[codes] = True
         codes = (kept.cumsum() - 1)[codes]
-        return Cells(self.name, codes, self.distinct[kept], self.rows[chosen], self.spelling)
+        return replace(self, codes=codes, distinct=self.distinct[kept], rows=self.rows[chosen])
+
+    def read_with(self, **changes: Any) -> Self:
+        """The same cells, with some changes to their number format."""
+        changed = replace(self.number_format, **changes)
+        return self if changed == self.number_format else replace(self, number_format=changed)
 
     @property
     def texts(self) -> list[str]:
-        """The distinct cells that are not numbers already."""
+        """The distinct cells that are text."""
         return [] if self._typed else [cell for cell in self.distinct if isinstance(cell, str)]
 
     @property
     def _typed(self) -> bool:
         return self.distinct.dtype != object
 
+    @property
+    def durations(self) -> bool:
+        return not self._typed and any(isinstance(cell, timedelta) for cell in self.distinct[:3])
+
+    @property
+    def unit(self) -> str:
+        return DURATION if self.durations else self.number_format.unit
+
     @cached_property
     def counts(self) -> Indices:
         return np.bincount(self.codes, minlength=len(self.distinct))
 
+    def contents(self) -> list[Any]:
+        """The distinct cells as Python's objects. A float32 has the digits that it prints with."""
+        narrow = self.distinct.dtype == np.float32
+        return list((self.distinct.astype(str).astype(float) if narrow else self.distinct).tolist())
+
     @cached_property
     def words(self) -> list[str]:
         """Each distinct cell as a category."""
-        missing = self.spelling.missing_words
-        return ["" if word in missing else word for word in map(as_word, self.distinct.tolist())]
+        missing = self.number_format.missing_words
+        return ["" if word in missing else word for word in map(as_word, self.contents())]
 
     def word_counts(self) -> Counter[str]:
         counts: Counter[str] = Counter()
@@ -98,46 +172,77 @@ class Cells:
     @cached_property
     def values(self) -> Floats:
         """Each distinct cell as a number: NaN if there is none, and infinite if unreadable."""
+        if self.distinct.ndim > 1:
+            return np.full(len(self.distinct), np.inf)
         if not self._typed:
-            return np.fromiter(map(self.spelling.value, self.distinct), np.float64)
+            return np.fromiter(map(self.number_format.value, self.distinct), np.float64)
         values = self.distinct.astype(np.float64)
-        for number in self.spelling.missing_numbers:
-            values[values == number] = np.nan
+        for number in self.number_format.missing_numbers:
+            with np.errstate(over="ignore"):  # the code is rounded to the column's type
+                values[self.distinct == number] = np.nan
         return values
 
+    def elements(self) -> list[Self] | None:
+        """A column for each place in the cells, if they are lists of numbers of one length."""
+        matrix: Floats | None = self.distinct
+        if self.distinct.ndim == 1:
+            cells = self.distinct[:0] if self._typed else self.distinct
+            if not all(type(c) is str and c[:1] + c[-1:] in ("[]", "()", "") for c in cells):
+                return None
+            matrix = _stacked([re.findall(r"[^\s,]+", c[1:-1]) if c else None for c in cells])
+            if matrix is not None and matrix.shape[1] == 1 and any("(" in c for c in cells):
+                return None  # negative numbers
+        if matrix is None:
+            return None
+        return [
+            replace(self, name=f"{self.name}[{place}]", distinct=column)
+            for place, column in enumerate(matrix.T)
+        ]
+
     @property
-    def dotted(self) -> Mask:
-        """The distinct cells that are numbers written with a point."""
+    def marked(self) -> Mask:
+        """The distinct cells that are numbers written with a point or a comma."""
         if self._typed:
             return np.zeros(len(self.distinct), bool)
-        return np.array([type(c) is str and "." in c and is_number(c) for c in self.distinct], bool)
+        texts = (c if type(c) is str and ("." in c or "," in c) else "" for c in self.distinct)
+        return np.array([bool(text) and is_number(split_unit(text)[0]) for text in texts], bool)
 
     def cite(self, among: Mask) -> str:
         """The first of some distinct cells, and where it is."""
         place = among[self.codes].argmax()
         return f"{str(self.distinct[self.codes[place]])[:60]!r} in data row {self.rows[place]}"
 
+    def report(self, findings: Findings, kind: str, among: Mask) -> int:
+        """Count the rows that have some distinct cells, and return how many there are so far."""
+        if not among.any():
+            return 0
+        return findings.add(self.name, kind, self.counts[among].sum(), self.cite(among))
+
+    def doubt_of_mark(self, among: Mask) -> ValueError:
+        return ValueError(
+            f"Column {self.name!r} has {self.cite(among)}, and the file's decimal mark is in "
+            "doubt. Use one mark throughout, and give --decimal . or --decimal , to say which."
+        )
+
     def numbers(self, findings: Findings, remedy: str = "") -> Floats:
         """Each row's number, or NaN."""
-        if self.spelling.decimal is None and self.spelling.learned == "," and self.dotted.any():
-            raise ValueError(
-                f"Column {self.name!r} has {self.cite(self.dotted)}, and the training file had "
-                "decimal commas. Give --decimal . or --decimal , to say which this file has."
-            )
-        unreadable = np.abs(self.values) > 1e100
-        if count := self.counts[unreadable].sum():
-            example = self.cite(unreadable)
-            if any(
-                is_number(self.words[i]) and "," in self.words[i] for i in unreadable.nonzero()[0]
-            ):
-                raise ValueError(
-                    f"Column {self.name!r} has {example}, and the file's decimal mark is in doubt. "
-                    "Use one mark throughout, and give --decimal . or --decimal , to say which."
-                )
-            count = findings.add(self.name, "not a number (taken as empty)", count, example)
-            if count > _STRAY * self.rows.max() and not self.spelling.lenient:
+        unreadable = np.abs(self.values) > LARGEST
+        if unreadable.any():
+            # Would the other decimal mark, or merely a settled one, make numbers of any?
+            rest = self[unreadable[self.codes]]
+            for mark in ".,":
+                readable = np.abs(rest.read_with(decimal=mark).values) <= LARGEST
+                if readable.any():
+                    raise rest.doubt_of_mark(readable)
+            count = self.report(findings, "not a number (taken as empty)", unreadable)
+            if count > _STRAY * self.rows.max() and not self.number_format.lenient:
                 raise ValueError(
                     f"Column {self.name!r} holds numbers, but not in {counted(count)}, such as "
-                    f"{example}. Correct that, or give --lenient to take them as empty{remedy}."
+                    f"{self.cite(unreadable)}. Correct that, or give --lenient to take them as "
+                    f"empty{remedy}."
                 )
         return np.where(unreadable, np.nan, self.values)[self.codes]
+
+
+def take_rows(table: Table, rows: Indices | Mask) -> Table:
+    return {name: column[rows] for name, column in table.items()}

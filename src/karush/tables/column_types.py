@@ -3,32 +3,43 @@
 import re
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
-from typing import Any
+from dataclasses import dataclass, field
+from typing import TypeAlias
 
 import numpy as np
 
-from karush.tables.cells import Cells, Findings, counted
-from karush.tables.encode import MOST_CATEGORIES, Categorical, Indexed, Numeric
+from karush.tables.cells import Cells, Findings, Table, counted
+from karush.tables.encode import MOST_CATEGORIES, Categorical, Feature, Indexed, Numeric, Vector
 from karush.tables.header import listed, name_key
-from karush.tables.number_format import is_number
-from karush.tables.read import Table
+from karush.tables.number_format import BOOLEANS, CURRENCY, is_amount, is_number, split_unit
+from karush.tables.rows import MAYBE_LABELS, data_rows, with_target
 
+#: A class of feature, or else the reason for having none.
+Kind: TypeAlias = type[Feature] | str
+
+#: There is an SVM for each pair of classes, so this many are two million.
+MOST_CLASSES = 2000
 #: A target of whole numbers is classes, if it has no more values than this.
-_MOST_CLASSES = 20
+_MOST_WHOLE_CLASSES = 20
 #: So few distinct cells say nothing about whether a column is identifiers, or amounts.
 _FEW = 10
-#: A number with a sign of currency, a unit, brackets or the like.
-_AMOUNT = re.compile(r"\W{0,3}\d[\d.,' ]*\W{0,2}([^\W\d]{1,8}\d?([/.][^\W\d]{0,4}\d?)?)?")
+#: A number with signs or a unit about it, whether or not they can be read.
+_LIKE_A_NUMBER = re.compile(r"\W{0,3}\d[\d.,' ]*\W{0,2}([^\W\d]{1,8}\d?([/.][^\W\d]{0,4}\d?)?)?")
 #: The start of 2024-01-31, 31.01.2024, 1/31/24, 31 Jan 2024, Jan 31, 2024 or 9:30.
 _DATE = re.compile(
     r"\d{4}([-/.])\d\d?\1\d\d?(?!\d)|\d\d?([-/. ])(\d\d?|[A-Za-z]{3,9})\2(\d\d){1,2}\b"
     r"|[A-Za-z]{3,9}\.? \d\d?, \d{4}|\d\d?:\d\d\b"
 )
 #: `order id` and `OrderID`, but not `paid`.
-_IDENTIFIER = re.compile(
-    r"(?i:(^|[\W_])(id|index|key|no|nr|number)|^(row|unnamed)\W*\d*)\W*$|[a-z](Id|ID|Key|No)$"
+_IDENTIFIER = re.compile(r"(?i:(^|[\W_])(id|key|uuid|guid))\W*$|[a-z](Id|ID|Key)$|^(?i:id)[\W_]")
+#: What pandas and R call the column of row numbers that they write.
+_ROW_NUMBERS = re.compile(
+    r"unnamed:? [01]|index|level_0|rownames|__index_level_\d+__", re.IGNORECASE
 )
+#: An identifier if its numbers all differ, and otherwise perhaps a quantity, as `air index` is.
+_SERIAL = re.compile(r"(?i:(^|[\W_])(index|no|nr|number)|^(row|unnamed)\W*\d*)\W*$|[a-z]No$")
+#: Quantities that a table may have one row for each of.
+_TIME = re.compile(r"(?i:(^|[\W_])(year|yr|age|month|week|day|hour|minute|time)s?)([\W_]|$)")
 
 
 @dataclass
@@ -39,33 +50,85 @@ class Plan:
     target: str
     classifies: bool = True
     #: The class of feature for each column that is used, in a fixed order.
-    kinds: dict[str, Any] = field(default_factory=dict)
+    kinds: dict[str, type[Feature]] = field(default_factory=dict)
     #: Why each of the others is not.
     set_aside: dict[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
 
 
-def take_rows(table: Table, rows: Any) -> Table:
-    return {name: column[rows] for name, column in table.items()}
+def _with_unit(cells: Cells) -> Cells:
+    """The cells, read as amounts if they are numbers that all have the same unit."""
+    texts = cells.texts
+    if cells.unit or 2 * sum(map(is_amount, texts[:50])) < len(texts[:50]) - 2:
+        return cells
+    unread = cells.distinct[np.isinf(cells.values)].tolist() if texts else []
+    units = {split_unit(str(cell))[1] for cell in unread} - {""}
+    if len(units) != 1:
+        return cells
+    unit = units.pop()
+    # Among plain numbers a sign of currency changes nothing, but 12k or 12% might.
+    plain = (np.isfinite(cells.values) & (cells.values != 0)).any()
+    money = CURRENCY.fullmatch(unit)
+    if money or (not plain and (unit == "%" or len(unread) > _FEW)):
+        return cells.read_with(unit=unit)
+    return cells
+
+
+def _with_units(table: Table) -> Table:
+    return {name: _with_unit(c) if isinstance(c, Cells) else c for name, c in table.items()}
 
 
 def _numeric_share(cells: Cells) -> float:
     """Of the cells that are not empty, the share that seem meant as numbers."""
     filled, numeric = ~np.isnan(cells.values), np.isfinite(cells.values)
-    for place in np.flatnonzero(filled & ~numeric):
+    unread = np.flatnonzero(filled & ~numeric)
+    for place in unread:
         word = cells.words[place]
-        numeric[place] = is_number(word) or (len(filled) > _FEW and _AMOUNT.fullmatch(word))
+        numeric[place] = is_number(word) or (
+            len(filled) > _FEW and (_LIKE_A_NUMBER.fullmatch(word) or is_amount(word))
+        )
+    if len(unread) and len(filled) <= _FEW:  # beside "maybe", true and false are words
+        numeric &= [word.casefold() not in BOOLEANS for word in cells.words]
     share = cells.counts[numeric].sum() / max(cells.counts[filled].sum(), 1)
     # Many different numbers are numbers, however often a word such as "unknown" stands in.
     return max(share, numeric.sum() / filled.sum()) if numeric.sum() > 2 * _FEW else share
 
 
-def _counts_rows(cells: Cells) -> bool:
-    """Whether numbers are all different, and are consecutive or named as an identifier."""
-    x = cells.values
-    if not (_FEW < len(x) == len(cells.codes) and np.isfinite(x).all() and (x % 1 == 0).all()):
+def _whole(cells: Cells) -> bool:
+    x = cells.values[np.isfinite(cells.values)]
+    return bool((x == np.floor(x)).all())
+
+
+def _holds_codes(cells: Cells) -> bool:
+    """Whether its file calls it categories, or its whole numbers are padded as 00501 is."""
+    if cells.declared == "category":
+        return True
+    if not (cells.texts and _whole(cells)):
         return False
-    return bool(_IDENTIFIER.search(cells.name)) or np.ptp(x) < len(x)
+    texts = [cell.strip() if type(cell) is str else "" for cell in cells.distinct]
+    padded = np.array([len(text) > 1 and text[0] == "0" and text.isdigit() for text in texts])
+    return bool(cells.counts[padded].sum() > max(1, len(cells.codes) / 100))
+
+
+def _counts_rows(cells: Cells) -> bool:
+    """Whether whole numbers number the rows: by their name, or as all differ and are in a run."""
+    x = cells.values
+    if not (len(x) > _FEW and np.isfinite(x).all() and _whole(cells)) or cells.unit:
+        return False
+    if _ROW_NUMBERS.fullmatch(cells.name):
+        return True
+    if len(x) < len(cells.codes):
+        return False
+    years = x.min() > 1500 and x.max() < 2200
+    run = np.ptp(x) < len(x) and not (years or _TIME.search(cells.name))
+    return bool(run or _SERIAL.search(cells.name))
+
+
+def _decides(cells: Cells, target: Cells) -> bool:
+    """Whether rows that agree in a column always have the same target."""
+    targets = np.empty(len(cells.distinct), target.codes.dtype)
+    targets[cells.codes] = target.codes
+    return bool((targets[cells.codes] == target.codes).all())
 
 
 def _holds_dates(cells: Cells) -> bool:
@@ -75,85 +138,75 @@ def _holds_dates(cells: Cells) -> bool:
     return sum(map(bool, map(_DATE.match, cells.words))) > 0.9 * (~np.isnan(cells.values)).sum()
 
 
-def _kind(cells: Cells) -> Any:
-    """A class of feature, or else the reason for having none."""
+def _kind(cells: Cells, target: Cells) -> Kind:
+    if cells.declared == "index":
+        return "a stored index"
+    if cells.elements():
+        return Vector
     if _holds_dates(cells):
         return "dates or times"
     share, n_distinct = _numeric_share(cells), len(cells.distinct)
     if np.isnan(cells.values).all() and len(set(cells.words)) == 1:
         return "empty"
-    if share > 0.9:
-        if n_distinct < _FEW and len(set(cells.values[~np.isnan(cells.values)])) == 1:
-            if np.isinf(cells.values).any():
-                return Numeric
-            return Categorical if np.isnan(cells.values).any() else "constant"
-        return "an identifier" if _counts_rows(cells) else Numeric
+    # An identifier with many rows each, such as a shop's, may say something of new rows.
+    named = bool(_IDENTIFIER.search(cells.name)) and _whole(cells) and n_distinct > 2
+    singles_out = len(cells.codes) <= _FEW * n_distinct or (named and _decides(cells, target))
+    if (named and n_distinct > _FEW and singles_out) or _counts_rows(cells):
+        return "an identifier"
+    if named or _holds_codes(cells):
+        return _kind_of_words(cells, n_distinct) or Categorical
+    if share <= 0.9:
+        n_words = int(np.isinf(cells.values).sum())
+        return _kind_of_words(cells, n_words) or (Numeric if share > 0.5 else Categorical)
+    if n_distinct < _FEW and len(set(cells.values[~np.isnan(cells.values)])) == 1:
+        if np.isinf(cells.values).any():
+            return Numeric
+        return Categorical if np.isnan(cells.values).any() else "constant"
+    return Numeric
+
+
+def _kind_of_words(cells: Cells, n_words: int) -> str:
+    """The reason why some words make no categories, if there is one."""
     counts = cells.word_counts()
     if len(counts) == 1:
         return "constant"
     filled = counts.total() - counts.pop("", 0)
     # Codes such as ticket numbers are digits in some rows, and many different words in others.
-    n_words = np.isinf(cells.values).sum()
     if n_words > _FEW and 2 * len(counts) > filled:
         return f"free text or identifiers, {len(counts):,} different in {counted(filled)}"
-    return Numeric if share > 0.5 else Categorical
-
-
-def with_target(table: Table, target: str, classifies: bool, notes: list[str]) -> Table:
-    """All but a closing row of totals, and rows without a target."""
-    cells, findings = table[target], Findings()
-    columns = [column for column in table.values() if isinstance(column, Cells)]
-    if classifies:
-        empty = np.array([not word for word in cells.words])
-        if not np.isinf(cells.values).any() and np.isfinite(cells.values).any():
-            empty |= np.isnan(cells.values)
-        known = ~empty[cells.codes]
-    else:
-        known = ~np.isnan(cells.numbers(findings, ", or --task classification"))
-    if count := np.count_nonzero(~known):
-        notes += [*findings.lines(), f"{target}: empty in {counted(count)}, left out."]
-    if not known.any():
-        raise ValueError(f"Column {target!r} is empty, so there is nothing to learn or score.")
-    last = np.flatnonzero(known)[-1]
-    for column in columns:
-        code = column.codes[last]
-        word = str(column.distinct[code]).strip(" :").casefold()
-        if column.counts[code] == 1 and word in ("total", "totals", "grand total", "sum"):
-            notes.append(f"Data row {column.rows[last]} is a total, and is left out.")
-            known[last] = False
-    return dict(table) if known.all() else take_rows(table, known)
+    return ""
 
 
 def _classifies(cells: Cells) -> bool:
-    if _numeric_share(cells) <= 0.5:
+    if cells.durations:
+        return False
+    if _numeric_share(cells) <= 0.5 or _holds_codes(cells):
         return True
     values = np.unique(cells.values[np.isfinite(cells.values)])
-    few = len(values) <= min(_MOST_CLASSES, len(cells.codes) / 2)
-    return len(values) <= 2 or (few and bool((values % 1 == 0).all()))
+    few = len(values) <= min(_MOST_WHOLE_CLASSES, len(cells.codes) / 2)
+    return len(values) <= 2 or (few and _whole(cells))
 
 
-def make_plan(table: Table, target: str, classifies: bool | None, told: Mapping[str, Any]) -> Plan:
-    """`told` gives some columns their kind, in place of what `_kind` would."""
-    classifies = _classifies(table[target]) if classifies is None else classifies
+def usable_rows(
+    table: Table, target: str, classifies: bool | None, labels: tuple[str, ...] = ()
+) -> Plan:
+    """The rows that can be learned from or scored. `labels` are known to be classes."""
     notes: list[str] = []
-    table = with_target(table, target, classifies, notes)
-    plan = Plan(table, target, classifies, notes=notes)
+    if table[target].distinct.ndim > 1:
+        raise ValueError(f"Column {target!r} holds lists, and a target has one value in each row.")
+    # Units are sought again, as a total without one would have hidden them.
+    table = _with_units(data_rows(_with_units(table), target, notes, labels))
+    classifies = _classifies(table[target]) if classifies is None else classifies
+    table = with_target(table, target, classifies, notes, labels)
+    return Plan(table, target, classifies, notes=notes)
+
+
+def make_plan(table: Table, target: str, classifies: bool | None, told: Mapping[str, Kind]) -> Plan:
+    """`told` gives some columns their kind, in place of what `_kind` would."""
+    plan = usable_rows(table, target, classifies)
     _check_target(plan)
     for name in sorted(table.keys() - {target}, key=lambda name: (name_key(name), name)):
-        column = table[name]
-        kind = told.get(name) or (_kind(column) if isinstance(column, Cells) else Indexed)
-        if isinstance(kind, str):
-            plan.set_aside[name] = kind
-            continue
-        plan.kinds[name] = kind
-        if kind is Numeric:
-            column.numbers(Findings(), f", or --categorical {name!r}, or --drop {name!r}")
-            # That was the verdict on the whole column, which holds for any part of it.
-            table[name] = replace(column, spelling=replace(column.spelling, lenient=True))
-        elif kind is Categorical:
-            notes += _remarks(column)
-            if (n := len(column.word_counts())) > MOST_CATEGORIES:
-                notes.append(f"{name}: only the {MOST_CATEGORIES} commonest of {n:,} are used.")
+        _plan_column(plan, name, told.get(name))
     if len(table) == 1:
         raise ValueError(f"{target!r} is the only column, so there is nothing to learn it from.")
     if not plan.kinds:
@@ -164,6 +217,30 @@ def make_plan(table: Table, target: str, classifies: bool | None, told: Mapping[
     return plan
 
 
+def _plan_column(plan: Plan, name: str, told: Kind | None) -> None:
+    cells, target = plan.table[name], plan.table[plan.target]
+    kind = told or (_kind(cells, target) if isinstance(cells, Cells) else Indexed)
+    if isinstance(kind, str):
+        plan.set_aside[name] = kind
+        return
+    plan.kinds[name] = kind = Vector if told is Numeric and cells.elements() else kind
+    if kind is Numeric:
+        cells.numbers(Findings(), f", or --categorical {name!r}, or --drop {name!r}")
+        plan.notes += _remarks_on_numbers(cells)
+    if kind in (Numeric, Vector):
+        # That was the verdict on the whole column, which holds for any part of it.
+        plan.table[name] = cells.read_with(lenient=True)
+    elif kind is Categorical:
+        plan.notes += _remarks_on_words(cells)
+        if (n := len(cells.word_counts())) > MOST_CATEGORIES:
+            plan.notes.append(f"{name}: only the {MOST_CATEGORIES} commonest of {n:,} are used.")
+        if n > _FEW and _decides(cells, target):
+            plan.notes.append(
+                f"{name}: each value has only one target. If it names who or what was measured, "
+                "the scores will not hold for new ones, so --drop it."
+            )
+
+
 def _check_target(plan: Plan) -> None:
     cells = plan.table[plan.target]
     n_values, n = len(set(cells.words)), len(cells.codes)
@@ -171,27 +248,44 @@ def _check_target(plan: Plan) -> None:
         raise ValueError(
             f"Column {plan.target!r} has only one value, so there is nothing to learn."
         )
-    if plan.classifies and n_values > max(n / 2, 2):
+    if plan.classifies and n_values > min(max(n / 2, 2), MOST_CLASSES):
         raise ValueError(
-            f"Column {plan.target!r} would be {n_values} classes in {n} rows, too many to learn. "
-            "Check --target, or give --task regression if it holds numbers."
+            f"Column {plan.target!r} would be {n_values:,} classes in {n:,} rows, too many to "
+            f"learn: the limit is {MOST_CLASSES:,}, with two rows each on average. It looks like a "
+            "regression target or an identifier. Check --target, or give --task regression."
         )
-    if plan.classifies:
-        plan.notes += _remarks(cells)
+    plan.notes += _remarks_on_words(cells) if plan.classifies else _remarks_on_numbers(cells)
 
 
-def _remarks(cells: Cells) -> list[str]:
+def _remarks_on_numbers(cells: Cells) -> list[str]:
+    if cells.durations:
+        return [f"{cells.name}: durations are counted in seconds."]
+    if cells.unit == "%":
+        return [f"{cells.name}: percentages are read as fractions, so 12% is 0.12."]
+    return []
+
+
+def _without_punctuation(word: str) -> str:
+    """Signs such as +, - and < stay, as they tell real labels apart."""
+    if is_number(word):
+        return word
+    return re.sub(r"""[.,;:!?'"`’\s_]|(?<=\w)-(?=\w)""", "", word.casefold()) or word
+
+
+def _remarks_on_words(cells: Cells) -> list[str]:
     counts, remarks = cells.word_counts(), []
     words = sorted(counts)
-    folded = Counter(word.casefold() for word in words)
-    if alike := [word for word in words if folded[word.casefold()] > 1]:
-        remarks.append(f"{cells.name}: {listed(alike)} differ only in case, and are kept apart.")
+    alike = Counter(map(_without_punctuation, words))
+    twins = [word for word in words if alike[_without_punctuation(word)] > 1]
+    if twins and not set(cells.values) <= {0, 1}:  # True and TRUE are one class
+        remarks.append(f"{listed(twins)} differ only in case or punctuation, and are kept apart")
     if _numeric_share(cells) > 0.5 and (words_among_numbers := np.isinf(cells.values)).any():
-        remarks.append(
-            f"{cells.name}: among numbers, {cells.cite(words_among_numbers)} is a category."
-        )
+        remarks.append(f"among numbers, {cells.cite(words_among_numbers)} is a category")
     if lone := [word for word in words if word and counts[word] == 1]:
-        remarks.append(f"{cells.name}: only one row has {listed(lone, 5)}.")
-    if "na" in folded:
-        remarks.append(f"{cells.name}: NA is kept as a category. --missing NA makes it empty.")
-    return remarks
+        remarks.append(f"only one row has {listed(lone, 5)}")
+    remarks += [
+        f"{word} is kept as a category. --missing {word} makes it empty"
+        for word in words
+        if word.casefold() in MAYBE_LABELS and "+" not in counts
+    ]
+    return [f"{cells.name}: {remark}." for remark in remarks]

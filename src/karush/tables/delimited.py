@@ -1,113 +1,277 @@
 """Text with separators. Its rows are checked here, line by line, and pandas parses their cells."""
 
+import bz2
 import csv
+import gzip
 import io
-from collections.abc import Collection, Iterator, Sequence
-from itertools import chain, islice, tee
-from typing import Any
+import lzma
+import re
+import warnings
+import zlib
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import replace
+from itertools import chain, islice
+from typing import Any, TextIO
 
+import numpy as np
 import pandas as pd
 
-from karush.io.files import PathLike
-from karush.tables.header import HEAD, find_header
+from karush.tables import arff
+from karush.tables.cells import counted
+from karush.tables.header import HEAD, checked_header, find_header, locate, named_among
 from karush.tables.number_format import is_number
+from karush.tables.source import Piece, Source, piece_rows
 
+#: The most characters in a row, which would hold about a million numbers.
+LONGEST_ROW = 2**24
+#: The separator and the header are sought in so many lines, as a row may span several.
+_HEAD_LINES = 10 * HEAD
+#: In order of preference, where the header does not decide.
+_SEPARATORS = ",;\t| "
+_OPENERS: dict[str, Callable[..., Any]] = {
+    "": open,
+    ".gz": gzip.open,
+    ".bz2": bz2.open,
+    ".xz": lzma.open,
+}
 #: Before 3.1, pandas rounds numbers correctly only if asked.
 _EXACT = {"float_precision": "round_trip"} if pd.__version__ < "3.1" else {}
 #: A decimal mark that no number has. With it, cells that have a real one stay text.
 _NO_MARK = "\x1f"
 
 
-def _split(lines: Iterator[str], separator: str) -> Any:
+def read_text(source: Source, wanted: Sequence[str], others: bool, whole: bool) -> Iterator[Piece]:
+    # The first is an unknown encoding, and the last four are damage to a compressed file.
+    faults = LookupError, pd.errors.ParserError, OSError, EOFError, zlib.error, lzma.LZMAError
+    opener = _OPENERS[source.compression]
+    try:
+        with (
+            source.blamed_for(*faults),
+            opener(source.path, "rt", encoding=source.encoding, newline="") as file,
+        ):
+            yield from _Text(_lines(file, source), source, wanted).pieces(wanted, others, whole)
+    except UnicodeError as error:
+        raise ValueError(
+            f"{source.path} is not {source.encoding} text. Name its encoding: Excel writes "
+            "--encoding cp1252 or --encoding utf-16."
+        ) from error
+
+
+def _lines(file: TextIO, source: Source) -> Iterator[str]:
+    line = file.readline(LONGEST_ROW).removeprefix("\ufeff")
+    while line:
+        if len(line) >= LONGEST_ROW - 1:
+            raise ValueError(
+                f"{source.path} has a line of over {LONGEST_ROW - 2:,} characters, which is the "
+                "limit. A table has a line for each row."
+            )
+        yield line
+        line = file.readline(LONGEST_ROW)
+
+
+def _head(lines: Iterator[str]) -> list[str]:
+    head, size = [], 0
+    for line in islice(lines, _HEAD_LINES):
+        head.append(line)
+        if (size := size + len(line)) > LONGEST_ROW:
+            break
+    return head
+
+
+def _split(lines: Iterable[str], separator: str) -> Any:
+    if separator == " ":
+        lines = map(_single_spaced, lines)
     return csv.reader(lines, delimiter=separator, skipinitialspace=True)
 
 
-class Delimited:
-    """A file that has been read as far as its header, by whichever separator gives the best."""
+def _single_spaced(line: str) -> str:
+    return (line.strip() if '"' in line else " ".join(line.split())) + "\n"
 
-    def __init__(
-        self,
-        lines: Iterator[str],
-        path: PathLike,
-        wanted: Sequence[str],
-        separators: str,
-        trust_quotes: bool,
-    ) -> None:
+
+def _usual_width(rows: list[list[str]]) -> int:
+    widths = Counter(map(len, filter(None, rows)))
+    return max(widths, key=widths.__getitem__, default=0)
+
+
+def _separator(readings: dict[str, list[list[str]]], source: Source, wanted: Sequence[str]) -> str:
+    """The one that gives the best header, or if there is none, that splits most rows alike."""
+    headers = {separator: find_header(rows, wanted) for separator, rows in readings.items()}
+    others = [header.n_filled for separator, header in headers.items() if separator != " "]
+
+    def merit(separator: str) -> tuple[int, int]:
+        """Names have spaces in them, so there is no merit in making more of them that way."""
+        n_matched, n_filled = headers[separator].merit
+        return n_matched, 0 if separator == " " and max(others, default=0) > 1 else n_filled
+
+    def evenness(separator: str) -> tuple[int, bool, bool]:
+        """Commas and spaces may be within the cells, so they lose a tie."""
+        width = _usual_width(rows := readings[separator])
+        n_even = sum(len(cells) == width > 1 for cells in rows)
+        return n_even, separator != " ", separator != ","
+
+    best = max(readings, key=merit)
+    return max(readings, key=evenness) if headers[best].absent(source) else best
+
+
+def _worth_typing(top: list[str], decimal: str | None) -> bool:
+    """Whether a column starts like numbers. A lone 1,5 may prove a category, so it stays text."""
+    return any(map(is_number, top)) and (decimal != "," or len(set(top) - {""}) > 1)
+
+
+class _Text:
+    """A file that has been read as far as its header."""
+
+    def __init__(self, lines: Iterator[str], source: Source, wanted: Sequence[str]) -> None:
         csv.field_size_limit(2**31 - 1)
-        lines = chain([next(lines, "").removeprefix("\ufeff")], lines)
-        self._lines, *copies = tee(lines, 1 + len(separators))
-        heads = {
-            separator: list(islice(_split(copy, separator), HEAD))
-            for separator, copy in zip(separators, copies, strict=True)
-        }
-        headers = {separator: find_header(head, wanted) for separator, head in heads.items()}
-        self._separator, header = max(headers.items(), key=lambda item: item[1].merit)
-        header.check(path)
-        self.names, self._path, self._trust_quotes = header.names, path, trust_quotes
-        self._sample = heads[self._separator][header.row + 1 :]
-        titles = _split(self._lines, self._separator)
-        list(islice(titles, header.row))
+        head, separators = _head(lines), source.separator or _SEPARATORS
+        self._source, self._nominal = source, list[str]()
+        self._n_short = self._first_short = 0
         #: The number of the last line that was read.
-        self._line = titles.line_num + 1
-        self._header = self._checked(next(self._lines))
+        self._line = 0
+        if source.suffix == ".arff" or arff.is_arff(head):
+            lines, self._nominal, data_line = arff.as_csv(chain(head, lines), source.path)
+            head, separators, self._line = _head(lines), ",", data_line - 1
+        self._lines = chain(head, lines)
+        readings = {each: list(islice(_split(head, each), HEAD)) for each in separators}
+        self._separator = _separator(readings, source, wanted)
+        rows = readings[self._separator]
+        header = checked_header(find_header(rows, wanted), rows, source, wanted)
+        self._names, self._sample, self._header = header.names, rows[header.row + 1 :], ""
+        #: The cells of a whole row, which are more than the names if rows end in a separator.
+        self._n_cells = len(self._names)
+        if header.row >= 0:
+            self._read_header(header.row)
+            if len(rows[header.row]) == _usual_width(self._sample):
+                self._n_cells = len(rows[header.row])
+            elif self._has_row_names():
+                self._names, self._n_cells = ["", *self._names], self._n_cells + 1
 
-    def first_cells(self, place: int) -> list[str]:
-        """The top of a column."""
-        return [row[place] for row in self._sample if place < len(row)]
+    def _read_header(self, row: int) -> None:
+        titles = _split(self._lines, self._separator)
+        list(islice(titles, row))
+        self._line += titles.line_num + 1
+        self._header = self._checked(next(self._lines)).strip()
 
-    def frames(
-        self, places: Collection[int], texts: Collection[int], decimal: str | None, size: int | None
-    ) -> Iterator[pd.DataFrame]:
-        """Some columns, by their places, `size` rows at a time.
+    def _has_row_names(self) -> bool:
+        """R starts each row with its own name, and leaves that column out of the header.
+
+        Unquoted decimal commas would also give each row one cell too many, so commas need quotes.
+        """
+        rows = list(filter(None, self._sample))
+        return (
+            (self._header.startswith('"') or self._separator != ",")
+            and _usual_width(rows) == len(self._names) + 1
+            and all(cells[-1].strip() for cells in rows)
+            and len({cells[0] for cells in rows}) == len(rows)
+        )
+
+    def pieces(self, wanted: Sequence[str], others: bool, whole: bool) -> Iterator[Piece]:
+        source = self._source
+        places = locate(self._names, wanted, source.path, others)
+        nominal = named_among(places, self._nominal)
+        worded = nominal | named_among(places, source.worded)
+        tops = {
+            name: [cells[at] for cells in self._sample if at < len(cells)]
+            for name, at in places.items()
+            if name not in worded
+        }
+        number_format = replace(source.number_format, trusts_points=self._separator != ";")
+        number_format = number_format.settled(tops)
+        decimal = number_format.decimal
+        numeric = {name for name, top in tops.items() if _worth_typing(top, decimal)}
+        texts = {at for n, at in places.items() if n not in numeric or n in source.verbatim}
+        size, rows = None if whole else piece_rows(len(self._names)), self._rows()
+        header = self._separator.join(map(str, range(len(self._names)))) + "\n"
+        while first := next(rows, None):
+            text = "".join([header, first, *islice(rows, size and size - 1)]).encode()
+            parsed = self._parsed(text, places.values(), texts, decimal)
+            if others and (codes := self._maybe_codes(text, parsed)):
+                parsed |= self._parsed(text, codes, codes, decimal)
+            columns = {name: parsed[at] for name, at in places.items()}
+            yield Piece(columns, number_format, dict.fromkeys(nominal, "category"))
+        if self._n_short:
+            warnings.warn(
+                f"{source.path} has {counted(self._n_short)} with too few cells, the first on line "
+                f"{self._first_short}. The last cells were taken as empty.",
+                stacklevel=1,
+            )
+
+    def _parsed(
+        self, text: bytes, places: Collection[int], texts: Collection[int], decimal: str | None
+    ) -> dict[int, Any]:
+        """Some columns, by their places.
 
         A column that is not among `texts` comes as numbers if all its cells are plain ones.
         """
-        header, rows = self._separator.join(map(str, range(len(self.names)))) + "\n", self._rows()
-        while first := next(rows, None):
-            text = "".join([header, first, *islice(rows, size and size - 1)]).encode()
-            frame = pd.read_csv(
-                io.BytesIO(text),
-                sep=self._separator,
-                usecols=places,
-                index_col=False,
-                dtype=dict.fromkeys(map(str, texts), object),
-                decimal=decimal or _NO_MARK,
-                na_values=[""],
-                keep_default_na=False,
-                skipinitialspace=True,
-                skip_blank_lines=False,
-                low_memory=False,
-                **_EXACT,
-            )
-            frame.columns = sorted(places)
-            yield frame
+        # A space at the start of a cell is part of it, unless the file puts one after separators.
+        spaced = self._separator + " "
+        padded = self._separator == " " or spaced in self._header
+        frame = pd.read_csv(
+            io.BytesIO(text),
+            sep=self._separator,
+            usecols=list(places),
+            index_col=False,
+            dtype=dict.fromkeys(map(str, texts), object),
+            decimal=decimal or _NO_MARK,
+            na_values=[""],
+            keep_default_na=False,
+            skipinitialspace=padded or (b'"' in text and b' "' in text),
+            skip_blank_lines=False,
+            low_memory=False,
+            **_EXACT,
+        )
+        return {int(place): column.to_numpy() for place, column in frame.items()}
+
+    def _maybe_codes(self, text: bytes, parsed: dict[int, Any]) -> list[int]:
+        """The columns that came as whole numbers, if any cell such as 007 has lost its zeros."""
+        tops = {at: cells[:1000] for at, cells in parsed.items() if cells.dtype.kind in "iuf"}
+        whole = [at for at, top in tops.items() if not (top > np.floor(top)).any()]
+        edge = b'[\\s"' + re.escape(self._separator.encode()) + b"]"
+        return whole if whole and re.search(rb"0(?<=%b0)\d+(%b|$)" % (edge, edge), text) else []
 
     def _rows(self) -> Iterator[str]:
         """The text of each row. In a lone column a blank line is an empty cell."""
-        separator, width = self._separator, len(self.names)
-        named = width > 1 and not all(map(is_number, self.names))  # or else a row may look the same
+        separator, width, header = self._separator, len(self._names), self._header
+        if width == 1 or all(map(is_number, self._names)):
+            header = ""  # a row may look the same
+        start, n_separators = header[:1] + "\ufeff", width - 1 if self._n_cells == width else -1
+        blanks, nothing = list[str](), separator + " \t\r\n"
         for line in self._lines:
             self._line += 1
-            if named and line.removeprefix("\ufeff") == self._header:
+            if separator == " ":
+                line = _single_spaced(line)
+            elif line[-1] == "\r":  # pandas can lose count of rows that end so
+                line += "\n"
+            if line[0] in start and header and line.removeprefix("\ufeff").strip() == header:
                 raise self._fault("repeats the header, as when files are joined. Remove it")
-            if '"' in line or "\0" in line or line.count(separator) >= width:
-                yield self._checked(line)
-            elif width == 1 or separator in line or not line.isspace():
-                yield line
+            if width > 1 and line[0] in nothing and not line.strip(nothing):
+                blanks += [separator * (width - 1) + "\n"] * (separator in line)
+                continue
+            if blanks:
+                yield from blanks
+                blanks = []
+            plain = '"' not in line and "\0" not in line and line.count(separator) == n_separators
+            yield line if plain else self._checked(line)
+        # One closing row of empty cells may be data. Several are what a spreadsheet leaves.
+        yield from blanks if len(blanks) == 1 else ()
 
     def _checked(self, line: str) -> str:
         """The row that starts with this line, and runs on while a quote is open."""
-        taken, width = [line], len(self.names)
+        taken, width = [line], len(self._names)
 
         def run_on() -> Iterator[str]:
             yield line
+            size = len(line)
             for another in self._lines:
+                if (size := size + len(another)) > LONGEST_ROW:
+                    break
                 taken.append(another)
                 yield another
             raise self._fault("opens a quote that is never closed. Remove the quote, or close it")
 
         cells = next(_split(run_on(), self._separator))
-        if not self._trust_quotes and (swallowed := self._swallowed(taken, len(cells))):
+        if not self._source.trust_quotes and (swallowed := self._swallowed(taken, len(cells))):
             raise self._fault(
                 f"opens a quote that makes one cell of what looks like several {swallowed}. "
                 "Remove the quote, or give --trust-quotes if that is meant"
@@ -119,15 +283,28 @@ class Delimited:
             )
         if "\0" in (text := "".join(taken)):  # at which pandas would cut a cell short
             raise self._fault("has a NUL character. Remove it, or give the right --encoding")
+        if 0 < len(cells) < width or (0 < len(cells) < self._n_cells and not cells[-1].strip()):
+            self._count_short(cells)
         self._line += len(taken) - 1
-        return text
+        return text + "\n" if text[-1] == "\r" else text
+
+    def _count_short(self, cells: list[str]) -> None:
+        """Nothing shows which cell a short row lacks. A lone text is a footnote, and is let by."""
+        footnote = len(cells) == 1 and not is_number(cells[0].strip())
+        if not (footnote or self._source.number_format.lenient):
+            raise self._fault(
+                f"has {len(cells)} cells where the header has {self._n_cells}, so they may be in "
+                "the wrong columns. Add the empty ones, or give --lenient if they are the last"
+            )
+        self._first_short = self._first_short or self._line
+        self._n_short += 1
 
     def _swallowed(self, lines: list[str], n_cells: int) -> str:
         """What a stray quote has taken in, if the lines make better rows without their quotes."""
-        width, counts = len(self.names), [1 + line.count(self._separator) for line in lines]
+        width, counts = len(self._names), [1 + line.count(self._separator) for line in lines]
         if len(lines) > 1 and sorted(counts)[-2] >= min(n_cells, width):
             return f"rows, down to line {self._line + len(lines) - 1}"
         return "cells" if n_cells < width == counts[0] else ""
 
     def _fault(self, cause: str) -> ValueError:
-        return ValueError(f"Line {self._line} of {self._path} {cause}.")
+        return ValueError(f"Line {self._line} of {self._source.path} {cause}.")

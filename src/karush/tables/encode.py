@@ -2,27 +2,73 @@
 
 import math
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 import scipy.sparse as sp
+from numpy.typing import NDArray
 
 from karush.io.libsvm_range import extremes
 from karush.io.libsvm_text import select_columns
-from karush.runtime.arrays import Floats, Indices, Matrix
-from karush.tables.cells import Cells, Findings
-from karush.tables.number_format import loosely
+from karush.runtime.arrays import Floats, Indices, Mask, Matrix
+from karush.tables.cells import FEATURES, Cells, Findings
+from karush.tables.header import listed
+from karush.tables.number_format import (
+    BOOLEANS,
+    CURRENCY,
+    DURATION,
+    OTHER_MARK,
+    loosely,
+    plain_number,
+    split_unit,
+)
 
 #: A column's rarer categories are like ones never seen.
 MOST_CATEGORIES = 100
-UNSEEN = "an unknown category"
-_FILLS: dict[str, Any] = {"median": np.median, "mean": np.mean, "zero": lambda _: 0.0}
+#: Kinds of finding.
+EMPTY, UNSEEN = "empty", "an unknown category"
+UNUSED = "an index that the model does not use"
+UNKNOWN_LABEL = "a label that the model does not know"
+FAR = "far outside the training range"
+
+#: A value is extreme if it is so many times as far from the median as the bulk of them reach.
+_EXTREME = 10
+#: The bulk is all but this share of a column's different values, and never its farthest two.
+_TAIL = 0.02
+#: If most of at least so many rows are outside a column's range, they are all far from it.
+_MANY_ROWS = 20
+_FILLS: dict[str, Callable[[Floats], Any]] = {
+    "median": np.median,
+    "mean": np.mean,
+    "zero": lambda _: 0.0,
+}
 
 
 class Preparation(NamedTuple):
     scale: bool = True
     impute: str = "median"
+
+
+def _ordinary(x: Floats) -> Floats:
+    """The values that are not extreme. A code such as -999 is one value, however often it comes."""
+    median = np.median(x)
+    distances = np.unique(np.abs(x - median))
+    n_tail = max(2, int(_TAIL * len(distances)))
+    reach = distances[min(max(len(distances) - 1 - n_tail, 1), len(distances) - 1)]
+    # Among a few values, the nearest to the median may be much nearer than the rest by chance.
+    factor = _EXTREME if len(distances) > 10 else _EXTREME**2
+    return x if distances[-1] <= factor * reach else x[np.abs(x - median) <= factor * reach]
+
+
+def _with_margins(low: Any, high: Any) -> tuple[Any, Any]:
+    """A range, with its own width added on each side. What lies beyond that is far from it."""
+    return low - (high - low), high + (high - low)
+
+
+def _outside(x: Floats, low: Floats | float, high: Floats | float) -> Mask:
+    return (x < low) | (x > high)
 
 
 @dataclass(frozen=True)
@@ -33,23 +79,100 @@ class Numeric:
     fill: float = math.nan
     centre: float = 0.0
     scale: float = 1.0
+    #: The range of the training values that were not extreme.
+    low: float = -math.inf
+    high: float = math.inf
+    #: Whether some were extreme. If so, x is first brought within that range with its margins.
+    clipped: bool = False
+    #: What stood beside the numbers in training, such as $, % or kg.
+    unit: str = ""
     width = 1
 
     @classmethod
     def learn(cls, cells: Cells, how: Preparation) -> Self:
         x = cells.numbers(Findings())
-        empty = np.isnan(x)
-        fill = 0.0 if empty.all() else float(_FILLS[how.impute](x[~empty]))
-        x = np.where(empty, fill, x)
-        if not how.scale:
-            return cls(cells.name, fill)
-        return cls(cells.name, fill, float(x.mean()), float(x.std()) if np.ptp(x) > 1e-150 else 1.0)
+        filled = x[~np.isnan(x)]
+        if not len(filled):
+            return cls(cells.name, 0.0, unit=cells.unit)
+        usual = _ordinary(filled) if how.scale else filled
+        fill, low, high = float(_FILLS[how.impute](usual)), float(usual.min()), float(usual.max())
+        clipped, centre, scale = len(usual) < len(filled), 0.0, 1.0
+        if how.scale:
+            x = np.where(np.isnan(x), fill, x.clip(*_with_margins(low, high)))
+            centre, scale = float(x.mean()), float(x.std()) if np.ptp(x) > 1e-150 else 1.0
+        return cls(cells.name, fill, centre, scale, low, high, clipped, cells.unit)
+
+    def bounds(self) -> tuple[float, float]:
+        """What x is clipped to."""
+        return _with_margins(self.low, self.high) if self.clipped else (-math.inf, math.inf)
+
+    def numbers(self, cells: Cells, findings: Findings) -> Floats:
+        """Each row's number or NaN, read as the training column was."""
+        if cells.durations and self.unit != DURATION:
+            raise ValueError(
+                f"Column {self.name!r} holds durations, and the model was fitted to numbers. "
+                "Convert it to the unit of the training data."
+            )
+        cells = cells.read_with(unit=self.unit or _currency(cells))
+        self._check_mark(cells)
+        return cells.numbers(findings)
+
+    def _check_mark(self, cells: Cells) -> None:
+        """Refuse cells such as 1.500 if only their other reading is like the training values."""
+        if cells.number_format.decimal:
+            return
+        outside = _outside(cells.values, self.low, self.high)
+        if outside.any() and (marked := cells.marked).any():
+            other_mark = OTHER_MARK[cells.number_format.learned or "."]
+            other = cells.read_with(decimal=other_mark).values[marked]
+            if outside[marked].all() and not _outside(other, self.low, self.high).any():
+                raise cells.doubt_of_mark(marked)
 
     def encode(self, cells: Cells, findings: Findings) -> Floats:
-        x = cells.numbers(findings)
+        x = self.numbers(cells, findings)
         empty = np.isnan(x)
-        findings.add(self.name, f"empty (taken as {self.fill:g})", np.count_nonzero(empty))
-        return (np.where(empty, self.fill, x)[:, None] - self.centre) / self.scale
+        findings.add(self.name, f"{EMPTY} (taken as {self.fill:g})", np.count_nonzero(empty))
+        far = _outside(x, self.low, self.high)
+        if far.any() and not 2 * np.count_nonzero(far) > len(x) >= _MANY_ROWS:
+            far = _outside(x, *_with_margins(self.low, self.high))
+        if far.any():
+            kind = f"{FAR} of {self.low:g} to {self.high:g}" + " (and clipped)" * self.clipped
+            example = f"{x[far.argmax()]:g} in data row {cells.rows[far.argmax()]}"
+            findings.add(self.name, kind, np.count_nonzero(far), example)
+        x = np.where(empty, self.fill, x.clip(*self.bounds()) if self.clipped else x)
+        return (x[:, None] - self.centre) / self.scale
+
+
+def _currency(cells: Cells) -> str:
+    """A sign of currency changes no value, so new rows may have one where training had none."""
+    units = (split_unit(text)[1] for text in cells.texts[:20])
+    return next(filter(CURRENCY.fullmatch, units), "")
+
+
+@dataclass(frozen=True)
+class Vector:
+    """A column of lists of numbers, such as an embedding. Each place in them is a feature."""
+
+    name: str
+    parts: tuple[Numeric, ...]
+
+    @property
+    def width(self) -> int:
+        return len(self.parts)
+
+    @classmethod
+    def learn(cls, cells: Cells, how: Preparation) -> Self:
+        return cls(cells.name, tuple(Numeric.learn(part, how) for part in cells.elements() or ()))
+
+    def encode(self, cells: Cells, findings: Findings) -> Floats:
+        columns = [cells] * self.width if np.isnan(cells.values).all() else cells.elements()
+        if columns is None or len(columns) != self.width:
+            raise ValueError(
+                f"Column {self.name!r} must hold a list of {self.width} numbers in each row, as it "
+                "did in training."
+            )
+        pairs = zip(self.parts, columns, strict=True)
+        return np.hstack([part.encode(column, findings) for part, column in pairs])
 
 
 @dataclass(frozen=True)
@@ -58,6 +181,8 @@ class Categorical:
 
     name: str
     levels: tuple[str, ...]
+    #: Other ways in which the training file wrote a level, such as with a space after it.
+    aliases: tuple[tuple[str, str], ...] = ()
 
     @property
     def width(self) -> int:
@@ -66,15 +191,16 @@ class Categorical:
     @classmethod
     def learn(cls, cells: Cells, how: Preparation) -> Self:
         counts = cells.word_counts()
-        commonest = sorted(counts, key=lambda word: (-counts[word], word))[:MOST_CATEGORIES]
-        return cls(cells.name, tuple(sorted(commonest)))
+        commonest = set(sorted(counts, key=lambda word: (-counts[word], word))[:MOST_CATEGORIES])
+        spellings = zip(map(str, cells.contents()), cells.words, strict=True)
+        aliases = {(text, word) for text, word in spellings if text != word and word in commonest}
+        return cls(cells.name, tuple(sorted(commonest)), tuple(sorted(aliases)))
 
     def encode(self, cells: Cells, findings: Findings) -> Matrix:
         places = places_of(cells, self.levels)
         empty = (places < 0) & np.array([not word for word in cells.words], bool)
-        findings.add(self.name, "empty (taken as no category)", cells.counts[empty].sum())
-        if (unseen := (places < 0) & ~empty).any():
-            findings.add(self.name, UNSEEN, cells.counts[unseen].sum(), cells.cite(unseen))
+        findings.add(self.name, f"{EMPTY} (taken as no category)", cells.counts[empty].sum())
+        cells.report(findings, UNSEEN, (places < 0) & ~empty)
         known = (places := places[cells.codes]) >= 0
         starts = np.append(0, known.cumsum())
         return sp.csr_array((np.ones(starts[-1]), places[known], starts), (len(known), self.width))
@@ -97,6 +223,12 @@ class Indexed:
     ranges: Floats
     #: Whether the training file counted from 0 or 1.
     first_index: int
+    #: The training file's greatest index, whether or not that feature varied. 0 if unknown.
+    last_index: int = 0
+    #: As `Numeric` has them, for each of `indices`. Each range takes in 0. None if unknown.
+    low: Floats | None = None
+    high: Floats | None = None
+    clipped: Mask | None = None
 
     @property
     def width(self) -> int:
@@ -109,21 +241,47 @@ class Indexed:
             raise ValueError(
                 "No feature varies from row to row, so there is nothing to learn from."
             )
-        ranges = most - least if how.scale else np.ones(len(indices))
-        return cls("features", indices, ranges, int(X.indices.min() > 0))
+        ranges, clipped = np.ones(len(indices)), np.zeros(len(indices), bool)
+        if how.scale:
+            clipped = _leave_out_extremes(select_columns(X, indices).tocsc(), least, most)
+            ranges = most - least
+        ends = int(X.indices.min() > 0), int(X.indices.max())
+        return cls(FEATURES, indices, ranges, *ends, least.clip(max=0), most.clip(min=0), clipped)
+
+    def bounds(self) -> tuple[Floats, Floats]:
+        """What each feature is clipped to."""
+        if self.clipped is None:
+            return np.full(self.width, -np.inf), np.full(self.width, np.inf)
+        low, high = _with_margins(self.low, self.high)
+        return np.where(self.clipped, low, -np.inf), np.where(self.clipped, high, np.inf)
 
     def encode(self, X: Matrix, findings: Findings) -> Matrix:
         kept = select_columns(X, self.indices)
-        findings.add(
-            self.name,
-            "an index that the model does not use",
-            (np.diff(X.indptr) > np.diff(kept.indptr)).sum(),
-        )
-        values = kept.data / self.ranges[kept.indices]
-        return sp.csr_array((values, kept.indices, kept.indptr), kept.shape)
+        findings.add(self.name, UNUSED, (np.diff(X.indptr) > np.diff(kept.indptr)).sum())
+        values, columns = kept.data, kept.indices
+        if self.clipped is not None:
+            low, high = _with_margins(self.low, self.high)
+            if len(far := np.flatnonzero(_outside(values, low[columns], high[columns]))):
+                rows = np.unique(np.searchsorted(kept.indptr, far, side="right"))
+                example = f"{self.indices[columns[far[0]]]}:{values[far[0]]:g}"
+                findings.add(self.name, FAR, len(rows), example)
+                values = values.clip(*(bound[columns] for bound in self.bounds()))
+        return sp.csr_array((values / self.ranges[columns], columns, kept.indptr), kept.shape)
 
 
-Feature: TypeAlias = Numeric | Categorical | Indexed
+def _leave_out_extremes(columns: Matrix, least: Floats, most: Floats) -> Mask:
+    """Narrow each column's range to its ordinary values, and say which ranges were narrowed."""
+    counts, clipped = np.diff(columns.indptr), np.zeros(len(least), bool)
+    mean_sizes = np.add.reduceat(np.abs(columns.data), columns.indptr[:-1]) / counts
+    # Of what may be millions of features, few have a value that stands out from the rest.
+    for at in np.flatnonzero(np.maximum(most, -least) > _EXTREME * mean_sizes):
+        x = columns.data[columns.indptr[at] : columns.indptr[at + 1]]
+        usual = _ordinary(x := np.append(x, [0.0] * int(len(x) < columns.shape[0])))
+        least[at], most[at], clipped[at] = usual.min(), usual.max(), len(usual) < len(x)
+    return clipped
+
+
+Feature: TypeAlias = Numeric | Vector | Categorical | Indexed
 
 
 @dataclass(frozen=True)
@@ -137,21 +295,32 @@ class Labels:
 
     @classmethod
     def learn(cls, cells: Cells) -> Self:
-        spelled = dict(reversed(list(zip(cells.words, cells.distinct, strict=True))))
+        first = dict(reversed(list(zip(cells.words, cells.contents(), strict=True))))
         values = dict(zip(cells.words, np.nan_to_num(cells.values, nan=math.inf), strict=True))
-        levels = tuple(sorted(spelled, key=lambda word: (values[word], word)))
-        return cls(cells.name, levels, tuple(str(spelled[word]).strip() for word in levels))
+        if booleans := {word for word in values if word.casefold() in BOOLEANS}:
+            if set(values.values()) == {0, 1}:  # True, TRUE and 1 are one class
+                one_each = {values[word]: word for word in reversed(cells.words)}
+                values = {word: value for value, word in one_each.items()}
+            else:
+                values |= dict.fromkeys(booleans, math.inf)
+        levels = tuple(sorted(values, key=lambda word: (values[word], word)))
+        return cls(cells.name, levels, tuple(str(first[word]).strip() for word in levels))
 
     def encode(self, cells: Cells, findings: Findings) -> Indices:
         """Each row's class, or -1 for one that the model does not know."""
-        return places_of(cells, self.levels)[cells.codes]
+        places = places_of(cells, self.levels)
+        if unknown := sorted({cells.words[at] for at in np.flatnonzero(places < 0)}):
+            count = cells.counts[places < 0].sum()
+            findings.add(self.name, UNKNOWN_LABEL, count, listed(unknown))
+        return places[cells.codes]
 
-    def typed(self) -> Any:
+    def typed(self) -> NDArray[Any]:
         """The labels as a data frame would hold them, if that keeps them apart."""
-        values: list[Any] = [loosely(level) for level in self.levels]
-        if sorted(map(str, values)) == ["false", "true"]:
-            return np.array(values) == "true"
-        if all(type(value) is float for value in values) and len(set(values)) == len(values):
-            whole = all(value.is_integer() and abs(value) < 2**53 for value in values)
-            return np.array(values, np.int64 if whole else np.float64)
+        words = [level.casefold() for level in self.levels]
+        if sorted(words) == sorted(BOOLEANS):
+            return np.array([word == "true" for word in words])
+        numbers = [number for number in map(plain_number, words) if number is not None]
+        if len(set(numbers)) == len(words):
+            whole = all(number.is_integer() and abs(number) < 2**53 for number in numbers)
+            return np.array(numbers, np.int64 if whole else np.float64)
         return np.array(self.spellings, object)

@@ -1,13 +1,15 @@
 """Finding columns by name. The header is the row that names the wanted columns."""
 
 import difflib
+import re
 import unicodedata
 from collections.abc import Iterable, Sequence
-from itertools import islice
+from itertools import pairwise
 from typing import NamedTuple
 
 from karush.io.files import PathLike
 from karush.tables.number_format import is_number
+from karush.tables.source import Source
 
 #: The header must be among this many rows.
 HEAD = 40
@@ -19,10 +21,16 @@ def name_key(name: str) -> str:
     return "".join(unicodedata.normalize("NFKC", name).casefold().split()).translate(_JOINERS)
 
 
+def named_among(names: Iterable[str], chosen: Sequence[str]) -> set[str]:
+    """The names that match any of the chosen ones."""
+    keys = set(map(name_key, chosen))
+    return {name for name in names if name_key(name) in keys}
+
+
 def locate(
     names: list[str], wanted: Sequence[str], where: PathLike, others: bool = False
 ) -> dict[str, int]:
-    """The place of each wanted column, and then of the others if asked.
+    """The place of each wanted column, and of the others if asked, in the order of `names`.
 
     A name spelled exactly comes before one that is only alike.
     """
@@ -47,7 +55,7 @@ def locate(
     for name, places in found.items():
         if len(places) > 1:
             raise ValueError(f"{where} has {len(places)} columns called {name!r}. Rename them.")
-    return {name: places[0] for name, places in found.items()}
+    return {name: places[0] for name, places in sorted(found.items(), key=lambda item: item[1])}
 
 
 def listed(names: Sequence[str], most: int = 20) -> str:
@@ -55,9 +63,32 @@ def listed(names: Sequence[str], most: int = 20) -> str:
     return (", ".join(repr(name[:60]) for name in names[:most]) or "none") + more
 
 
+def numbered(number: int | str) -> str:
+    """The name of a column in a file with no header, counted from 1."""
+    return f"column {number}"
+
+
+def all_numbered(names: Sequence[str]) -> bool:
+    return bool(names) and all(re.fullmatch(r"column \d+", name) for name in names)
+
+
+def names_by_width(width: int, layouts: Sequence[Sequence[str]], where: PathLike) -> list[str]:
+    """Names for columns that have none."""
+    if not layouts:
+        return [numbered(place + 1) for place in range(width)]
+    for layout in layouts:
+        if len(layout) == width:
+            return list(layout)
+    raise ValueError(
+        f"{where} has {width} columns and no header. Give it the columns of the training file, "
+        f"with or without the target: {listed(layouts[0])}."
+    )
+
+
 class Header(NamedTuple):
     n_matched: int
     n_filled: int
+    #: Its place among the rows, or -1 if the file has none.
     row: int
     names: list[str]
 
@@ -66,22 +97,69 @@ class Header(NamedTuple):
         """Of two readings of a file, the one whose header has more is the better."""
         return self.n_matched, self.n_filled
 
-    def check(self, path: PathLike) -> None:
-        if not self.names:
-            raise ValueError(f"{path} is empty.")
-        if not self.n_matched and all(map(is_number, self.names)):
-            raise ValueError(f"{path} has no header. A row must name the columns.")
+    def absent(self, source: Source) -> bool:
+        """Whether the user says that there is none, or the training file had none either."""
+        had_none = bool(source.layouts) and all_numbered(source.layouts[0])
+        return source.no_header or (had_none and not self.n_matched)
 
 
-def find_header(rows: Iterable[Sequence[str]], wanted: Sequence[str]) -> Header:
+def _filled(cells: Sequence[str]) -> list[str]:
+    """A row as far as its last cell that is not empty."""
+    names = list(map(str.strip, cells))
+    while names and not names[-1]:
+        names.pop()
+    return names
+
+
+def find_header(rows: Sequence[Sequence[str]], wanted: Sequence[str]) -> Header:
     """The first row that names the most wanted columns, unless it is too short to be a header."""
     keys, candidates = set(map(name_key, wanted)), [Header(0, 0, 0, [])]
-    for row, cells in enumerate(islice(rows, HEAD)):
-        names = list(map(str.strip, cells))
-        while names and not names[-1]:
-            names.pop()
+    for row, names in enumerate(map(_filled, rows[:HEAD])):
         matched = keys.intersection(name_key("\0".join(names)).split("\0"))  # a row at a time
         candidates.append(Header(len(matched), len(names) - names.count(""), row, names))
     best = max(candidates)
     rivals = (each for each in candidates if each.n_matched == best.n_matched)
     return next((each for each in rivals if 2 * each.n_filled > best.n_filled), best)
+
+
+def checked_header(
+    header: Header, rows: Sequence[Sequence[str]], source: Source, wanted: Sequence[str]
+) -> Header:
+    """The header that was found among a file's first rows, or one made up if there is none."""
+    if not header.names:
+        raise ValueError(f"{source.path} is empty.")
+    if header.absent(source):
+        width = max(len(_filled(cells)) for cells in rows)
+        if any(len(layout) == len(rows[0]) for layout in source.layouts):
+            width = len(rows[0])  # the last columns may be empty
+        return Header(0, width, -1, names_by_width(width, source.layouts, source.path))
+    if header.n_matched < 2 and _is_data(header, rows, wanted):
+        sought = listed(wanted) if wanted else "its columns"
+        raise ValueError(
+            f"{source.path} has no header that names {sought}: row {header.row + 1} is "
+            f"{listed(header.names, 8)}. If that is data, give --no-header, and name columns by "
+            "their numbers, from 1."
+        )
+    return header
+
+
+def _is_data(header: Header, rows: Sequence[Sequence[str]], wanted: Sequence[str]) -> bool:
+    """Whether a row with numbers in it is data, though a cell may spell a wanted name."""
+    numbers = list(filter(is_number, header.names))
+    if not numbers:
+        return False
+    if not header.n_matched:
+        return 2 * len(numbers) >= header.n_filled
+    others = [_filled(cells) for row, cells in enumerate(rows) if row != header.row]
+    words = [(at, name) for at, name in enumerate(header.names) if name and not is_number(name)]
+    if any(cells[at : at + 1] == [word] for at, word in words for cells in others):
+        return True
+    if named_among((word for _, word in words), wanted):
+        return False
+    # Numbers that are names come first, and count up evenly, as 0, 1, 2 and 2010, 2015, 2020 do.
+    if any(len(cells) >= len(header.names) for cells in others[: header.row]):
+        return True
+    if not all(map(str.isdecimal, numbers)):
+        return True
+    steps = {int(second) - int(first) for first, second in pairwise(numbers)}
+    return len(steps) > 1 or min(steps, default=1) < 1

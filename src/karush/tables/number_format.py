@@ -5,95 +5,202 @@ import re
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Any
+from datetime import timedelta
+from decimal import Decimal
+from functools import lru_cache
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
 
 #: Among numbers these mean that there is none. Among words they are words like any other.
-_NO_NUMBER = {"", "-", "--", ".", "?", "#n/a", "<na>", "n/a", "na", "nan", "none", "null"}
+NO_NUMBER = {"", *"- -- – — . ? #n/a <na> \\n n/a n.a. na nan none null".split()}  # noqa: SIM905
+BOOLEANS = {"false": 0.0, "true": 1.0}
+#: The unit of a column of durations. No cell can spell it, as units have no spaces.
+DURATION = "seconds of a duration"
+
 _FORM = r"[+-]?((\d+|[1-9]\d{{0,2}}([{1} ']\d{{3}})+)([{0}]\d*)?|[{0}]\d+)([eE][+-]?\d+)?"
 #: A number, by its decimal mark. The other mark may group thousands.
 _NUMBER = {".": re.compile(_FORM.format(".", ",")), ",": re.compile(_FORM.format(",", "."))}
+OTHER_MARK = {".": ",", ",": "."}
 _WHOLE = re.compile(r"(-?\d+)\.0+")
+#: How pandas and spreadsheets write a duration.
+_DURATION = re.compile(r"-?\d+ days?(,? \+?\d+:\d\d:[\d.]+)?|\d+:\d\d:[\d.]+")
+
+#: Signs, and the codes of the most used currencies. Three other capitals may be a product's code.
+CURRENCY = re.compile(
+    r"[A-Z]{0,2}[$¢£¤¥฿\u20a0-\u20c0]|kr\.?|zł|Kč|Ft|Fr\.|Rs\.?|AED|ARS|AUD|BRL|CAD|CHF|CLP|CNY|COP"
+    r"|CZK|DKK|EGP|EUR|GBP|HKD|HUF|IDR|ILS|INR|JPY|KES|KRW|MXN|MYR|NGN|NOK|NZD|PHP|PKR|PLN|RON|RUB"
+    r"|SAR|SEK|SGD|THB|TRY|TWD|UAH|USD|VND|ZAR"
+)
+#: A number with a currency before it, or a currency, a percent sign or a unit after it.
+_AMOUNT = re.compile(
+    rf"(?P<sign>[+-]?)(?P<before>{CURRENCY.pattern}|[A-Z]{{3}}(?= [\d,.' ]+[.,]\d\d$))? ?"
+    r"(?P<digits>[+-]?[.,]?\d([\d.,' ]*\d)?([eE][+-]?\d+)?) ?"
+    rf"(?P<after>{CURRENCY.pattern}|%|°[CF]?|[^\W\d_]{{1,8}}\d?(/[^\W\d_]{{1,4}}\d?)?)?"
+)
 
 
 @dataclass(frozen=True)
 class NumberFormat:
-    """How a file writes its numbers."""
+    """How a file, or one of its columns, writes numbers."""
 
-    #: None while nothing has shown whether 1,234 is more than a thousand.
+    #: None while neither the user nor a cell has shown whether 1,234 is more than a thousand.
     decimal: str | None = None
     #: More ways of writing an empty cell.
     missing: tuple[str, ...] = ()
-    #: Whether unreadable numbers count as empty however many they are.
+    #: Whether unreadable numbers, and the cells that a short row lacks, count as empty.
     lenient: bool = False
     #: The decimal mark of the file that the model was fitted to.
     learned: str | None = None
+    #: Whether 1.250 is a decimal if nothing says so. Semicolons are a sign that it may not be.
+    trusts_points: bool = True
+    #: What may stand beside each number of a column, such as $, % or kg.
+    unit: str = ""
 
-    def settled(self, columns: Sequence[list[str]]) -> "NumberFormat":
-        """The same, with the decimal mark of any cell that can be read in only one way."""
+    @property
+    def mark(self) -> str | None:
+        return self.decimal or self.learned
+
+    def settled(self, columns: dict[str, list[str]]) -> Self:
+        """The same, with the decimal mark that the columns' cells show, if they show one."""
         if self.decimal:
             return self
-        for mark, other in (".", ","), (",", "."):
-            for texts in columns:
-                # A remark such as "1,2" among words says nothing about the numbers.
-                if mark in "".join(texts) and _mostly_numbers(texts):
-                    marked = (_tidy(text) for text in texts if mark in text)
-                    own, rival = _NUMBER[mark].fullmatch, _NUMBER[other].fullmatch
-                    if any(own(text) and not rival(text) for text in marked):
-                        return replace(self, decimal=mark)
-        return self
+        shown: dict[str, str] = {}
+        grouping: dict[str, str] = {}
+        for name, texts in columns.items():
+            joined = "".join(texts)
+            # A remark such as "1,2" among words says nothing about the numbers.
+            if ("." in joined or "," in joined) and _mostly_numbers(texts):
+                if mark := _shown_mark(texts):
+                    shown[mark] = name
+                elif mark := _grouping_mark(texts):
+                    grouping[mark] = name
+        for mark in shown.keys() & grouping.keys():
+            raise ValueError(
+                f"{mark!r} seems to group thousands in column {grouping[mark]!r}, and is the "
+                f"decimal mark in {shown[mark]!r}. Give --decimal {mark} if it is decimal in both, "
+                "or else write the numbers in one way."
+            )
+        marks = {*shown, *(OTHER_MARK[mark] for mark in grouping)}
+        return replace(self, decimal=max(marks, default=None))  # a point comes before a comma
 
-    @cached_property
+    @property
     def missing_words(self) -> set[str]:
-        return set(map(as_word, self.missing))
+        return _missing_cells(self.missing, self.learned or self.decimal)[0]
 
-    @cached_property
+    @property
     def missing_numbers(self) -> list[float]:
         """So that -999 stands for -999.0 as well."""
-        return [number for number in map(self._number, self.missing) if number is not None]
+        return _missing_cells(self.missing, self.learned or self.decimal)[1]
 
-    def value(self, cell: str | float) -> float:
+    def value(self, cell: Any) -> float:
         """A cell as a number: NaN if there is none, and infinite if it is unreadable."""
-        number = self._number(cell) if isinstance(cell, str) else cell
+        if isinstance(cell, timedelta):
+            return cell.total_seconds()
+        number = self._number(cell) if isinstance(cell, str) else float(cell)
         if number is not None:
-            return math.nan if number in self.missing_numbers else number
+            return math.nan if self.missing and number in self.missing_numbers else number
         word = as_word(cell)
-        return math.nan if word.casefold() in _NO_NUMBER or word in self.missing_words else math.inf
+        if word.casefold() in NO_NUMBER or (self.missing and word in self.missing_words):
+            return math.nan
+        return BOOLEANS.get(word.casefold(), math.inf)
 
     def _number(self, text: str) -> float | None:
-        if self.decimal != "," and "_" not in text:  # Python reads the age band 18_24 as a number
+        mark = self.mark
+        points = mark == "." or (not mark and self.trusts_points)
+        if points and "_" not in text:  # Python reads the age band 18_24 as a number
             try:
                 return float(text)
             except ValueError:
                 pass
-        mark, text = self.decimal or ".", _tidy(text)
-        if not _NUMBER[mark].fullmatch(text) or ("," in text and not self.decimal):
+        if self.unit == DURATION and _DURATION.fullmatch(text):
+            return float(pd.Timedelta(text).total_seconds())
+        digits, unit = split_unit(text)
+        if unit not in ("", self.unit) or not _NUMBER[mark or "."].fullmatch(digits):
             return None
-        return float(re.sub(rf"[^\deE+\-{mark}]", "", text).replace(",", "."))
+        if not mark and ("," in digits or ("." in digits and not points)):
+            return None
+        plain = re.sub(rf"[^\deE+\-{mark or '.'}]", "", digits).replace(",", ".")
+        # A spreadsheet holds 0.125 where it shows 12.5%, and so do its other exports.
+        return float(Decimal(plain).scaleb(-2) if unit == "%" and len(plain) < 30 else plain)
+
+
+@lru_cache
+def _missing_cells(missing: tuple[str, ...], mark: str | None) -> tuple[set[str], list[float]]:
+    """The words, and the numbers among them, which may be typed with either decimal mark."""
+    numbers = []
+    for text in missing:
+        readings = (NumberFormat(each)._number(text) for each in (mark or ".", ".", ","))
+        numbers += [number for number in readings if number is not None][:1]
+    return set(map(as_word, missing)), numbers
 
 
 def _tidy(text: str) -> str:
-    return " ".join(unicodedata.normalize("NFKC", text).replace("−", "-").split())
+    if not text.isascii():
+        text = unicodedata.normalize("NFKC", text).replace("−", "-")
+    return " ".join(text.split())
 
 
-def as_word(cell: Any) -> str:
+def split_unit(text: str) -> tuple[str, str]:
+    """An amount's number and its unit, if any. Accountants put a negative one in brackets."""
+    text = _tidy(text).replace("’", "'")  # Swiss spreadsheets group thousands with either
+    found = _AMOUNT.fullmatch(f"-{text[1:-1]}" if text[:1] + text[-1:] == "()" else text)
+    if not found or (found["before"] and found["after"]):
+        return text, ""
+    return found["sign"] + found["digits"], found["before"] or found["after"] or ""
+
+
+def _shown_mark(texts: list[str]) -> str | None:
+    """The decimal mark of any number that can be read in only one way, such as 1,5 or 1.234,5."""
+    for text in texts:
+        if "." in text or "," in text:
+            digits = split_unit(text)[0]
+            marks = [mark for mark, form in _NUMBER.items() if form.fullmatch(digits)]
+            if len(marks) == 1:
+                return marks[0]
+    return None
+
+
+def _grouping_mark(texts: list[str]) -> str | None:
+    """The mark in a column such as 870, 950, 990, 1.250, which has one just where it passes 999."""
+    numbers = {split_unit(text)[0].lstrip("+-") for text in texts}
+    lengths = [len(number) for number in numbers if number.isdigit()]
+    marks = {mark for mark in OTHER_MARK for n in numbers if mark in n and is_number(n)}
+    return marks.pop() if len(marks) == 1 and lengths.count(3) >= 3 >= max(lengths) else None
+
+
+def as_word(cell: object) -> str:
     """A cell as a category, without what does not tell categories apart."""
-    word = "" if isinstance(cell, float) and math.isnan(cell) else _tidy(str(cell))
+    word = "" if isinstance(cell, float | np.floating) and math.isnan(cell) else _tidy(str(cell))
     return whole[1] if (whole := _WHOLE.fullmatch(word)) else word
 
 
-def loosely(word: str) -> Any:
-    """What is left of a word when a spreadsheet or a data frame has had it: `TRUE` for `true`."""
-    word = word.casefold()
-    if word in _NO_NUMBER:
+def plain_number(word: str) -> float | None:
+    """The value of a word that is a number with a decimal point."""
+    return float(re.sub("[, ']", "", word)) if _NUMBER["."].fullmatch(word) else None
+
+
+def loosely(word: str) -> str | float:
+    """What is left of a word when a spreadsheet or a data frame has had it: 1 or TRUE for true."""
+    word = word.casefold().removesuffix(" 00:00:00")
+    if word in NO_NUMBER:
         return ""
-    return float(re.sub("[, ']", "", word)) if _NUMBER["."].fullmatch(word) else word
+    number = BOOLEANS.get(word, plain_number(word))
+    if number is None:
+        return word
+    return number if number.is_integer() else float(f"{number:.6g}")  # float32 keeps six digits
 
 
 def is_number(word: str) -> bool:
     return any(form.fullmatch(word) for form in _NUMBER.values())
 
 
-def _mostly_numbers(texts: list[str]) -> bool:
-    filled = [word for word in map(_tidy, texts[:100]) if word.casefold() not in _NO_NUMBER]
-    return 2 * sum(map(is_number, filled)) > len(filled)
+def is_amount(text: str) -> bool:
+    """Whether it is a number, with or without a unit."""
+    return is_number(split_unit(text)[0])
+
+
+def _mostly_numbers(texts: Sequence[str]) -> bool:
+    filled = [word for word in map(_tidy, texts[:100]) if word.casefold() not in NO_NUMBER]
+    return 2 * sum(map(is_amount, filled)) > len(filled)
