@@ -19,6 +19,7 @@ from karush.runtime.arrays import Indices, Matrix
 from karush.tables.cells import Cells, Findings
 from karush.tables.encode import Labels
 from karush.tables.model import TableModel, encode_table
+from karush.tables.rows import totals_among
 from karush.tables.source import COMPRESSED, PARQUET, WORKBOOK
 
 #: So many cells of output are formed at a time, however many classes have a column.
@@ -82,6 +83,9 @@ def _batches(
         for start in range(0, X.shape[0], step):
             rows = slice(start, start + step)
             yield X[rows], [table[name][rows] for name in names]
+    for row in totals_among(table, np.arange(X.shape[0])):  # a file's last piece has its totals
+        number = next(iter(table.values())).rows[row]
+        warn(f"Data row {number} is a total. It has a prediction, to keep the rows in line.")
 
 
 def predict(given: SimpleNamespace) -> None:

@@ -113,8 +113,10 @@ class Cells:
                 return cls(name, np.arange(len(matrix)), matrix, rows)
             return cls.of(name, column.map(str, na_action="ignore"), rows, declared)
         dtype = distinct.dtype
-        if dtype.kind == "f" or (isinstance(dtype, np.dtype) and dtype.kind in "biu"):
-            cells = pd.Series(distinct).to_numpy(getattr(dtype, "numpy_dtype", dtype))
+        if isinstance(dtype, np.dtype) and dtype.kind in "biuf":
+            cells = np.asarray(distinct)
+        elif dtype.kind == "f" and hasattr(dtype, "numpy_dtype"):  # floats with a mask
+            cells = distinct.to_numpy(dtype.numpy_dtype, na_value=np.nan)
         else:
             plain = [cell if type(cell) is str else _plain(cell) for cell in distinct.tolist()]
             cells = np.where(pd.isna(distinct), "", np.array(plain, object))
@@ -128,10 +130,11 @@ class Cells:
 
     def read_with(self, **changes: Any) -> Self:
         """The same cells, with some changes to their number format."""
-        changed = replace(self.number_format, **changes)
-        return self if changed == self.number_format else replace(self, number_format=changed)
+        if changes.items() <= vars(self.number_format).items():
+            return self  # with what it has already read
+        return replace(self, number_format=replace(self.number_format, **changes))
 
-    @property
+    @cached_property
     def texts(self) -> list[str]:
         """The distinct cells that are text."""
         return [] if self._typed else [cell for cell in self.distinct if isinstance(cell, str)]
@@ -224,24 +227,28 @@ class Cells:
             "doubt. Use one mark throughout, and give --decimal . or --decimal , to say which."
         )
 
+    def check_numbers(self, findings: Findings, remedy: str = "") -> Floats:
+        """`values`, with NaN for a few unreadable cells. More than a few are an error."""
+        unreadable = np.abs(self.values) > LARGEST
+        if not unreadable.any():
+            return self.values
+        # Would the other decimal mark, or merely a settled one, make numbers of any?
+        rest = self[unreadable[self.codes]]
+        for mark in ".,":
+            if (readable := np.abs(rest.read_with(decimal=mark).values) <= LARGEST).any():
+                raise rest.doubt_of_mark(readable)
+        count = self.report(findings, "not a number (taken as empty)", unreadable)
+        if count > _STRAY * self.rows.max() and not self.number_format.lenient:
+            raise ValueError(
+                f"Column {self.name!r} holds numbers, but not in {counted(count)}, such as "
+                f"{self.cite(unreadable)}. Correct that, or give --lenient to take them as "
+                f"empty{remedy}."
+            )
+        return np.where(unreadable, np.nan, self.values)
+
     def numbers(self, findings: Findings, remedy: str = "") -> Floats:
         """Each row's number, or NaN."""
-        unreadable = np.abs(self.values) > LARGEST
-        if unreadable.any():
-            # Would the other decimal mark, or merely a settled one, make numbers of any?
-            rest = self[unreadable[self.codes]]
-            for mark in ".,":
-                readable = np.abs(rest.read_with(decimal=mark).values) <= LARGEST
-                if readable.any():
-                    raise rest.doubt_of_mark(readable)
-            count = self.report(findings, "not a number (taken as empty)", unreadable)
-            if count > _STRAY * self.rows.max() and not self.number_format.lenient:
-                raise ValueError(
-                    f"Column {self.name!r} holds numbers, but not in {counted(count)}, such as "
-                    f"{self.cite(unreadable)}. Correct that, or give --lenient to take them as "
-                    f"empty{remedy}."
-                )
-        return np.where(unreadable, np.nan, self.values)[self.codes]
+        return self.check_numbers(findings, remedy)[self.codes]
 
 
 def take_rows(table: Table, rows: Indices | Mask) -> Table:

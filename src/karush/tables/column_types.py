@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from karush.tables.cells import Cells, Findings, Table, counted
+from karush.tables.cells import LARGEST, Cells, Findings, Table
 from karush.tables.encode import MOST_CATEGORIES, Categorical, Feature, Indexed, Numeric, Vector
 from karush.tables.header import listed, name_key
 from karush.tables.number_format import BOOLEANS, CURRENCY, is_amount, is_number, split_unit
@@ -23,6 +23,9 @@ MOST_CLASSES = 2000
 _MOST_WHOLE_CLASSES = 20
 #: So few distinct cells say nothing about whether a column is identifiers, or amounts.
 _FEW = 10
+#: So many rows are enough to tell.
+_SAMPLE = 2000
+_DATES, _FREE_TEXT = "dates or times", "free text or identifiers, as most of its cells differ"
 #: A number with signs or a unit about it, whether or not they can be read.
 _LIKE_A_NUMBER = re.compile(r"\W{0,3}\d[\d.,' ]*\W{0,2}([^\W\d]{1,8}\d?([/.][^\W\d]{0,4}\d?)?)?")
 #: The start of 2024-01-31, 31.01.2024, 1/31/24, 31 Jan 2024, Jan 31, 2024 or 9:30.
@@ -38,6 +41,8 @@ _ROW_NUMBERS = re.compile(
 )
 #: An identifier if its numbers all differ, and otherwise perhaps a quantity, as `air index` is.
 _SERIAL = re.compile(r"(?i:(^|[\W_])(index|no|nr|number)|^(row|unnamed)\W*\d*)\W*$|[a-z]No$")
+#: A spreadsheet may write dates as numbers of days.
+_DATE_NAME = re.compile(r"(?i:(^|[\W_])date)([\W_]|$)|[a-z]Date$")
 #: Quantities that a table may have one row for each of.
 _TIME = re.compile(r"(?i:(^|[\W_])(year|yr|age|month|week|day|hour|minute|time)s?)([\W_]|$)")
 
@@ -59,9 +64,9 @@ class Plan:
 def _with_unit(cells: Cells) -> Cells:
     """The cells, read as amounts if they are numbers that all have the same unit."""
     texts = cells.texts
-    if cells.unit or 2 * sum(map(is_amount, texts[:50])) < len(texts[:50]) - 2:
+    if not texts or cells.unit or 2 * sum(map(is_amount, texts[:50])) < len(texts[:50]) - 2:
         return cells
-    unread = cells.distinct[np.isinf(cells.values)].tolist() if texts else []
+    unread = cells.distinct[np.isinf(cells.values)].tolist()
     units = {split_unit(str(cell))[1] for cell in unread} - {""}
     if len(units) != 1:
         return cells
@@ -81,13 +86,14 @@ def _with_units(table: Table) -> Table:
 def _numeric_share(cells: Cells) -> float:
     """Of the cells that are not empty, the share that seem meant as numbers."""
     filled, numeric = ~np.isnan(cells.values), np.isfinite(cells.values)
-    unread = np.flatnonzero(filled & ~numeric)
+    if not len(unread := np.flatnonzero(filled & ~numeric)):
+        return float(filled.any())
     for place in unread:
         word = cells.words[place]
         numeric[place] = is_number(word) or (
             len(filled) > _FEW and (_LIKE_A_NUMBER.fullmatch(word) or is_amount(word))
         )
-    if len(unread) and len(filled) <= _FEW:  # beside "maybe", true and false are words
+    if len(filled) <= _FEW:  # beside "maybe", true and false are words
         numeric &= [word.casefold() not in BOOLEANS for word in cells.words]
     share = cells.counts[numeric].sum() / max(cells.counts[filled].sum(), 1)
     # Many different numbers are numbers, however often a word such as "unknown" stands in.
@@ -95,8 +101,7 @@ def _numeric_share(cells: Cells) -> float:
 
 
 def _whole(cells: Cells) -> bool:
-    x = cells.values[np.isfinite(cells.values)]
-    return bool((x == np.floor(x)).all())
+    return not (cells.values > np.floor(cells.values)).any()
 
 
 def _holds_codes(cells: Cells) -> bool:
@@ -143,8 +148,13 @@ def _kind(cells: Cells, target: Cells) -> Kind:
         return "a stored index"
     if cells.elements():
         return Vector
+    # Reading every cell of a long column of prose or timestamps would be slow, and tell no more.
+    if cells.texts and 2 * len(cells.distinct) > len(cells.codes) > 2 * _SAMPLE:
+        rows = slice(None, None, len(cells.codes) // _SAMPLE)
+        if (kind := _kind(cells[rows], target[rows])) in (_DATES, _FREE_TEXT):
+            return kind
     if _holds_dates(cells):
-        return "dates or times"
+        return _DATES
     share, n_distinct = _numeric_share(cells), len(cells.distinct)
     if np.isnan(cells.values).all() and len(set(cells.words)) == 1:
         return "empty"
@@ -173,7 +183,7 @@ def _kind_of_words(cells: Cells, n_words: int) -> str:
     filled = counts.total() - counts.pop("", 0)
     # Codes such as ticket numbers are digits in some rows, and many different words in others.
     if n_words > _FEW and 2 * len(counts) > filled:
-        return f"free text or identifiers, {len(counts):,} different in {counted(filled)}"
+        return _FREE_TEXT
     return ""
 
 
@@ -225,9 +235,9 @@ def _plan_column(plan: Plan, name: str, told: Kind | None) -> None:
         return
     plan.kinds[name] = kind = Vector if told is Numeric and cells.elements() else kind
     if kind is Numeric:
-        cells.numbers(Findings(), f", or --categorical {name!r}, or --drop {name!r}")
+        cells.check_numbers(Findings(), f", or --categorical {name!r}, or --drop {name!r}")
         plan.notes += _remarks_on_numbers(cells)
-    if kind in (Numeric, Vector):
+    if kind is Vector or (kind is Numeric and (np.abs(cells.values) > LARGEST).any()):
         # That was the verdict on the whole column, which holds for any part of it.
         plan.table[name] = cells.read_with(lenient=True)
     elif kind is Categorical:
@@ -262,6 +272,8 @@ def _remarks_on_numbers(cells: Cells) -> list[str]:
         return [f"{cells.name}: durations are counted in seconds."]
     if cells.unit == "%":
         return [f"{cells.name}: percentages are read as fractions, so 12% is 0.12."]
+    if _DATE_NAME.search(cells.name):
+        return [f"{cells.name}: it is used as a quantity. If it holds dates, you may --drop it."]
     return []
 
 

@@ -14,7 +14,6 @@ from dataclasses import replace
 from itertools import chain, islice
 from typing import Any, TextIO
 
-import numpy as np
 import pandas as pd
 
 from karush.tables import arff
@@ -119,6 +118,13 @@ def _worth_typing(top: list[str], decimal: str | None) -> bool:
     return any(map(is_number, top)) and (decimal != "," or len(set(top) - {""}) > 1)
 
 
+def _like_codes(top: list[str]) -> bool:
+    """Whether a column starts with whole numbers that are padded, or that could be further down."""
+    cells = list(filter(str.isdigit, map(str.strip, top)))
+    lengths = set(map(len, cells))
+    return (len(lengths) == 1 and lengths != {1}) or any(c[0] == "0" != c for c in cells)
+
+
 class _Text:
     """A file that has been read as far as its header."""
 
@@ -181,13 +187,14 @@ class _Text:
         decimal = number_format.decimal
         numeric = {name for name, top in tops.items() if _worth_typing(top, decimal)}
         texts = {at for n, at in places.items() if n not in numeric or n in source.verbatim}
+        codes = {places[name] for name in numeric if others and _like_codes(tops[name])}
         size, rows = None if whole else piece_rows(len(self._names)), self._rows()
         header = self._separator.join(map(str, range(len(self._names)))) + "\n"
         while first := next(rows, None):
             text = "".join([header, first, *islice(rows, size and size - 1)]).encode()
-            parsed = self._parsed(text, places.values(), texts, decimal)
-            if others and (codes := self._maybe_codes(text, parsed)):
-                parsed |= self._parsed(text, codes, codes, decimal)
+            # As numbers, codes would lose their leading zeros.
+            padded = codes if codes and self._has_padding(text) else set()
+            parsed = self._parsed(text, places.values(), texts | padded, decimal)
             columns = {name: parsed[at] for name, at in places.items()}
             yield Piece(columns, number_format, dict.fromkeys(nominal, "category"))
         if self._n_short:
@@ -223,12 +230,10 @@ class _Text:
         )
         return {int(place): column.to_numpy() for place, column in frame.items()}
 
-    def _maybe_codes(self, text: bytes, parsed: dict[int, Any]) -> list[int]:
-        """The columns that came as whole numbers, if any cell such as 007 has lost its zeros."""
-        tops = {at: cells[:1000] for at, cells in parsed.items() if cells.dtype.kind in "iuf"}
-        whole = [at for at, top in tops.items() if not (top > np.floor(top)).any()]
+    def _has_padding(self, text: bytes) -> bool:
+        """Whether any cell is like 007."""
         edge = b'[\\s"' + re.escape(self._separator.encode()) + b"]"
-        return whole if whole and re.search(rb"0(?<=%b0)\d+(%b|$)" % (edge, edge), text) else []
+        return bool(re.search(rb"0(?<=%b0)\d+(%b|$)" % (edge, edge), text))
 
     def _rows(self) -> Iterator[str]:
         """The text of each row. In a lone column a blank line is an empty cell."""
@@ -241,8 +246,6 @@ class _Text:
             self._line += 1
             if separator == " ":
                 line = _single_spaced(line)
-            elif line[-1] == "\r":  # pandas can lose count of rows that end so
-                line += "\n"
             if line[0] in start and header and line.removeprefix("\ufeff").strip() == header:
                 raise self._fault("repeats the header, as when files are joined. Remove it")
             if width > 1 and line[0] in nothing and not line.strip(nothing):
@@ -251,8 +254,9 @@ class _Text:
             if blanks:
                 yield from blanks
                 blanks = []
-            plain = '"' not in line and "\0" not in line and line.count(separator) == n_separators
-            yield line if plain else self._checked(line)
+            if '"' in line or "\0" in line or line.count(separator) != n_separators:
+                line = self._checked(line)
+            yield line + "\n" if line[-1] == "\r" else line  # pandas may miscount rows that end so
         # One closing row of empty cells may be data. Several are what a spreadsheet leaves.
         yield from blanks if len(blanks) == 1 else ()
 
@@ -286,7 +290,7 @@ class _Text:
         if 0 < len(cells) < width or (0 < len(cells) < self._n_cells and not cells[-1].strip()):
             self._count_short(cells)
         self._line += len(taken) - 1
-        return text + "\n" if text[-1] == "\r" else text
+        return text
 
     def _count_short(self, cells: list[str]) -> None:
         """Nothing shows which cell a short row lacks. A lone text is a footnote, and is let by."""

@@ -39,8 +39,15 @@ _EXTREME = 10
 _TAIL = 0.02
 #: If most of at least so many rows are outside a column's range, they are all far from it.
 _MANY_ROWS = 20
-_FILLS: dict[str, Callable[[Floats], Any]] = {
-    "median": np.median,
+
+
+def _median(ordered: Floats) -> float:
+    return float(ordered[(len(ordered) - 1) // 2] + ordered[len(ordered) // 2]) / 2
+
+
+#: Each is given the values in order.
+_FILLS: dict[str, Callable[[Floats], float]] = {
+    "median": _median,
     "mean": np.mean,
     "zero": lambda _: 0.0,
 }
@@ -52,9 +59,10 @@ class Preparation(NamedTuple):
 
 
 def _ordinary(x: Floats) -> Floats:
-    """The values that are not extreme. A code such as -999 is one value, however often it comes."""
-    median = np.median(x)
-    distances = np.unique(np.abs(x - median))
+    """The values that are not extreme, in order. A code such as -999 counts once among them."""
+    x = np.sort(x)
+    median = _median(x)
+    distances = np.sort(np.abs(x[np.append(True, x[1:] > x[:-1])] - median))
     n_tail = max(2, int(_TAIL * len(distances)))
     reach = distances[min(max(len(distances) - 1 - n_tail, 1), len(distances) - 1)]
     # Among a few values, the nearest to the median may be much nearer than the rest by chance.
@@ -94,11 +102,11 @@ class Numeric:
         filled = x[~np.isnan(x)]
         if not len(filled):
             return cls(cells.name, 0.0, unit=cells.unit)
-        usual = _ordinary(filled) if how.scale else filled
-        fill, low, high = float(_FILLS[how.impute](usual)), float(usual.min()), float(usual.max())
+        usual = _ordinary(filled) if how.scale else np.sort(filled)
+        fill, low, high = float(_FILLS[how.impute](usual)), float(usual[0]), float(usual[-1])
         clipped, centre, scale = len(usual) < len(filled), 0.0, 1.0
         if how.scale:
-            x = np.where(np.isnan(x), fill, x.clip(*_with_margins(low, high)))
+            x = np.where(np.isnan(x), fill, x.clip(*_with_margins(low, high)) if clipped else x)
             centre, scale = float(x.mean()), float(x.std()) if np.ptp(x) > 1e-150 else 1.0
         return cls(cells.name, fill, centre, scale, low, high, clipped, cells.unit)
 
@@ -277,7 +285,7 @@ def _leave_out_extremes(columns: Matrix, least: Floats, most: Floats) -> Mask:
     for at in np.flatnonzero(np.maximum(most, -least) > _EXTREME * mean_sizes):
         x = columns.data[columns.indptr[at] : columns.indptr[at + 1]]
         usual = _ordinary(x := np.append(x, [0.0] * int(len(x) < columns.shape[0])))
-        least[at], most[at], clipped[at] = usual.min(), usual.max(), len(usual) < len(x)
+        least[at], most[at], clipped[at] = usual[0], usual[-1], len(usual) < len(x)
     return clipped
 
 

@@ -24,7 +24,7 @@ def name_key(name: str) -> str:
 def named_among(names: Iterable[str], chosen: Sequence[str]) -> set[str]:
     """The names that match any of the chosen ones."""
     keys = set(map(name_key, chosen))
-    return {name for name in names if name_key(name) in keys}
+    return {name for name in names if keys and name_key(name) in keys}
 
 
 def locate(

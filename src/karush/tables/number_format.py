@@ -19,6 +19,8 @@ BOOLEANS = {"false": 0.0, "true": 1.0}
 #: The unit of a column of durations. No cell can spell it, as units have no spaces.
 DURATION = "seconds of a duration"
 
+#: So many of a column's cells show whether it holds numbers.
+_SAMPLE = 100
 _FORM = r"[+-]?((\d+|[1-9]\d{{0,2}}([{1} ']\d{{3}})+)([{0}]\d*)?|[{0}]\d+)([eE][+-]?\d+)?"
 #: A number, by its decimal mark. The other mark may group thousands.
 _NUMBER = {".": re.compile(_FORM.format(".", ",")), ",": re.compile(_FORM.format(",", "."))}
@@ -69,6 +71,8 @@ class NumberFormat:
         shown: dict[str, str] = {}
         grouping: dict[str, str] = {}
         for name, texts in columns.items():
+            if shown and _shown_mark(texts[:_SAMPLE]) in shown:
+                continue
             joined = "".join(texts)
             # A remark such as "1,2" among words says nothing about the numbers.
             if ("." in joined or "," in joined) and _mostly_numbers(texts):
@@ -193,7 +197,7 @@ def loosely(word: str) -> str | float:
 
 
 def is_number(word: str) -> bool:
-    return any(form.fullmatch(word) for form in _NUMBER.values())
+    return bool(_NUMBER["."].fullmatch(word) or _NUMBER[","].fullmatch(word))
 
 
 def is_amount(text: str) -> bool:
@@ -202,5 +206,5 @@ def is_amount(text: str) -> bool:
 
 
 def _mostly_numbers(texts: Sequence[str]) -> bool:
-    filled = [word for word in map(_tidy, texts[:100]) if word.casefold() not in NO_NUMBER]
+    filled = [word for word in map(_tidy, texts[:_SAMPLE]) if word.casefold() not in NO_NUMBER]
     return 2 * sum(map(is_amount, filled)) > len(filled)

@@ -33,7 +33,7 @@ def stream_table(
                 "after rows that were read with the other. Give --decimal . or --decimal , to say "
                 "which it has."
             )
-        if not (number_format.decimal or guessed):
+        if not (number_format.decimal or guessed or whole):
             numeric = table.keys() - named_among(table, source.worded)
             guessed = any(table[name].marked.any() for name in numeric)
         n_rows += n
@@ -48,6 +48,8 @@ def _pieces(source: Source, wanted: Sequence[str], others: bool, whole: bool) ->
         read, form = read_parquet, "Parquet"
     elif source.suffix in WORKBOOK:
         read, form = read_workbook, "a workbook"
+    if form and source.path.is_file() and not source.path.stat().st_size:
+        raise ValueError(f"{source.path} is empty.")
     if form and source.compression:
         raise ValueError(f"{source.path} is {form}, compressed again. Decompress it first.")
     try:

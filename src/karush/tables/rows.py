@@ -76,7 +76,7 @@ def _adds_up(columns: list[Cells], rows: Indices) -> bool:
     return 2 * sum(verdicts) > len(verdicts)
 
 
-def _totals(table: Table, rows: Indices) -> list[int]:
+def totals_among(table: Table, rows: Indices) -> list[int]:
     """Those of some rows that sum up the others."""
     columns = [column for column in _columns(table) if column.distinct.ndim == 1]
     ends = np.union1d(rows[:1], rows[-_CLOSING_ROWS:])
@@ -98,7 +98,7 @@ def data_rows(table: Table, target: str, notes: list[str], labels: Collection[st
             "units or a remark, and is left out."
         )
     rows = np.flatnonzero(kept & ~np.isnan(cells.values)[cells.codes])
-    for row in _totals(table, rows) if len(rows) else ():
+    for row in totals_among(table, rows) if len(rows) else ():
         notes.append(f"Data row {cells.rows[row]} is a total, and is left out.")
         kept[row] = False
     return table if kept.all() else take_rows(table, kept)

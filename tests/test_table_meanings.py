@@ -1,0 +1,464 @@
+"""A column means the same in every form of file, in a data frame and in ONNX."""
+
+import bz2
+import csv
+import gzip
+import io
+import json
+import lzma
+import shlex
+import sys
+import zipfile
+from decimal import Decimal
+from pathlib import Path
+
+import numpy as np
+import openpyxl
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+import typer
+from typer.testing import CliRunner
+
+import karush
+from karush.cli import errors
+from karush.cli import predict as predict_command
+from karush.cli.main import main
+from karush.cli.splits import Shuffled, copies_of
+from karush.tables import column_types, delimited, workbook
+
+N = 90
+RANDOM = np.random.default_rng(0)
+A, B = RANDOM.uniform(1, 9, (2, N)).round(2)
+FRAME = pd.DataFrame({"a": A, "b": B, "y": np.where(A > 5, "high", "low")})
+CSV = FRAME.to_csv(index=False)
+
+
+@pytest.fixture(autouse=True)
+def _folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def run(command, status=0):
+    result = CliRunner().invoke(main, shlex.split(command), catch_exceptions=False)
+    assert result.exit_code == status, result.output
+    return result
+
+
+def saved(data, name="t.csv", **options):
+    if isinstance(data, str | bytes):
+        Path(name).write_bytes(data.encode() if isinstance(data, str) else data)
+    elif name.endswith(".parquet"):
+        pq.write_table(pa.table(data), name)
+    else:
+        (data.to_excel if name.endswith(".xlsx") else data.to_csv)(name, index=False, **options)
+    return name
+
+
+def fit(name, flags="--target y"):
+    summary = json.loads(run(f"fit {name} -C 9 --gamma 1 --no-calibrate --json {flags}").stdout)
+    return summary | {"by name": {column["name"]: column for column in summary["columns"]}}
+
+
+def refusal(name, flags="--target y"):
+    return run(f"fit {name} {flags}", 2).stderr
+
+
+def predicted(name, flags=""):
+    rows = csv.reader(io.StringIO(run(f"predict model.karush {name} {flags}").stdout))
+    return [row[-1] for row in rows][1:]
+
+
+def onnx_outputs(inputs, dtype=np.float64):
+    proto = karush.to_onnx(karush.load("model.karush"), dtype=dtype)
+    session = pytest.importorskip("onnxruntime").InferenceSession(proto.SerializeToString())
+    return session.run(None, {name: np.asarray(cells) for name, cells in inputs.items()})
+
+
+def assert_is_the_frame(summary):
+    assert (summary["rows"], summary["classes"]) == (N, ["high", "low"])
+    centres = [column["centre"] for column in summary["columns"]]
+    assert centres == pytest.approx([A.mean(), B.mean()])
+
+
+def lines(form):
+    return "".join(form.format(*row, n=n) + "\n" for n, row in enumerate(FRAME.to_numpy(), 1))
+
+
+ARFF = """% a note
+@RELATION r
+@attribute 'a' real
+@attribute b real
+@attribute y {high,low}
+@data
+"""
+FORMS = {
+    "t.csv.gz": gzip.compress(CSV.encode()),
+    "t.csv.bz2": bz2.compress(CSV.encode()),
+    "t.xz": lzma.compress(CSV.encode()),
+    "aligned.txt": FRAME.to_string(index=False),
+    "r.txt": '"a" "b" "y"\n' + lines('"{n}" {} {} "{}"'),
+    "r.tsv": "a\tb\ty\n" + lines("row{n}\t{}\t{}\t{}"),
+    "t.arff": ARFF + "% more\n\n" + lines("{}, {}, '{}' % row {n}"),
+    "units.csv": "a,b,y\nkg,m/s,label\n,,class\n" + lines("{},{},{}"),
+    "footnote.csv": "y,a,b\n" + lines("{2},{0},{1}") + "Source: a survey,,\n",
+    "sum.csv": CSV + f"{A.sum()},{B.sum()},low\n",
+    "averages.csv": "id,a,b,y\n" + lines("{n},{},{},{}") + "Total,1,1,low\nMean,5,5,low\n",
+    "no-labels.csv": CSV + "1,2,?\n2,3,NULL\n3,4,#DIV/0!\n",
+    "money.csv": "a,b,y\n" + lines("${},CHF {},{}"),
+    "european.csv": "a;b;y\n" + lines("{} €;{} kg;{}").replace(".", ","),
+}
+
+
+@pytest.mark.parametrize("name", FORMS)
+def test_every_form_gives_the_same_model(name):
+    assert_is_the_frame(fit(saved(FORMS[name], name)))
+    rows = {"a": [2, 8], "b": [5, 5]}
+    assert karush.load("model.karush").predict(rows).tolist() == ["low", "high"]
+
+
+@pytest.mark.parametrize(
+    ("name", "data", "message"),
+    [
+        ("t.json", FRAME.to_json(orient="records"), "is JSON"),
+        ("t.txt", FRAME.to_json(orient="records", lines=True), "is JSON"),
+        ("t.csv", FRAME.to_html(), "is HTML"),
+        ("t.csv", gzip.compress(CSV.encode()), "compressed by gzip. End its name in .gz"),
+        ("t.xlsx", b"\xd0\xcf\x11\xe0 old", "binary or encrypted Excel"),
+        ("t.txt", "1 1:2\n0 1:3\n", "is LIBSVM text"),
+        ("t.csv.gz", gzip.compress(CSV.encode())[:99], "Cannot read t.csv.gz"),
+        ("t.csv.bz2", CSV, "Cannot read t.csv.bz2"),
+        ("t.arff", ARFF + "{0 1, 2 low}\n", "sparse ARFF"),
+        ("t.arff", ARFF + "1,2,low\n1,high\n", "Line 8 of t.arff has 2 cells"),
+        ("t.csv", CSV + "3,low\n", "Line 92 of t.csv has 2 cells where the header has 3"),
+        ("t.csv", CSV.replace("\n", ",\n") + "3,low,\n", "Line 92 of t.csv has 3 cells"),
+        ("t.csv", lines("{},{},{}"), "--no-header"),
+        ("t.csv", "a;y\n1.250;p\n2.500;q\n", "--decimal"),
+        (
+            "t.csv",
+            "a,b,y\n0.5,950,p\n1,870,q\n2,720,p\n3,1.250,q\n",
+            "group thousands in column 'b'",
+        ),
+        ("t.csv", "a,y\n" + lines("${0},{2}") + "€3,low\n" * 2, "holds numbers, but not"),
+        ("t.csv", "a,y\n" + lines("{0}k,{2}") + "950,low\n", "holds numbers, but not"),
+    ],
+    ids=lambda value: value if isinstance(value, str) and len(value) < 30 else "",
+)
+def test_what_cannot_be_read_is_named(name, data, message):
+    assert message in refusal(saved(data, name))
+
+
+@pytest.mark.filterwarnings("default:.*too few cells")
+def test_a_short_row_may_be_said_to_end_in_empty_cells():
+    fit(saved(CSV))
+    saved("a,b,id\n8,5\n")
+    result = run("predict model.karush t.csv --lenient")
+    assert result.stdout.split() == ["y", "high"]
+    assert "1 row with too few cells, the first on line 2" in result.stderr
+
+
+@pytest.mark.parametrize("name", ["t.data", "t.xlsx"])
+def test_columns_without_a_header_go_by_their_order(name):
+    frame = FRAME[["y", "a", "b"]]
+    assert_is_the_frame(fit(saved(frame, name, header=False), "--no-header --target 1"))
+    expected = karush.load("model.karush").predict(FRAME[["a", "b"]].to_numpy()).tolist()
+    assert (expected == FRAME.y).mean() > 0.95
+    assert predicted(name) == predicted(saved(FRAME[["a", "b"]], header=False)) == expected
+    assert "has 1 columns and no header" in run(f"predict model.karush {saved('1')}", 2).stderr
+    fit(saved(frame))
+    assert predicted(name, "--no-header") == expected
+
+
+def test_a_cell_of_data_is_not_taken_for_a_name():
+    name = saved("6,2.5,0\n3,1.5,1\n" + "4,3.5,0\n5,0.5,1\n" * 9)
+    assert "--no-header" in refusal(name, "--target 3")
+    assert "--no-header" in refusal(saved(lines("{},{},{}")), "--target low")
+    assert_is_the_frame(fit(saved(FRAME.set_axis(range(3), axis=1)), "--target 2"))
+    assert "more than once" in refusal(name, "--target 0 --target 2")
+
+
+@pytest.mark.parametrize(("mark", "separator"), [(".", ";"), (",", "\t")])
+def test_thousands_are_read_as_they_were_in_training(mark, separator):
+    rents = (A * 200).round()
+    frame = FRAME.assign(a=[f"{rent:,.0f}".replace(",", mark) for rent in rents]).drop(columns="b")
+    assert fit(saved(frame, sep=separator))["by name"]["a"]["centre"] == pytest.approx(rents.mean())
+    assert predicted(saved(f'a\n"1{mark}500"\n')) == ["high"]
+    assert karush.load("model.karush").predict({"a": [f"1{mark}500"]}).tolist() == ["high"]
+
+
+def test_percentages_are_fractions_and_brackets_are_negative():
+    summary = fit(saved("a,b,y\n" + lines("{}%,(${}),{}")))
+    centres = [column["centre"] for column in summary["columns"]]
+    assert centres == pytest.approx([A.mean() / 100, -B.mean()])
+    assert predicted(saved("a,b\n8%,-$5\n0.02,-5\n")) == ["high", "low"]
+    saved("a,b\n8%,€5\n")
+    assert "'€5'" in run("predict model.karush t.csv", 2).stderr
+
+
+def test_codes_identifiers_and_years():
+    rows = np.arange(N)
+    frame = FRAME.assign(
+        zip=[f"{code:05}" for code in np.where(rows < 60, 90210 + rows % 3, 501 + rows % 3)],
+        patient_id=1000 + rows // 3,
+        visitId=[f"V{row // 2}" for row in rows],
+        shop_id=rows % 4,
+        year=1930 + rows,
+        age=rows,
+    )
+    pd.concat([frame[:50], frame[50:].reset_index(drop=True)]).to_csv("t.csv")
+    summary = fit("t.csv")
+    assert summary["set_aside"] == dict.fromkeys(
+        ["patient_id", "unnamed 1", "visitId"], "an identifier"
+    )
+    assert summary["by name"]["zip"]["levels"][:2] == ["00501", "00502"]
+    kinds = [summary["by name"][name]["kind"] for name in ("shop_id", "year", "age")]
+    assert kinds == ["categorical", "numeric", "numeric"]
+
+
+def test_typed_columns_keep_their_types():
+    columns = {
+        "a": [Decimal(f"{a:.3f}") for a in A],
+        "commas": [f"{b:.1f}".replace(".", ",") for b in B],
+        "narrow": np.where(np.arange(N) % 9, B, -999.9).astype(np.float32),
+        "wait": pd.to_timedelta(B, unit="h"),
+        "shop": pa.array(["1", "2", "3"] * (N // 3)).dictionary_encode(),
+        "y": [label.encode() for label in FRAME.y],
+    }
+    summary = fit(saved(columns, "t.parquet"), "--target y --missing -999.9")
+    found = summary["by name"]
+    assert summary["classes"] == ["high", "low"]
+    assert found["a"]["centre"] == pytest.approx(A.mean())
+    assert found["narrow"]["low"] >= 1
+    assert found["wait"]["centre"] == pytest.approx(3600 * B.mean())
+    assert found["shop"]["levels"] == ["1", "2", "3"]
+    frame = pd.read_parquet("t.parquet")
+    expected = karush.load("model.karush").predict(frame).tolist()
+    assert (
+        predicted("t.parquet") == predicted(saved(frame.assign(a=A, commas=B.round(1)))) == expected
+    )
+    numbers = {"a": A, "commas": B.round(1), "narrow": frame.narrow, "wait": 3600 * B}
+    inputs = {name: np.float32(cells) for name, cells in numbers.items()}
+    assert (
+        onnx_outputs(inputs | {"shop": frame.shop.astype(object)}, np.float32)[0].tolist()
+        == expected
+    )
+    with pytest.raises(ValueError, match="'a' holds durations"):
+        karush.load("model.karush").predict(frame.assign(a=frame.wait))
+    assert fit("t.parquet", "--target wait")["task"] == "regression"
+
+
+def test_a_list_of_numbers_is_so_many_features():
+    matrix = np.c_[A, B]
+    frame = pd.DataFrame({"e": [*matrix[:-1].tolist(), None], "y": FRAME.y})
+    assert fit(saved(frame, "t.parquet"))["features"] == 2
+    model, matrix[-1] = karush.load("model.karush"), np.nan
+    expected = onnx_outputs({"e": matrix})[0].tolist()
+    assert (expected == FRAME.y).mean() > 0.95
+    assert (
+        predicted("t.parquet")
+        == predicted(saved(frame))
+        == model.predict(frame).tolist()
+        == expected
+    )
+    assert model.predict(pd.read_parquet("t.parquet", dtype_backend="pyarrow")).tolist() == expected
+    with pytest.raises(ValueError, match="a list of 2 numbers"):
+        model.predict({"e": [[1, 2, 3]]})
+
+
+def test_true_and_false_are_one_and_zero():
+    frame = FRAME.assign(a=A > 5, y=A > 5)
+    forms = [frame, frame.astype({"a": int}), frame.assign(a=np.where(A > 5, "TRUE", "false"))]
+    columns = [fit(saved(form))["columns"] for form in forms]
+    assert columns[0] == columns[1] == columns[2]
+    assert all(karush.load("model.karush").predict(form).tolist() == list(A > 5) for form in forms)
+    mixed = pd.concat([frame[:40].astype(str), frame[40:].astype({"y": int}).astype(str)])
+    assert fit(saved(mixed))["classes"] == ["False", "True"]
+    run("certify model.karush t.csv")
+    words = FRAME.assign(b=["true", "false", "maybe"] * (N // 3))
+    assert fit(saved(words))["by name"]["b"]["levels"] == ["false", "maybe", "true"]
+
+
+def test_a_folder_of_parts_is_one_table_in_order_without_its_index():
+    for number, rows in enumerate(np.array_split(np.arange(N), 11)):
+        Path(folder := f"parts/shop=s{number // 6}").mkdir(parents=True, exist_ok=True)
+        FRAME.iloc[rows].set_index(rows % 5).to_parquet(f"{folder}/part.{number}.parquet")
+    Path("parts/_SUCCESS").touch()
+    summary = fit("parts")
+    assert summary["set_aside"] == {"__index_level_0__": "a stored index"}
+    assert summary["by name"]["shop"]["levels"] == ["s0", "s1"]
+    written = pd.read_csv(io.StringIO(run("predict model.karush parts --keep a").stdout))
+    assert written.a.tolist() == A.tolist()
+
+
+@pytest.mark.parametrize("extreme", [-3.4e38, 9999])
+def test_an_extreme_cell_does_not_flatten_its_column(extreme):
+    a = np.append(extreme, A[1:])
+    summary = fit(saved(FRAME.assign(a=a)))
+    assert summary["by name"]["a"]["scale"] < 1.5 * A.std()
+    assert any(note.startswith("a: far outside") for note in summary["notes"])
+    assert onnx_outputs({"a": a, "b": B})[0].tolist() == predicted("t.csv")
+    assert (predicted("t.csv") == FRAME.y).mean() > 0.95
+    fit(saved(FRAME.assign(y=a)))
+    np.testing.assert_allclose(np.float64(predicted("t.csv"))[1:], A[1:], atol=1)
+    run("certify model.karush t.csv")
+    fit(
+        saved(
+            "".join(f"{int(x > 5)} 1:{v} 2:{b} 3:1\n" for x, v, b in zip(A, a, B, strict=True)), "t"
+        ),
+        "",
+    )
+    labels = onnx_outputs({"X": np.c_[a, B, np.ones(N)]})[0]
+    assert labels.tolist() == list(map(int, predicted("t")))
+    assert (labels == (A > 5)).mean() > 0.9
+
+
+@pytest.mark.parametrize("factor", [1000, 0.001])
+def test_rows_in_another_unit_are_reported_by_column(factor):
+    fit(saved(CSV))
+    frame = FRAME.assign(b=B * factor)
+    assert run(f"predict model.karush {saved(frame)}").stderr.startswith("WARNING: b: far outside")
+    with pytest.warns(UserWarning, match="^b: far outside the training range .* in 90 rows"):
+        karush.load("model.karush").predict(frame)
+
+
+def test_onnx_reads_empty_cells_and_spellings_as_the_model_does():
+    frame = FRAME.assign(b=np.where(B > 7, -999, B), c=["x ", "x", "z", "gone", "", "z"] * (N // 6))
+    fit(saved(frame), "--target a --drop y --missing -999 --missing gone")
+    outputs = onnx_outputs({"b": frame.b, "c": frame.c.astype(object)})
+    np.testing.assert_allclose(outputs[0], karush.load("model.karush").predict(frame))
+
+
+def test_odd_labels_are_named():
+    dotted = FRAME.assign(y=FRAME.y + np.where(np.arange(N) < 30, ".", ""))
+    assert "'high', 'high.', 'low', 'low.' differ only" in str(fit(saved(dotted))["notes"][0])
+    for pair in ("null", "alternative"), ("-", "+"):
+        assert fit(saved(FRAME.assign(y=np.where(A > 5, *pair))))["classes"] == sorted(pair)
+    fit(saved(CSV))
+    for command, status in ("report", 0), ("certify", 1):
+        said = " ".join(run(f"{command} model.karush {saved(dotted)}", status).output.split())
+        assert "a label that the model does not know in 30 rows, such as 'high.', 'low.'" in said
+
+
+def test_copies_stay_on_one_side_of_every_split():
+    X, y = np.tile(np.c_[A, B], (3, 1)), np.tile(np.arange(N) % 3, 3)
+    rows = Shuffled.of(copies_of(X, []), y, seed=0)
+    kept, held = rows.split(0.2)
+    assert np.bincount(y[held]).tolist() == [18] * 3
+    splits = [(kept[train], kept[test]) for train, test in rows.folds(200, 5, seed=0)]
+    assert len(splits) == 5
+    assert not any(set(one % N) & set(other % N) for one, other in [(kept, held), *splits])
+    frame = pd.DataFrame({"a": X[:, 0], "b": X[:, 1], "y": y})
+    summary = json.loads(run(f"fit {saved(frame)} --target y -C 99 --gamma 999 --json").stdout)
+    assert summary["held_out"]["results"]["this SVM"]["accuracy"] < 0.6
+    # New rows of two flags will repeat the old ones too, so here each side needs every kind.
+    flags = pd.DataFrame({"a": A > 5, "b": B > 5, "y": (A > 5) ^ (B > 5)})
+    assert fit(saved(flags))["held_out"]["results"]["this SVM"]["accuracy"] == 1
+
+
+def edited_workbook(edit, frame=FRAME):
+    book = openpyxl.load_workbook(saved(frame, "t.xlsx"))
+    edit(book.active)
+    book.save("t.xlsx")
+    return "t.xlsx"
+
+
+def test_a_merged_cell_is_in_each_of_its_rows():
+    FRAME.sort_values("y").set_index(["y", "b"]).to_excel("t.xlsx", merge_cells=True)
+    assert_is_the_frame(fit("t.xlsx"))
+
+    def two_rows_of_names(sheet):
+        sheet.insert_rows(1)
+        sheet["A1"], sheet["C1"] = "sizes", "y"
+        sheet.merge_cells("A1:B1")
+        sheet.merge_cells("C1:C2")
+
+    assert_is_the_frame(fit(edited_workbook(two_rows_of_names)))
+
+
+def test_error_cells_and_formulas_without_values_are_named():
+    failed = FRAME.assign(b=np.where(B > 7, "#DIV/0!", B.astype(object)))
+    assert "'#DIV/0!'" in refusal(saved(failed, "t.xlsx"))
+    name = saved(FRAME.assign(c="=A2+1"), "t.xlsx")
+    assert "Column 'c' of t.xlsx has a formula with no value" in refusal(name)
+    assert_is_the_frame(fit(name, "--target y --drop c"))
+    with zipfile.ZipFile(name) as book, zipfile.ZipFile("computed.xlsx", "w") as computed:
+        for member in book.namelist():
+            computed.writestr(member, book.read(member).replace(b"</f><v />", b"</f><v>3</v>"))
+    assert fit("computed.xlsx")["set_aside"] == {"c": "constant"}
+
+
+def test_blank_rows_and_totals_keep_predictions_in_line():
+    fit(saved(CSV))
+    expected = predicted("t.csv")
+    found = predicted(edited_workbook(lambda sheet: sheet.insert_rows(4, 2)))
+    assert found[:2] + found[4:] == expected
+    assert predicted(saved(CSV + ",,\n" * 3)) == expected
+    assert "row 91 is a total" in run(f"predict model.karush {saved(FORMS['sum.csv'])}").stderr
+
+
+def test_limits(monkeypatch):
+    far = edited_workbook(lambda sheet: sheet.parent.create_sheet().cell(1048576, 16384, "x"))
+    assert_is_the_frame(fit(far))
+    monkeypatch.setattr(workbook, "LARGEST_EXTENT", 1000)
+    assert "limit is 1,000 cells" in refusal(edited_workbook(lambda sheet: sheet.cell(999, 1, 0)))
+    monkeypatch.setattr(delimited, "LONGEST_ROW", 1000)
+    assert "a line of over" in refusal(saved("a,y\n" + "1," * 600))
+    monkeypatch.setattr(column_types, "MOST_CLASSES", 5)
+    assert "looks like a regression" in refusal(saved(FRAME.assign(y=A.round())))
+    with zipfile.ZipFile("bomb", "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+        archive.writestr("model.json", bytes(2**26))
+    with pytest.raises(ValueError, match="would inflate to 64 MB"):
+        karush.load("bomb")
+
+
+def test_running_out_of_memory_is_said(capsys):
+    def exhaust():
+        raise MemoryError
+
+    assert errors.guarded(exhaust, failure=2) == 2
+    assert capsys.readouterr().err.startswith("ERROR: Out of memory")
+
+
+def test_kept_cells_are_copied_whole_however_the_output_is_batched(monkeypatch):
+    run(f"fit {saved(CSV)} --target y -C 9 --gamma 1")
+    texts = ["a\r=1", "b\r\nc", " 007", "1.50", "NA", "-1e-5", "+44 20", "-2+3", "+A1"]
+    frame = FRAME[: len(texts)].assign(id=texts)
+    whole = run(f"predict model.karush {saved(frame, 't.parquet')} --keep id --proba").stdout_bytes
+    monkeypatch.setattr(predict_command, "_BATCH_CELLS", 4)
+    saved(frame, lineterminator="\r\n")
+    run("predict model.karush t.csv --keep id --proba -o out")
+    with open("out", newline="") as file:
+        rows = list(csv.reader(file))[1:]
+    assert [row[0] for row in rows] == [*texts[:-2], "'-2+3", "'+A1"]
+    expected = pd.read_csv(io.BytesIO(whole))["P(low)"]
+    np.testing.assert_allclose([float(row[-1]) for row in rows], expected)
+
+
+def test_a_console_that_lacks_a_letter_gets_its_code(monkeypatch):
+    fit(saved(FRAME.rename(columns={"a": "é"})))
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(written := io.BytesIO(), "ascii"))
+    assert main(["inspect", "model.karush"], standalone_mode=False) == 0
+    assert rb"\xe9" in written.getvalue()
+
+
+def test_arguments_are_not_expanded_on_windows(monkeypatch):
+    monkeypatch.setattr(typer.Typer, "__call__", lambda self, **options: options)
+    assert main() == {"windows_expand_args": False}
+
+
+def test_a_new_model_votes_and_an_older_one_gives_the_most_probable_class():
+    """The older file votes for b from x = 4.0, but b is the more probable only from 4.4."""
+    x = np.arange(3, 6, 0.1)
+    older = karush.load(Path(__file__).with_name("files") / "version2-table.karush")
+    karush.save(older, "model.karush")
+    probable = older.classes_[older.predict_proba({"x": x}).argmax(axis=1)].tolist()
+    labels, _, decisions = onnx_outputs({"x": x})
+    votes = np.where(decisions[:, 0] > 0, "b", "a").tolist()
+    assert labels.tolist() == predicted(saved(pd.DataFrame({"x": x}))) == probable != votes
+    assert older.decimal == ","
+    run(f"fit {saved(FRAME.assign(y=A + B > 14))} --target y --drop b -C 1 --gamma 1 --balanced")
+    labels, probabilities, decisions = onnx_outputs({"a": A})
+    assert labels.tolist() == (decisions[:, 0] > 0).tolist() != (probabilities[:, 1] > 0.5).tolist()
+    assert karush.load("model.karush").predict(FRAME).tolist() == labels.tolist()
+    assert predicted("t.csv") == list(map(str, labels))
