@@ -130,9 +130,9 @@ def test_every_form_gives_the_same_model(name):
         ("t.csv.gz", gzip.compress(CSV.encode())[:99], "Cannot read t.csv.gz"),
         ("t.csv.bz2", CSV, "Cannot read t.csv.bz2"),
         ("t.arff", ARFF + "{0 1, 2 low}\n", "sparse ARFF"),
-        ("t.arff", ARFF + "1,2,low\n1,high\n", "Line 8 of t.arff has 2 cells"),
-        ("t.csv", CSV + "3,low\n", "Line 92 of t.csv has 2 cells where the header has 3"),
-        ("t.csv", CSV.replace("\n", ",\n") + "3,low,\n", "Line 92 of t.csv has 3 cells"),
+        ("t.arff", ARFF + "1,2,low\n1,high\n", "Line 8 of t.arff has fewer cells"),
+        ("t.csv", CSV + "3,low\n", "Line 92 of t.csv has fewer cells than the header's 3"),
+        ("t.csv", CSV.replace("\n", ",\n") + "3,low,\n", "Line 92 of t.csv has fewer cells"),
         ("t.csv", lines("{},{},{}"), "--no-header"),
         ("t.csv", "a;y\n1.250;p\n2.500;q\n", "--decimal"),
         (
@@ -150,12 +150,21 @@ def test_what_cannot_be_read_is_named(name, data, message):
 
 
 @pytest.mark.filterwarnings("default:.*too few cells")
-def test_a_short_row_may_be_said_to_end_in_empty_cells():
-    fit(saved(CSV))
+def test_a_stray_short_row_is_not_learned_from_and_more_need_a_flag():
+    assert fit(saved("y,a,b\n" + 2 * lines("{2},{0},{1}") + "low,99\n"))["rows"] == 2 * N
+    assert "too few cells, the first on line 182" in run("predict model.karush t.csv").stderr
     saved("a,b,id\n8,5\n")
     result = run("predict model.karush t.csv --lenient")
     assert result.stdout.split() == ["y", "high"]
     assert "1 row with too few cells, the first on line 2" in result.stderr
+
+
+def test_subtotals_are_left_out_but_a_category_called_so_is_not():
+    halves = [FRAME[:45].assign(c="east"), FRAME[45:].assign(c="west")]
+    sums = [[*half[["a", "b"]].sum(), "low", f"{half.c.iloc[0]} Total"] for half in halves]
+    rows = [*halves[0].to_numpy(), sums[0], *halves[1].to_numpy(), sums[1]]
+    assert fit(saved(pd.DataFrame(rows, columns=list("abyc"))))["rows"] == N
+    assert fit(saved(FRAME.assign(c=["none"] * 80 + ["total", "subtotal"] * 5)))["rows"] == N
 
 
 @pytest.mark.parametrize("name", ["t.data", "t.xlsx"])
@@ -202,6 +211,7 @@ def test_codes_identifiers_and_years():
         zip=[f"{code:05}" for code in np.where(rows < 60, 90210 + rows % 3, 501 + rows % 3)],
         patient_id=1000 + rows // 3,
         visitId=[f"V{row // 2}" for row in rows],
+        subject=rows // 5,
         shop_id=rows % 4,
         year=1930 + rows,
         age=rows,
@@ -209,7 +219,7 @@ def test_codes_identifiers_and_years():
     pd.concat([frame[:50], frame[50:].reset_index(drop=True)]).to_csv("t.csv")
     summary = fit("t.csv")
     assert summary["set_aside"] == dict.fromkeys(
-        ["patient_id", "unnamed 1", "visitId"], "an identifier"
+        ["patient_id", "subject", "unnamed 1", "visitId"], "an identifier"
     )
     assert summary["by name"]["zip"]["levels"][:2] == ["00501", "00502"]
     kinds = [summary["by name"][name]["kind"] for name in ("shop_id", "year", "age")]
@@ -246,6 +256,8 @@ def test_typed_columns_keep_their_types():
     with pytest.raises(ValueError, match="'a' holds durations"):
         karush.load("model.karush").predict(frame.assign(a=frame.wait))
     assert fit("t.parquet", "--target wait")["task"] == "regression"
+    FRAME.assign(b=pd.Categorical(np.arange(N) % 2 + 7)).to_parquet("t.parquet")
+    assert fit("t.parquet")["by name"]["b"]["levels"] == ["7", "8"]
 
 
 def test_a_list_of_numbers_is_so_many_features():
@@ -311,6 +323,13 @@ def test_an_extreme_cell_does_not_flatten_its_column(extreme):
     labels = onnx_outputs({"X": np.c_[a, B, np.ones(N)]})[0]
     assert labels.tolist() == list(map(int, predicted("t")))
     assert (labels == (A > 5)).mean() > 0.9
+
+
+def test_several_extreme_cells_are_clipped_and_a_skewed_column_is_not():
+    skewed = np.exp(np.random.default_rng(0).normal(size=N))
+    found = fit(saved(FRAME.assign(a=[1e9, -1e9, 1e7, 2e7, 3e8, *A[5:]], b=skewed)))["by name"]
+    assert (found["a"]["low"], found["a"]["high"]) == (A[5:].min(), A[5:].max())
+    assert (found["b"]["clipped"], found["b"]["scale"]) == (False, pytest.approx(skewed.std()))
 
 
 @pytest.mark.parametrize("factor", [1000, 0.001])

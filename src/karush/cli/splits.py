@@ -20,10 +20,16 @@ def copies_of(X: Matrix, notes: list[str]) -> Indices:
     # BLAS would round the sums of equal rows differently, by where they lie.
     keys = X @ weights if sp.issparse(X) else np.einsum("ij,j->i", X, weights)
     _, firsts, groups = np.unique(keys, return_index=True, return_inverse=True)
-    if len(firsts) == len(keys) or _repeat_by_chance(X, firsts):
+    if len(firsts) == len(keys):
+        return np.arange(len(keys))
+    if _repeat_by_chance(X, firsts):
+        notes.append(
+            f"The features have only {len(firsts)} combinations, which new rows will repeat too. "
+            "So copies of a row may lie on both sides of a split."
+        )
         return np.arange(len(keys))
     notes.append(
-        f"Copies of earlier rows' features are in {counted(len(keys) - len(firsts))}. "
+        f"The features repeat an earlier row's in {counted(len(keys) - len(firsts))}. "
         "Copies stay on one side of every split."
     )
     return groups

@@ -29,8 +29,8 @@ Declared: TypeAlias = Literal["category", "index"] | None
 
 #: A number of greater magnitude is unreadable, as its square could overflow.
 LARGEST = 1e100
-#: Up to this share of a numeric column may be unreadable, and is reported. More is a pattern.
-_STRAY = 0.01
+#: Up to this share of a file's rows may have a fault, which is reported. More is a pattern.
+STRAY = 0.01
 #: Cells of these types are kept as they are. Any other, such as a date, goes by its text.
 _KEPT = str, float, int, Decimal, timedelta
 
@@ -65,19 +65,22 @@ def counted(count: int | np.integer, noun: str = "row") -> str:
 def _plain(cell: object) -> object:
     if isinstance(cell, bytes):
         return cell.decode(errors="backslashreplace")
+    if isinstance(cell, tuple):
+        return str([_plain(part) for part in cell])
     if isinstance(cell, np.number | np.bool_):
         return cell.item()
     return cell if isinstance(cell, _KEPT) else str(cell)
 
 
 def _stacked(lists: list[Any]) -> Floats | None:
-    """Lists of numbers as the rows of a matrix, if all have one length. None becomes NaN."""
-    lengths = {len(each) if hasattr(each, "__len__") else 0 for each in lists if each is not None}
-    if len(lengths) != 1 or 0 in lengths:
+    """Lists of numbers as the rows of a matrix, if all have one length. An empty one is NaN."""
+    sizes = [len(each) if hasattr(each, "__len__") else 0 for each in lists]
+    if len(set(sizes) - {0}) != 1:
         return None
-    empty = np.full(lengths.pop(), np.nan)
+    empty = np.full(max(sizes), np.nan)
     try:
-        matrix = np.array([empty if each is None else each for each in lists], np.float64)
+        rows = [each if size else empty for each, size in zip(lists, sizes, strict=True)]
+        matrix = np.array(rows, np.float64)
     except (TypeError, ValueError):
         return None
     return matrix if matrix.ndim == 2 else None
@@ -108,7 +111,7 @@ class Cells:
             codes, distinct = pd.factorize(column, use_na_sentinel=False)
         except TypeError:  # lists and records have no hash
             column = pd.Series(column, dtype=object)
-            matrix = _stacked(column.where(column.notna(), None).tolist())
+            matrix = _stacked(column.tolist())
             if matrix is not None:
                 return cls(name, np.arange(len(matrix)), matrix, rows)
             return cls.of(name, column.map(str, na_action="ignore"), rows, declared)
@@ -185,16 +188,18 @@ class Cells:
                 values[self.distinct == number] = np.nan
         return values
 
+    @property
+    def bracketed(self) -> bool:
+        """Whether its cells are lists written as text."""
+        return not self._typed and all(
+            type(cell) is str and cell[:1] + cell[-1:] in ("[]", "") for cell in self.distinct
+        )
+
     def elements(self) -> list[Self] | None:
         """A column for each place in the cells, if they are lists of numbers of one length."""
-        matrix: Floats | None = self.distinct
-        if self.distinct.ndim == 1:
-            cells = self.distinct[:0] if self._typed else self.distinct
-            if not all(type(c) is str and c[:1] + c[-1:] in ("[]", "()", "") for c in cells):
-                return None
-            matrix = _stacked([re.findall(r"[^\s,]+", c[1:-1]) if c else None for c in cells])
-            if matrix is not None and matrix.shape[1] == 1 and any("(" in c for c in cells):
-                return None  # negative numbers
+        matrix = self.distinct if self.distinct.ndim > 1 else None
+        if self.bracketed:
+            matrix = _stacked([re.findall(r"[^\s,]+", cell[1:-1]) for cell in self.distinct])
         if matrix is None:
             return None
         return [
@@ -238,7 +243,7 @@ class Cells:
             if (readable := np.abs(rest.read_with(decimal=mark).values) <= LARGEST).any():
                 raise rest.doubt_of_mark(readable)
         count = self.report(findings, "not a number (taken as empty)", unreadable)
-        if count > _STRAY * self.rows.max() and not self.number_format.lenient:
+        if count > STRAY * self.rows.max() and not self.number_format.lenient:
             raise ValueError(
                 f"Column {self.name!r} holds numbers, but not in {counted(count)}, such as "
                 f"{self.cite(unreadable)}. Correct that, or give --lenient to take them as "

@@ -12,7 +12,7 @@ from karush.tables.cells import LARGEST, Cells, Findings, Table
 from karush.tables.encode import MOST_CATEGORIES, Categorical, Feature, Indexed, Numeric, Vector
 from karush.tables.header import listed, name_key
 from karush.tables.number_format import BOOLEANS, CURRENCY, is_amount, is_number, split_unit
-from karush.tables.rows import MAYBE_LABELS, data_rows, with_target
+from karush.tables.rows import MAYBE_LABELS, SPREADSHEET_ERROR, data_rows, with_target
 
 #: A class of feature, or else the reason for having none.
 Kind: TypeAlias = type[Feature] | str
@@ -26,6 +26,7 @@ _FEW = 10
 #: So many rows are enough to tell.
 _SAMPLE = 2000
 _DATES, _FREE_TEXT = "dates or times", "free text or identifiers, as most of its cells differ"
+_LISTS = "lists that differ in length, or are not of numbers"
 #: A number with signs or a unit about it, whether or not they can be read.
 _LIKE_A_NUMBER = re.compile(r"\W{0,3}\d[\d.,' ]*\W{0,2}([^\W\d]{1,8}\d?([/.][^\W\d]{0,4}\d?)?)?")
 #: The start of 2024-01-31, 31.01.2024, 1/31/24, 31 Jan 2024, Jan 31, 2024 or 9:30.
@@ -33,8 +34,11 @@ _DATE = re.compile(
     r"\d{4}([-/.])\d\d?\1\d\d?(?!\d)|\d\d?([-/. ])(\d\d?|[A-Za-z]{3,9})\2(\d\d){1,2}\b"
     r"|[A-Za-z]{3,9}\.? \d\d?, \d{4}|\d\d?:\d\d\b"
 )
-#: `order id` and `OrderID`, but not `paid`.
-_IDENTIFIER = re.compile(r"(?i:(^|[\W_])(id|key|uuid|guid))\W*$|[a-z](Id|ID|Key)$|^(?i:id)[\W_]")
+#: `order id`, `OrderID`, `patient` and `patient no.`, but not `paid`.
+_IDENTIFIER = re.compile(
+    r"(?i:(^|[\W_])(id|key|uuid|guid))\W*$|[a-z](Id|ID|Key)$|^(?i:id)[\W_]"
+    r"|^(?i:(client|customer|participant|patient|subject|user)[\W_]*(no|nr|num|number|code)?)\W*$"
+)
 #: What pandas and R call the column of row numbers that they write.
 _ROW_NUMBERS = re.compile(
     r"unnamed:? [01]|index|level_0|rownames|__index_level_\d+__", re.IGNORECASE
@@ -183,7 +187,7 @@ def _kind_of_words(cells: Cells, n_words: int) -> str:
     filled = counts.total() - counts.pop("", 0)
     # Codes such as ticket numbers are digits in some rows, and many different words in others.
     if n_words > _FEW and 2 * len(counts) > filled:
-        return _FREE_TEXT
+        return _LISTS if cells.bracketed else _FREE_TEXT
     return ""
 
 
@@ -293,6 +297,8 @@ def _remarks_on_words(cells: Cells) -> list[str]:
         remarks.append(f"{listed(twins)} differ only in case or punctuation, and are kept apart")
     if _numeric_share(cells) > 0.5 and (words_among_numbers := np.isinf(cells.values)).any():
         remarks.append(f"among numbers, {cells.cite(words_among_numbers)} is a category")
+    if errors := list(filter(SPREADSHEET_ERROR.fullmatch, words)):
+        remarks.append(f"{listed(errors)} is kept as a category. --missing makes it empty")
     if lone := [word for word in words if word and counts[word] == 1]:
         remarks.append(f"only one row has {listed(lone, 5)}")
     remarks += [

@@ -17,7 +17,7 @@ from typing import Any, TextIO
 import pandas as pd
 
 from karush.tables import arff
-from karush.tables.cells import counted
+from karush.tables.cells import STRAY, counted
 from karush.tables.header import HEAD, checked_header, find_header, locate, named_among
 from karush.tables.number_format import is_number
 from karush.tables.source import Piece, Source, piece_rows
@@ -132,7 +132,8 @@ class _Text:
         csv.field_size_limit(2**31 - 1)
         head, separators = _head(lines), source.separator or _SEPARATORS
         self._source, self._nominal = source, list[str]()
-        self._n_short = self._first_short = 0
+        #: The line of each row that has too few cells, and of those that are not footnotes.
+        self._short, self._shifted = list[int](), list[int]()
         #: The number of the last line that was read.
         self._line = 0
         if source.suffix == ".arff" or arff.is_arff(head):
@@ -157,7 +158,7 @@ class _Text:
         titles = _split(self._lines, self._separator)
         list(islice(titles, row))
         self._line += titles.line_num + 1
-        self._header = self._checked(next(self._lines)).strip()
+        self._header = self._checked(next(self._lines))[0].strip()
 
     def _has_row_names(self) -> bool:
         """R starts each row with its own name, and leaves that column out of the header.
@@ -188,20 +189,35 @@ class _Text:
         numeric = {name for name, top in tops.items() if _worth_typing(top, decimal)}
         texts = {at for n, at in places.items() if n not in numeric or n in source.verbatim}
         codes = {places[name] for name in numeric if others and _like_codes(tops[name])}
-        size, rows = None if whole else piece_rows(len(self._names)), self._rows()
+        size, rows = None if whole else piece_rows(len(self._names)), self._rows(whole)
         header = self._separator.join(map(str, range(len(self._names)))) + "\n"
         while first := next(rows, None):
             text = "".join([header, first, *islice(rows, size and size - 1)]).encode()
+            self._limit_short_rows()
             # As numbers, codes would lose their leading zeros.
             padded = codes if codes and self._has_padding(text) else set()
             parsed = self._parsed(text, places.values(), texts | padded, decimal)
             columns = {name: parsed[at] for name, at in places.items()}
             yield Piece(columns, number_format, dict.fromkeys(nominal, "category"))
-        if self._n_short:
+        if self._short:
+            left_out = whole and not source.number_format.lenient
             warnings.warn(
-                f"{source.path} has {counted(self._n_short)} with too few cells, the first on line "
-                f"{self._first_short}. The last cells were taken as empty.",
+                f"{source.path} has {counted(len(self._short))} with too few cells, the first on "
+                f"line {self._short[0]}. "
+                + (
+                    "Such rows are left out."
+                    if left_out
+                    else "Their cells may be in the wrong columns."
+                ),
                 stacklevel=1,
+            )
+
+    def _limit_short_rows(self) -> None:
+        if len(self._shifted) > STRAY * self._line and not self._source.number_format.lenient:
+            raise ValueError(
+                f"Line {self._shifted[0]} of {self._source.path} has fewer cells than the header's "
+                f"{self._n_cells}, so they may be in the wrong columns. Add the empty cells, or "
+                "give --lenient if they are the last ones."
             )
 
     def _parsed(
@@ -235,13 +251,17 @@ class _Text:
         edge = b'[\\s"' + re.escape(self._separator.encode()) + b"]"
         return bool(re.search(rb"0(?<=%b0)\d+(%b|$)" % (edge, edge), text))
 
-    def _rows(self) -> Iterator[str]:
-        """The text of each row. In a lone column a blank line is an empty cell."""
+    def _rows(self, whole: bool) -> Iterator[str]:
+        """The text of each row. In a lone column a blank line is an empty cell.
+
+        A file is read whole to be learned from or scored, which a short row is not fit for.
+        """
         separator, width, header = self._separator, len(self._names), self._header
         if width == 1 or all(map(is_number, self._names)):
             header = ""  # a row may look the same
         start, n_separators = header[:1] + "\ufeff", width - 1 if self._n_cells == width else -1
         blanks, nothing = list[str](), separator + " \t\r\n"
+        blank = separator * (width - 1) + "\n"
         for line in self._lines:
             self._line += 1
             if separator == " ":
@@ -249,19 +269,21 @@ class _Text:
             if line[0] in start and header and line.removeprefix("\ufeff").strip() == header:
                 raise self._fault("repeats the header, as when files are joined. Remove it")
             if width > 1 and line[0] in nothing and not line.strip(nothing):
-                blanks += [separator * (width - 1) + "\n"] * (separator in line)
+                blanks += [blank] * (separator in line)
                 continue
             if blanks:
                 yield from blanks
                 blanks = []
             if '"' in line or "\0" in line or line.count(separator) != n_separators:
-                line = self._checked(line)
+                line, short = self._checked(line)
+                if short and whole and not self._source.number_format.lenient:
+                    line = blank  # which has no target, and keeps the later rows' numbers
             yield line + "\n" if line[-1] == "\r" else line  # pandas may miscount rows that end so
         # One closing row of empty cells may be data. Several are what a spreadsheet leaves.
         yield from blanks if len(blanks) == 1 else ()
 
-    def _checked(self, line: str) -> str:
-        """The row that starts with this line, and runs on while a quote is open."""
+    def _checked(self, line: str) -> tuple[str, bool]:
+        """The row that starts here and runs on while a quote is open, and whether it is short."""
         taken, width = [line], len(self._names)
 
         def run_on() -> Iterator[str]:
@@ -287,21 +309,13 @@ class _Text:
             )
         if "\0" in (text := "".join(taken)):  # at which pandas would cut a cell short
             raise self._fault("has a NUL character. Remove it, or give the right --encoding")
-        if 0 < len(cells) < width or (0 < len(cells) < self._n_cells and not cells[-1].strip()):
-            self._count_short(cells)
+        short = 0 < len(cells) < (width if cells and cells[-1].strip() else self._n_cells)
+        if short:
+            self._short.append(self._line)
+            if len(cells) > 1 or is_number(cells[0].strip()):
+                self._shifted.append(self._line)
         self._line += len(taken) - 1
-        return text
-
-    def _count_short(self, cells: list[str]) -> None:
-        """Nothing shows which cell a short row lacks. A lone text is a footnote, and is let by."""
-        footnote = len(cells) == 1 and not is_number(cells[0].strip())
-        if not (footnote or self._source.number_format.lenient):
-            raise self._fault(
-                f"has {len(cells)} cells where the header has {self._n_cells}, so they may be in "
-                "the wrong columns. Add the empty ones, or give --lenient if they are the last"
-            )
-        self._first_short = self._first_short or self._line
-        self._n_short += 1
+        return text, short
 
     def _swallowed(self, lines: list[str], n_cells: int) -> str:
         """What a stray quote has taken in, if the lines make better rows without their quotes."""

@@ -35,8 +35,8 @@ FAR = "far outside the training range"
 
 #: A value is extreme if it is so many times as far from the median as the bulk of them reach.
 _EXTREME = 10
-#: The bulk is all but this share of a column's different values, and never its farthest two.
-_TAIL = 0.02
+#: Extremes are sought in this share of a column's different values, and at least two.
+_TAIL = 0.1
 #: If most of at least so many rows are outside a column's range, they are all far from it.
 _MANY_ROWS = 20
 
@@ -63,11 +63,17 @@ def _ordinary(x: Floats) -> Floats:
     x = np.sort(x)
     median = _median(x)
     distances = np.sort(np.abs(x[np.append(True, x[1:] > x[:-1])] - median))
-    n_tail = max(2, int(_TAIL * len(distances)))
-    reach = distances[min(max(len(distances) - 1 - n_tail, 1), len(distances) - 1)]
+    if (n := len(distances)) < 3:
+        return x
     # Among a few values, the nearest to the median may be much nearer than the rest by chance.
-    factor = _EXTREME if len(distances) > 10 else _EXTREME**2
-    return x if distances[-1] <= factor * reach else x[np.abs(x - median) <= factor * reach]
+    factor = _EXTREME if n > 10 else _EXTREME**2
+    tail = distances[max(1, n - 1 - max(2, int(_TAIL * n))) :]
+    if tail[-1] <= factor * tail[0]:
+        return x
+    # A long, smooth tail loses only its tip. One with a gap in it loses all that lies beyond.
+    gaps = np.flatnonzero(tail[1:] > factor * tail[:-1])
+    reach = tail[gaps[0]] if len(gaps) else factor * tail[max(0, len(tail) - 2 - len(tail) // 5)]
+    return x[np.abs(x - median) <= reach]
 
 
 def _with_margins(low: Any, high: Any) -> tuple[Any, Any]:

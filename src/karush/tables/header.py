@@ -45,9 +45,11 @@ def locate(
     found = {name: exact.get(name) or alike.get(name_key(name), []) for name in asked}
     if absent := [name for name in wanted if not found[name]]:
         close = difflib.get_close_matches(absent[0], set(names) - set(asked), 1)
+        hint = f" Did you mean {close[0]!r}?" if close else ""
+        if len(names) == 1 and absent[0] in names[0]:
+            hint = " If other signs separate its cells, give --separator."
         raise ValueError(
-            f"{where} has no column {listed(absent)}."
-            f"{f' Did you mean {close[0]!r}?' if close else ''} Its columns are {listed(names)}."
+            f"{where} has no column {listed(absent)}.{hint} Its columns are {listed(names)}."
         )
     if others:
         taken = {places[0] for places in found.values()}

@@ -9,6 +9,7 @@ from urllib.parse import unquote
 import pandas as pd
 
 from karush.runtime.extras import require
+from karush.tables.cells import Declared
 from karush.tables.header import listed, locate
 from karush.tables.source import PARQUET, Piece, Source, piece_rows
 
@@ -60,8 +61,8 @@ def _read_part(
         constants = {n: c for n, c in _partition(part, source.path).items() if n not in stored}
         names = [*stored, *constants]
         places = locate(names, wanted, part, others)
-        index = (file.schema_arrow.pandas_metadata or {}).get("index_columns", ())
-        declared = [name for name, at in places.items() if names[at] in index]
+        types = _declared(file.schema_arrow.pandas_metadata or {})
+        declared = {name: types.get(names[at]) for name, at in places.items()}
         read = [stored[at] for at in places.values() if at < len(stored)]
         size = piece_rows(_values_in_a_row(file.metadata))
         for batch in [file.read(read)] if whole else file.iter_batches(size, columns=read):
@@ -71,7 +72,15 @@ def _read_part(
                 else pd.Series([constants[names[at]]] * batch.num_rows, dtype=object)
                 for name, at in places.items()
             }
-            yield Piece(columns, source.number_format, dict.fromkeys(declared, "index"))
+            yield Piece(columns, source.number_format, declared)
+
+
+def _declared(metadata: dict[str, Any]) -> dict[str, Declared]:
+    """What pandas has noted of the columns. Parquet itself keeps only categories of text."""
+    columns = metadata.get("columns", ())
+    categories = [c.get("field_name") for c in columns if c.get("pandas_type") == "categorical"]
+    index = [name for name in metadata.get("index_columns", ()) if isinstance(name, str)]
+    return {name: "index" if name in index else "category" for name in [*categories, *index]}
 
 
 def _values_in_a_row(metadata: Any) -> int:
@@ -92,5 +101,5 @@ def _joined(pieces: list[Piece], source: Source) -> Piece:
     for name, column in first.columns.items() if rest else ():
         columns[name] = pd.concat([piece.columns[name] for piece in pieces], ignore_index=True)
         if isinstance(column.dtype, pd.CategoricalDtype):  # which parts of other levels would undo
-            declared.setdefault(name, "category")
+            declared[name] = declared[name] or "category"
     return Piece(columns, first.number_format, declared)

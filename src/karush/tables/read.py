@@ -55,7 +55,7 @@ def _pieces(source: Source, wanted: Sequence[str], others: bool, whole: bool) ->
     try:
         yield from read(source, wanted, others, whole)
     except ValueError:
-        source.refuse_other_forms(form, "an archive of files" * (read is read_workbook))
+        source.refuse_other_forms(form)
         raise
 
 

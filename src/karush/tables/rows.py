@@ -14,13 +14,15 @@ from karush.tables.number_format import NO_NUMBER
 _MOST_REMARKS = 10
 #: A summary lies in the first row, or in so many last ones.
 _CLOSING_ROWS = 3
+#: A row with no name could be the sum of fewer rows than this by chance.
+_LEAST_SUMMED = 6
 _SUMMARY = re.compile(r"(grand |overall )?totals?|sum", re.IGNORECASE)
 #: These are ordinary words too, so they count only beside a total.
 _AVERAGE = re.compile(r"average|avg|mean", re.IGNORECASE)
-_SUBTOTAL = re.compile(r"sub-?total\b.*|(.+) total", re.IGNORECASE)
+_SUBTOTAL = re.compile(r"\b(sub)?totals?\b", re.IGNORECASE)
 #: These may be real labels: North America, no symptom, the negative class.
 MAYBE_LABELS = {"na", "none", "-"}
-_SPREADSHEET_ERROR = re.compile(r"#[A-Z/0]+[!?]")
+SPREADSHEET_ERROR = re.compile(r"#[A-Z/0]+[!?]|#N/A")
 
 
 def _columns(table: Table) -> list[Cells]:
@@ -45,45 +47,46 @@ def _remarks(table: Table, target: Cells, labels: Collection[str]) -> Indices:
     return np.flatnonzero(remark & (remark.sum() <= _MOST_REMARKS))
 
 
-def _named_totals(cells: Cells, ends: Indices) -> tuple[list[int], list[int]]:
-    """The rows that a column calls a total, and those that it calls an average."""
-    texts = cells.texts
-    if not texts:
-        return [], []
-    lone = [row for row in ends.tolist() if cells.counts[cells.codes[row]] == 1]
-    words = {row: str(cells.distinct[cells.codes[row]]).strip(" :") for row in lone}
-    totals = [row for row, word in words.items() if _SUMMARY.fullmatch(word)]
-    if "total" in "".join(texts).lower():
-        # A spreadsheet ends the rows of East with Subtotal or East Total, and all with a total.
-        groups, found = set(texts), (_SUBTOTAL.fullmatch(str(c).strip()) for c in cells.distinct)
-        named = np.array(
-            [each is not None and (not each[1] or each[1] in groups) for each in found]
-        )
-        if totals or cells.counts[named].sum() < len(cells.codes) / 5:
-            totals += np.flatnonzero(named[cells.codes]).tolist()
-    return totals, [row for row, word in words.items() if _AVERAGE.fullmatch(word)]
+def _lone_words(cells: Cells, rows: Indices) -> list[tuple[int, str]]:
+    """Those of some rows that have a cell that no other row has, with its text."""
+    lone = rows[cells.counts[cells.codes[rows]] == 1].tolist()
+    return [(row, str(cells.distinct[cells.codes[row]]).strip(" :")) for row in lone]
 
 
-def _adds_up(columns: list[Cells], rows: Indices) -> bool:
-    """Whether the last of some rows is the sum of the others, in most columns of numbers."""
+def _adds_up(columns: list[Cells], rows: Indices, least: int) -> bool:
+    """Whether in most columns of numbers the last row is the sum of at least so many others."""
     verdicts = []
     for column in columns:
         last = column.number_format.value(column.distinct[column.codes[rows[-1]]])
         if np.isfinite(last) and last:
             x = column.values[column.codes[rows[:-1]]]
             x = x[np.isfinite(x) & (x != 0)]
-            verdicts.append(len(x) > 5 and abs(x.sum() - last) <= 1e-4 * abs(last))
+            verdicts.append(len(x) >= least and abs(x.sum() - last) <= 1e-4 * abs(last))
     return 2 * sum(verdicts) > len(verdicts)
+
+
+def _subtotals(cells: Cells, columns: list[Cells], rows: Indices) -> list[int]:
+    """The rows that a column calls totals, if the first of them is one. It may be a mere word."""
+    if "total" not in "".join(cells.texts).lower():
+        return []
+    called = np.array([bool(_SUBTOTAL.search(str(cell))) for cell in cells.distinct])
+    named = rows[called[cells.codes[rows]]]
+    return named.tolist() if len(named) and _adds_up(columns, rows[rows <= named[0]], 2) else []
 
 
 def totals_among(table: Table, rows: Indices) -> list[int]:
     """Those of some rows that sum up the others."""
+    if len(_columns(table)) < len(table):
+        return []  # LIBSVM text
     columns = [column for column in _columns(table) if column.distinct.ndim == 1]
+    worded = [column for column in columns if column.texts]
     ends = np.union1d(rows[:1], rows[-_CLOSING_ROWS:])
-    named = [_named_totals(column, ends) for column in columns]
-    if totals := {row for found, _ in named for row in found}:
-        return sorted(totals.union(*(averages for _, averages in named)))
-    return rows[-1:].tolist() if len(columns) == len(table) and _adds_up(columns, rows) else []
+    words = [each for column in worded for each in _lone_words(column, ends)]
+    totals = {row for row, word in words if _SUMMARY.fullmatch(word)}
+    totals.update(*(_subtotals(column, columns, rows) for column in worded))
+    if totals:
+        return sorted(totals | {row for row, word in words if _AVERAGE.fullmatch(word)})
+    return rows[-1:].tolist() if _adds_up(columns, rows, _LEAST_SUMMED) else []
 
 
 def data_rows(table: Table, target: str, notes: list[str], labels: Collection[str] = ()) -> Table:
@@ -109,7 +112,7 @@ def _no_label(cells: Cells, labels: Collection[str]) -> Mask:
     words = np.array(cells.words, object)
     signs = NO_NUMBER - MAYBE_LABELS
     absent = np.array(
-        [w.casefold() in signs or bool(_SPREADSHEET_ERROR.fullmatch(w)) for w in words]
+        [w.casefold() in signs or bool(SPREADSHEET_ERROR.fullmatch(w)) for w in words]
     )
     if np.isfinite(cells.values[~absent]).any() and not np.isinf(cells.values[~absent]).any():
         absent |= np.isnan(cells.values)  # among numbers, NA is no label either

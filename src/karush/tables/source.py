@@ -26,7 +26,7 @@ _FORMS: dict[str, tuple[str, bytes, str]] = {
     "compressed by Zstandard": (".zst", rb"\x28\xb5\x2f\xfd", "Decompress it first."),
     "Parquet": ("", rb"PAR1", "End its name in .parquet."),
     "an OpenDocument spreadsheet": (".ods", rb"PK.{28}mimetypeapplication/vnd\.oasis", _CONVERT),
-    "a workbook": ("", rb"PK.*(\[Content_Types\]|docProps/|xl/)", "End its name in .xlsx."),
+    "a workbook": ("", rb"PK.*(\[Content_Types\]|_rels/|docProps/|xl/)", "End its name in .xlsx."),
     "an archive of files": (".zip .7z .rar .tar .tgz", rb"PK\x03\x04|7z\xbc", "Unpack it first."),
     "a binary or encrypted Excel workbook": (".xls .xlsb", rb"\xd0\xcf\x11\xe0", _CONVERT),
     "Arrow or Feather": (".arrow .feather", rb"ARROW1|FEA1", _CONVERT),
@@ -90,15 +90,15 @@ class Source:
         """Whether its name says that it is not LIBSVM text."""
         return self.suffix in (*_TEXT, *PARQUET, *WORKBOOK)
 
-    def refuse_other_forms(self, *expected: str) -> None:
-        """Say what a file is that could not be read, unless it is of an expected form."""
+    def refuse_other_forms(self, expected: str) -> None:
+        """Say what a file is that could not be read, unless it is of the expected form."""
         start = b""
         if self.path.is_file() and not self.compression:
             with open(self.path, "rb") as file:
                 start = file.read(400)
         for form, (suffixes, first_bytes, remedy) in _FORMS.items():
             if self.suffix in suffixes.split() or re.match(first_bytes, start, re.DOTALL):
-                if form in expected:
+                if form == expected:
                     return
                 raise ValueError(f"{self.path} is {form}. {remedy}") from None
 
