@@ -9,13 +9,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from karush.io.files import replacing
+from karush.runtime.files import replacing
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="it has no such signals or modes")
 
 SIGNALLED = """
 import os, signal, sys
-from karush.io.files import replacing
+from karush.runtime.files import replacing
 signal.signal(signal.SIGHUP, signal.SIG_DFL)
 with replacing("out") as file, replacing("other"):
     file.write(b"new")

@@ -26,9 +26,9 @@ def uninstall(monkeypatch, library):
     for name in [library, *sys.modules]:
         if name.partition(".")[0] == library:
             monkeypatch.setitem(sys.modules, name, None)
-        elif name.startswith(("karush.export", "karush.plot")):
+        elif name.startswith(("karush.onnx", "karush.plot")):
             monkeypatch.delitem(sys.modules, name)
-    for name in "export", "plot":
+    for name in "onnx", "plot":
         if name in vars(karush):
             monkeypatch.delattr(karush, name)
 

@@ -12,8 +12,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn.datasets import dump_svmlight_file, load_svmlight_file
 
-from karush.io import libsvm_lines, libsvm_text
-from karush.io.libsvm_text import format_lines, joined, read_examples, stream_labelled
+from karush.libsvm import lines as libsvm_lines
+from karush.libsvm import text as libsvm_text
+from karush.libsvm.text import format_lines, joined, read_examples, stream_labelled
 
 NUMBER = r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
 FEATURE = rf"\+?[0-9]{{1,18}}:[ \t\r]*{NUMBER}"

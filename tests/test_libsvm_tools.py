@@ -18,8 +18,8 @@ from problems import blobs, trend
 from karush.cli.libsvm.predict import main as predict
 from karush.cli.libsvm.scale import main as scale
 from karush.cli.libsvm.train import main as train
-from karush.io.libsvm_model import read_model
-from karush.io.libsvm_text import read_examples
+from karush.libsvm.model_file import read_model
+from karush.libsvm.text import read_examples
 
 pytestmark = pytest.mark.usefixtures("folder")
 

@@ -29,10 +29,11 @@ from karush import (
     plot,
     save,
 )
-from karush.gram.rows import Layout
+from karush.data.rows import Layout
 from karush.inspection.explanation import ROLES
-from karush.solvers.linear.design import Design
-from karush.training import linear, linear_kernel
+from karush.linear import fit as linear
+from karush.linear.design import Design
+from karush.training import linear_kernel
 
 every_kind = pytest.mark.parametrize("kind", KINDS)
 INTERCEPTS = [{"fit_intercept": False}, {"intercept_scaling": 7.0}, {"penalize_intercept": False}]

@@ -7,7 +7,7 @@ import scipy.sparse as sp
 from problems import ESTIMATORS, blobs, data_for
 
 import karush
-from karush.export import graph, products
+from karush.onnx import graph, products
 
 onnxruntime = pytest.importorskip("onnxruntime")  # its wheels lag behind a new Python
 

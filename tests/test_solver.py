@@ -8,12 +8,12 @@ from problems import blobs, trend
 from reference import assert_optimal, kernel_matrix, optimum
 
 from karush import SVC, SVR, NuSVC, NuSVR
+from karush.dual.search import Start
+from karush.dual.solve import as_it_is, solve
 from karush.gram import make_gram
 from karush.kernels import Kernel
+from karush.limits import Limits
 from karush.measurement import measure
-from karush.solvers.limits import Limits
-from karush.solvers.search import Start
-from karush.solvers.solve import as_it_is, solve
 from karush.training.formulations import SoftMargin, Task
 
 X, y = blobs(0, n=80)

@@ -170,7 +170,7 @@ def rewrite(path, original, edit):
 
 def test_newer_foreign_and_pickled_files_are_named(files):
     path, ((original, _), *_) = files
-    rewrite(path, original, lambda document, _: document.update(version=3))
+    rewrite(path, original, lambda document, _: document.update(version=4))
     with pytest.raises(ValueError, match=r"version 3 .* Upgrade karush"):
         karush.load(path)
     np.save(buffer := io.BytesIO(), np.array([{}], object))

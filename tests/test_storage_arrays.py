@@ -7,7 +7,7 @@ import scipy.sparse as sp
 from problems import blobs
 
 import karush
-from karush.io.soundness import need_array
+from karush.formats.soundness import need_array
 
 
 def reloaded(model, folder):

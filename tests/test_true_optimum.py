@@ -15,8 +15,8 @@ from sklearn.preprocessing import StandardScaler
 
 import karush
 from karush import SVC, SVR, LinearSVC, LinearSVR, NuSVC, NuSVR, OneClassSVM, certify, explain
-from karush.solvers.least_squares import non_negative_least_squares
-from karush.solvers.limits import Limits
+from karush.dual.least_squares import non_negative_least_squares
+from karush.limits import Limits
 
 quietly = pytest.mark.filterwarnings("ignore::UserWarning")
 

@@ -26,9 +26,9 @@ if TYPE_CHECKING:
     from karush.estimators.storage import save as save
     from karush.estimators.tuning import SVCCV as SVCCV
     from karush.estimators.tuning import SVRCV as SVRCV
-    from karush.export.to_onnx import to_onnx as to_onnx
     from karush.inspection.certification import certify as certify
     from karush.inspection.explain import explain as explain
+    from karush.onnx.export import to_onnx as to_onnx
     from karush.training.hard_margin import NotSeparableError as NotSeparableError
 
 _HOMES = {
@@ -53,7 +53,7 @@ _HOMES = {
     "explain": "inspection.explain",
     "load": "estimators.storage",
     "save": "estimators.storage",
-    "to_onnx": "export.to_onnx",
+    "to_onnx": "onnx.export",
 }
 
 __all__ = list(_HOMES)

@@ -3,12 +3,12 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from karush.runtime.arrays import Floats, Indices, Mask
+from karush.runtime.caching import cached_property
 
 #: A relative breach of the dual's constraints that is only rounding.
 FEASIBLE = 1e-9

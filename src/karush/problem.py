@@ -2,12 +2,12 @@
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from karush.runtime.arrays import Floats, Indices
+from karush.runtime.caching import cached_property
 from karush.runtime.jit import inner, jit
 
 

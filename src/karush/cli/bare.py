@@ -1,16 +1,16 @@
 """An estimator that was saved from Python, in the form that the commands work with."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from karush.cli.errors import warn
 from karush.estimators.storage import restore
-from karush.io.libsvm_text import widened
-from karush.io.soundness import Saved
+from karush.formats.soundness import Saved
+from karush.libsvm.text import widened
 from karush.runtime.arrays import Floats, Matrix
+from karush.runtime.caching import cached_property
 from karush.tables.cells import FEATURES, LABEL, Findings
 from karush.tables.encode import Labels, Numeric
 from karush.tables.model import TableModel

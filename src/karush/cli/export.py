@@ -4,8 +4,8 @@ from types import SimpleNamespace
 
 from karush.cli.terminal import show
 from karush.estimators.storage import load
-from karush.export.graph import signature
-from karush.export.to_onnx import to_onnx
+from karush.onnx.export import to_onnx
+from karush.onnx.graph import signature
 
 
 def export(given: SimpleNamespace) -> None:

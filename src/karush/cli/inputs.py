@@ -5,8 +5,8 @@ from dataclasses import replace
 from types import SimpleNamespace
 
 from karush.cli.bare import AsGiven, as_table_model
-from karush.io import archive
-from karush.io.soundness import Saved
+from karush.formats import archive
+from karush.formats.soundness import Saved
 from karush.tables.cells import LABEL, Table
 from karush.tables.encode import Indexed
 from karush.tables.header import all_numbered, numbered

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 from karush.cli.summary import summarise
 from karush.cli.terminal import show
-from karush.io import archive
+from karush.formats import archive
 
 
 def inspect(given: SimpleNamespace) -> None:

@@ -10,7 +10,7 @@ import typer
 import karush
 from karush.cli.errors import guarded
 from karush.cli.loading import load
-from karush.io.files import check_output
+from karush.runtime.files import check_output
 
 
 class _Commands(typer.Typer):
@@ -218,3 +218,9 @@ def export(
 ) -> None:
     """Write the model as ONNX, with its preprocessing."""
     _run("export", locals())
+
+
+@main.command()
+def warm_up() -> None:
+    """Compile the solvers now, as for a container image, so that no later run has to."""
+    _run("warm_up", {})

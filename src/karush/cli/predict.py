@@ -14,8 +14,8 @@ from karush.cli.errors import warn
 from karush.cli.inputs import model_of, tables_for
 from karush.cli.sections import abridged
 from karush.cli.terminal import working
-from karush.io.files import replacing
 from karush.runtime.arrays import Indices, Matrix
+from karush.runtime.files import replacing
 from karush.tables.cells import Cells, Findings
 from karush.tables.encode import Labels
 from karush.tables.model import TableModel, encode_table

@@ -17,8 +17,8 @@ from karush.cli.sections import Section, abridged, sections
 from karush.cli.summary import summarise
 from karush.cli.terminal import show, working
 from karush.estimators.storage import restore
-from karush.io.files import replacing
 from karush.runtime.arrays import Floats, Indices, Matrix
+from karush.runtime.files import replacing
 from karush.tables.cells import counted
 from karush.tables.encode import Labels
 from karush.tables.model import TableModel

@@ -4,7 +4,7 @@ from dataclasses import asdict
 from typing import Any
 
 from karush.certificate import Certificate
-from karush.io.soundness import Saved
+from karush.formats.soundness import Saved
 from karush.tables.encode import Categorical, Feature, Labels, Numeric, Vector
 from karush.tables.model import TableModel
 

@@ -16,7 +16,7 @@ from sklearn.base import BaseEstimator
 
 import karush
 from karush.cli.terminal import working
-from karush.io.libsvm_text import format_lines, read_examples
+from karush.libsvm.text import format_lines, read_examples
 from karush.runtime import compile_cache
 from karush.runtime.arrays import Floats, Indices
 

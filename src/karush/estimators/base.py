@@ -33,12 +33,11 @@ from karush.estimators.validation import (
 )
 from karush.gram import Gram, make_gram
 from karush.kernels import Kernel
+from karush.limits import Limits
 from karush.runtime import threads
 from karush.runtime.arrays import Floats, Indices, length
-from karush.runtime.cores import thread_count
 from karush.runtime.progress import Progress
 from karush.runtime.ragged import Ragged
-from karush.solvers.limits import Limits
 from karush.training.assembly import assemble
 from karush.training.audit import conclude
 from karush.training.definiteness import refuse_distances
@@ -179,7 +178,7 @@ class KernelEstimator(BaseEstimator, ABC):
         limits = self._limits()
         progress = Progress(len(tasks), self.tol) if self.verbose else None
         price = price_of_slack(self, data.weights) if hasattr(self, "C") else math.nan
-        with refitting(self) as new, threads.using(thread_count(self.n_jobs)):
+        with refitting(self) as new, threads.using(self.n_jobs):
             gram, kernel = self._gram(data.X, data.weights, formulation, limits.memory)
             if not kernel.built_in:
                 _check_supplied(gram, np.flatnonzero(data.weights))
@@ -269,7 +268,7 @@ class KernelEstimator(BaseEstimator, ABC):
         """Gives X checked against the training set, with the threads made available."""
         self._require_fitted()
         X = check_new_rows(self, X)
-        with threads.using(thread_count(self.n_jobs)):
+        with threads.using(self.n_jobs):
             yield X
 
     @property

@@ -20,7 +20,7 @@ from karush.estimators.base import (
     price_of_slack,
 )
 from karush.estimators.docs import documented
-from karush.estimators.lazy import lazily
+from karush.estimators.lazy import LazyScoreMixin, lazily
 from karush.estimators.validation import TrainingSet, check_class_weights, check_labels
 from karush.runtime.arrays import Floats, Indices
 from karush.training.calibration import FOLDS, Folds
@@ -56,7 +56,7 @@ def _warn_of_few_rows(counts: Indices, labels: Any) -> None:
         warnings.warn(message, stacklevel=5)
 
 
-class KernelClassifier(ClassifierMixin, KernelEstimator):
+class KernelClassifier(LazyScoreMixin, ClassifierMixin, KernelEstimator):
     """One-against-one classification, for any formulation of a pair."""
 
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {

@@ -36,7 +36,7 @@ warm_start : bool, default=False
 Cs, gammas : array-like, int or None, default=None
     Values to try, all of them; or how many to spread about the data's own scale. Along an axis
     that is None, the search starts at that scale and follows the optimum in factors of four.
-    `gammas` may hold 'scale' and 'auto', and is ignored by kernels that have no gamma.
+    `gammas` may hold 'scale' and 'auto', and must be None for a kernel that has no gamma.
 cv : int, splitter or iterable, default=None
     As in `GridSearchCV`. By default five folds, stratified for classes and not shuffled.
 scoring : str or callable, default=None

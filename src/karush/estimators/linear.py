@@ -8,9 +8,10 @@ from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.linear_model._base import SparseCoefMixin
 from sklearn.utils._param_validation import Interval, StrOptions, validate_params
 
+from karush.data.moments import require_finite_values
 from karush.estimators.base import POSITIVE, keep_arguments, price_of_slack
 from karush.estimators.docs import documented
-from karush.estimators.lazy import lazily
+from karush.estimators.lazy import LazyScoreMixin, lazily
 from karush.estimators.linear_base import LinearEstimator
 from karush.estimators.validation import (
     check_class_weights,
@@ -19,13 +20,12 @@ from karush.estimators.validation import (
     check_sample_weights,
     check_targets,
 )
-from karush.gram.moments import require_finite_values
+from karush.linear.task import LinearTask
 from karush.runtime.arrays import Floats
-from karush.training.linear_task import LinearTask
 
 
 @documented
-class LinearSVC(ClassifierMixin, SparseCoefMixin, LinearEstimator):
+class LinearSVC(LazyScoreMixin, ClassifierMixin, SparseCoefMixin, LinearEstimator):
     """Linear support vector classification: minimise ½|w|² + C Σ max(0, 1 − y·f(x))².
 
     Parameters
@@ -130,7 +130,7 @@ class LinearSVC(ClassifierMixin, SparseCoefMixin, LinearEstimator):
 
 
 @documented
-class LinearSVR(RegressorMixin, LinearEstimator):
+class LinearSVR(LazyScoreMixin, RegressorMixin, LinearEstimator):
     """Linear support vector regression: minimise ½|w|² + C Σ max(0, |y − f(x)| − ε).
 
     Parameters

@@ -13,18 +13,17 @@ from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted
 
 from karush.certificate import Certificate, Status, tabulated
+from karush.data.moments import require_finite_values
 from karush.estimators.base import POSITIVE, KernelEstimator, as_sparse
 from karush.estimators.refitting import refitting
 from karush.estimators.stopping import limits_of, warn_unless_converged, with_allowance
 from karush.estimators.validation import check_features, check_new_rows, match_columns
-from karush.gram.moments import require_finite_values
+from karush.linear.data import LinearData, LinearModel
+from karush.linear.fit import LinearFit
+from karush.linear.task import LinearTask
 from karush.runtime import threads
 from karush.runtime.arrays import Floats, Matrix
-from karush.runtime.cores import thread_count
 from karush.runtime.progress import Progress
-from karush.training.linear import LinearFit
-from karush.training.linear_data import LinearData, LinearModel
-from karush.training.linear_task import LinearTask
 
 _ADVICE = {
     # Users' warning filters match scikit-learn's first sentence.
@@ -138,7 +137,7 @@ class LinearEstimator(BaseEstimator):
         if self.warm_start and "support_" in vars(self):
             limits, start = with_allowance(limits, self, n_problems), self._public_model()
         progress = Progress(n_problems, self.tol) if self.verbose else None
-        with threads.using(thread_count(self.n_jobs)):
+        with threads.using(self.n_jobs):
             data = LinearData(task, X)
             model, figures, iterations = LinearFit(data, limits, seed, start, progress).run()
         with refitting(self) as new:
@@ -172,7 +171,7 @@ class LinearEstimator(BaseEstimator):
         if "coef_" not in vars(self):
             check_is_fitted(self, "coef_")
         X = check_new_rows(self, given, distinct=False)
-        with threads.using(thread_count(self.n_jobs)):
+        with threads.using(self.n_jobs):
             values = _product(X, self.coef_.T)
         if sp.issparse(self.coef_):
             require_finite_values(X, X.data if sp.issparse(X) else X)

@@ -18,7 +18,7 @@ from karush.estimators.base import (
     price_of_slack,
 )
 from karush.estimators.docs import documented
-from karush.estimators.lazy import lazily
+from karush.estimators.lazy import LazyScoreMixin, lazily
 from karush.estimators.validation import TrainingSet, check_targets
 from karush.runtime.arrays import Floats
 from karush.training.fitting import Fitting
@@ -28,7 +28,7 @@ from karush.training.machines import Machines
 _BEYOND_REACH = Status.PRECISION_LIMIT, Status.STALLED
 
 
-class KernelRegressor(RegressorMixin, KernelEstimator):
+class KernelRegressor(LazyScoreMixin, RegressorMixin, KernelEstimator):
     """Regression, for any formulation of the tube."""
 
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {

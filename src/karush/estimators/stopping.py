@@ -11,7 +11,7 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from karush.certificate import Certificate, PairCertificates, Status, converged
-from karush.solvers.limits import Limits
+from karush.limits import Limits
 
 
 class DegenerateWarning(UserWarning):

@@ -5,9 +5,9 @@ import warnings
 from typing import Any
 
 from karush.estimators.refitting import fitted_parameters, remember_parameters
-from karush.io import archive
-from karush.io.files import PathLike
-from karush.io.soundness import Saved, check, need
+from karush.formats import archive
+from karush.formats.soundness import Saved, check, need
+from karush.runtime.files import PathLike
 from karush.training.model import Model
 
 

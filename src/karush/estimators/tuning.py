@@ -23,12 +23,13 @@ from sklearn.utils.metadata_routing import (
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from karush.estimators.base import keep_arguments
+from karush.estimators.base import KernelEstimator, keep_arguments
 from karush.estimators.classifiers import SVC, has_probabilities
 from karush.estimators.docs import documented
 from karush.estimators.fold_scores import Scoring, require_a_score
 from karush.estimators.grid import Cell, Grid, Study
 from karush.estimators.lazy import LazyScoreMixin, collected, is_lazy
+from karush.estimators.refitting import refitting
 from karush.estimators.regressors import SVR
 from karush.estimators.validation import TrainingSet
 from karush.runtime import threads
@@ -68,6 +69,12 @@ class _Tuned(BaseEstimator):
         "cv": ["cv_object"],
         "scoring": [None, str, callable],
     }
+    best_estimator_: KernelEstimator
+    best_index_: int
+    best_params_: dict[str, float | str]
+    best_score_: float
+    cv_results_: dict[str, Any]
+    n_splits_: int
     # With metadata routing, it is the splitter that asks for groups.
     __metadata_request__fit: ClassVar[dict[str, bool]] = {"groups": False}
 
@@ -150,15 +157,11 @@ class _Tuned(BaseEstimator):
             )
             warnings.warn(message, ConvergenceWarning, stacklevel=2)
         del grid
-        # In one step, so that Ctrl-C leaves one whole fit.
-        self.__dict__.update(
-            best_estimator_=self._estimator(**results["params"][best])._fit(data),
-            cv_results_=results,
-            best_index_=best,
-            n_splits_=n_splits,
-            best_params_=results["params"][best],
-            best_score_=float(results["mean_test_score"][best]),
-        )
+        with refitting(self) as new:
+            new.best_estimator_ = self._estimator(**results["params"][best])._fit(data)
+            new.cv_results_, new.best_index_, new.n_splits_ = results, best, n_splits
+            new.best_params_ = results["params"][best]
+            new.best_score_ = float(results["mean_test_score"][best])
         return self
 
     def _search(self, grid: Grid, data: TrainingSet) -> list[Cell]:

@@ -65,7 +65,7 @@ def check_features(estimator: Any, X: Any, distinct: bool = True) -> Any:
                 "This would collect the whole Dask array in one place. Use a kernel estimator with "
                 "a built-in kernel, such as SVC(kernel='linear'), or pass X.compute()."
             )
-        return on_cluster(X, partial(check_features, clone(estimator)))
+        return on_cluster(X, partial(check_features, clone(estimator)), estimator.max_time)
     if callable(kernel):
         return _anything(X)
     if sp.issparse(X) and precomputed:

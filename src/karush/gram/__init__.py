@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from karush.data.moments import Features
 from karush.gram.cluster import ClusterGram
 from karush.gram.cpu import CpuGram
 from karush.gram.linear import LinearGram
-from karush.gram.moments import Features
 from karush.gram.protocol import Gram
 from karush.gram.remote import RemoteFeatures, RemoteMatrix
 from karush.gram.supplied import FunctionGram, function_gram

@@ -12,11 +12,11 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
+from karush.data.rows import DenseRows, Layout, as_matrix, gathered, single_precision
 from karush.gram.cpu import CpuGram
 from karush.gram.linear import LinearGram
 from karush.gram.protocol import ROUND_OVERHEAD
 from karush.gram.remote import RemoteFeatures, Shard
-from karush.gram.rows import DenseRows, Layout, as_matrix, gathered, single_precision
 from karush.kernels import Kernel
 from karush.runtime import threads
 from karush.runtime.arrays import Floats, Indices, Matrix

@@ -3,20 +3,21 @@
 import copy
 import math
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Self
 
 import numpy as np
 
+from karush.data.moments import require_finite_values
+from karush.data.rows import Layout, Rows, gathered, single_precision
 from karush.gram.blocks import empty_block, mirror, padded
-from karush.gram.moments import require_finite_values
 from karush.gram.products import BATCH, make_scratch
 from karush.gram.protocol import ROUND_OVERHEAD
-from karush.gram.rows import Layout, Rows, gathered, single_precision
 from karush.gram.tiles import FAR, Formula, Queues, Terms, sweep
 from karush.kernels import Kernel
 from karush.runtime import simd, threads
 from karush.runtime.arrays import Floats, Indices, Matrix
+from karush.runtime.caching import cached_property
 
 #: Cycles of work that repay waking another thread, and that one compiled call may take.
 _THREAD_WORK, _CALL_WORK = 2e5, 3e7

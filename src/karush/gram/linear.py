@@ -4,62 +4,18 @@ from typing import Any, TypeGuard
 
 import numpy as np
 
+from karush.data.exact_sums import exact_sums
+from karush.data.rows import DenseRows, Layout, Rows, SparseRows, as_matrix
 from karush.gram.cpu import CpuGram
-from karush.gram.rows import DenseRows, Layout, Rows, SparseRows, as_matrix
 from karush.kernels import Kernel
 from karush.runtime import threads
 from karush.runtime.arrays import Floats, Indices, Matrix
-from karush.runtime.jit import by_type, inner, jit
+from karush.runtime.jit import by_type, jit
 from karush.runtime.loops import dot
 from karush.runtime.ragged import Ragged
 
 #: Values multiplied in one compiled call.
 _PIECE = 2**19
-
-
-@inner
-def _upper_half(x: float) -> float:
-    """x rounded to 26 bits, so that the product of two such numbers is exact."""
-    scaled = 134217729.0 * x
-    return scaled - (scaled - x)
-
-
-@inner
-def _add_product(c: float, x: float, column: int, w: Floats, lost: Floats) -> None:
-    """w[column] += c·x, with what rounding loses added to lost[column]."""
-    c_upper, x_upper = _upper_half(c), _upper_half(x)
-    term, before = c_upper * x_upper, w[column]
-    w[column] = after = before + term
-    added = after - before
-    rest = c_upper * (x - x_upper) + (c - c_upper) * x
-    lost[column] += (before - (after - added)) + (term - added) + rest
-
-
-def _add_dense(rows: DenseRows, row: int, c: float, w: Floats, lost: Floats) -> None:
-    for column in range(rows.values.shape[1]):
-        _add_product(c, rows.values[row, column], column, w, lost)
-
-
-def _add_sparse(rows: SparseRows, row: int, c: float, w: Floats, lost: Floats) -> None:
-    for entry in range(rows.starts[row], rows.starts[row + 1]):
-        _add_product(c, rows.values[entry], rows.columns[entry], w, lost)
-
-
-_add_row = by_type({DenseRows: _add_dense, SparseRows: _add_sparse})
-
-
-@jit
-def _add_rows(
-    rows: Rows, sources: Indices, coefficients: Floats, starts: Indices, ws: Floats, lost: Floats
-) -> None:
-    for k in range(len(ws)):
-        w = ws[k]
-        for column in range(len(w)):
-            w[column] = lost[column] = 0.0
-        for j in range(starts[k], starts[k + 1]):
-            _add_row(rows, sources[j], coefficients[j], w, lost)
-        for column in range(len(w)):
-            w[column] += lost[column]
 
 
 def _dot_dense(rows: DenseRows, row: int, w: Floats) -> float:
@@ -101,13 +57,7 @@ class LinearGram(CpuGram):
         return self.all_weights(Ragged.one(sources), coefficients)[0]
 
     def all_weights(self, sources: Ragged, coefficients: Floats) -> Floats:
-        """A w for each array of sources, summed in twice the working precision.
-
-        A column in large units has a tiny weight, which is the difference of huge sums.
-        """
-        ws, lost = np.empty((len(sources), self.layout.n_columns)), np.empty(self.layout.n_columns)
-        _add_rows(self.sources, sources.joined, coefficients, sources.starts, ws, lost)
-        return ws
+        return exact_sums(self.sources, self.layout.n_columns, sources, coefficients)
 
     def accumulate(self, targets: Indices, sources: Indices, coefficients: Matrix) -> Floats:
         if coefficients.ndim > 1:

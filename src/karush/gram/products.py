@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from karush.gram.rows import DenseRows, Rows, SparseRows
+from karush.data.rows import DenseRows, Rows, SparseRows
 from karush.runtime.arrays import Floats, Indices
 from karush.runtime.jit import by_type, inner
 from karush.runtime.simd import (

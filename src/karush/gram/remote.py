@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from karush.gram.moments import Features, Summary, summarise
-from karush.gram.rows import Layout, Rows, single_precision
+from karush.data.moments import Features, Summary, summarise
+from karush.data.rows import Layout, Rows, single_precision
 from karush.runtime.arrays import Floats, Indices, Matrix
 from karush.runtime.workers import Workers
 

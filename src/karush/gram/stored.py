@@ -1,7 +1,6 @@
 """A block of kernel values kept in memory, for solving several problems on the same rows."""
 
 import math
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,7 @@ from karush.gram.blocks import empty_block, gather
 from karush.gram.linear import is_linear
 from karush.gram.protocol import ROUND_OVERHEAD, Gram
 from karush.runtime.arrays import Floats, Indices, Matrix
+from karush.runtime.caching import cached_property
 from karush.runtime.jit import jit
 from karush.runtime.simd import WIDE, add_to, fma, lanes, load, zeros
 

@@ -1,7 +1,6 @@
 """The Gram matrix of a kernel function that the user supplies."""
 
 from collections.abc import Callable
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ from karush.gram.protocol import Gram
 from karush.gram.table import SuppliedGram, TableGram, symmetric_part
 from karush.runtime import threads
 from karush.runtime.arrays import Floats, Indices, Matrix, length, take
+from karush.runtime.caching import cached_property
 
 #: Kernel values fetched at a time.
 _PIECE = 2**20
@@ -91,7 +91,7 @@ class FunctionGram(SuppliedGram):
         return K if self.symmetric else symmetric_part(K, evaluate(self._function, Z, X))
 
     @cached_property
-    def _diagonal(self) -> Floats:  # type: ignore[override]
+    def _diagonal(self) -> Floats:
         parts = np.array_split(np.arange(length(self._X)), 1 + length(self._X) // 64)
         return np.concatenate([self._values(part, part).diagonal() for part in parts])
 

@@ -1,17 +1,17 @@
 """A precomputed Gram matrix, and the compiled loops that read one."""
 
 import math
-from functools import cached_property
 
 import numpy as np
 
+from karush.data.moments import require_finite_values
+from karush.data.rows import pieces
 from karush.gram.blocks import empty_block, gather
-from karush.gram.moments import require_finite_values
 from karush.gram.protocol import ROUND_OVERHEAD
-from karush.gram.rows import pieces
 from karush.gram.tiles import Terms
 from karush.runtime import threads
 from karush.runtime.arrays import Floats, Indices, Matrix, frozen
+from karush.runtime.caching import cached_property
 from karush.runtime.jit import jit
 from karush.runtime.loops import add_multiple, dot
 

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from karush.data.rows import Rows
 from karush.gram.products import BATCH, Scratch, clear, multiply, pack, squared_distance
-from karush.gram.rows import Rows
 from karush.kernels import Kernel
 from karush.runtime.arrays import Floats, Indices, Matrix, frozen
 from karush.runtime.jit import inner, jit

@@ -1,13 +1,13 @@
 """`explain`, for a model of one decision function or of many."""
 
 from collections.abc import Iterator, Mapping
-from functools import cached_property
 from typing import Any
 
 from karush.inspection.certification import Audits, KernelAudit, audit
 from karush.inspection.display import Displayed, Table
 from karush.inspection.explanation import ROLES, Explanation
 from karush.inspection.linear_explanation import LinearExplanation
+from karush.runtime.caching import cached_property
 
 
 def _explained(audit: Any) -> Explanation:

@@ -1,6 +1,5 @@
 """Every quantity of the theory, for a fitted model."""
 
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +9,7 @@ from karush.inspection.certification import KernelAudit
 from karush.inspection.display import Displayed, Table
 from karush.measurement import AT_BOUND, residuals_of
 from karush.runtime.arrays import Floats, length
+from karush.runtime.caching import cached_property
 from karush.training.formulations import weighted_quantiles
 
 #: From the rows that cost nothing to those that cost most.

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ import scipy.sparse as sp
 from karush.gram import Gram, gram_for_prediction
 from karush.gram.linear import is_linear
 from karush.runtime.arrays import Floats, Indices, Matrix, length
+from karush.runtime.caching import cached_property
 from karush.training.audit import Audit, Function
 
 

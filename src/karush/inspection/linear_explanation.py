@@ -1,6 +1,5 @@
 """The report on a `LinearSVC` or `LinearSVR`, whose w is given and whose loss may be squared."""
 
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,7 @@ from karush.inspection.display import Table
 from karush.inspection.explanation import Explanation, Variables, one_row
 from karush.inspection.linear_reading import LinearPart
 from karush.runtime.arrays import Floats
+from karush.runtime.caching import cached_property
 
 
 class LinearExplanation(Explanation):

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,13 +11,13 @@ from sklearn.utils.validation import check_is_fitted
 from karush.certificate import Certificate
 from karush.estimators.linear import LinearSVC
 from karush.inspection.reading import other_data, prepared
+from karush.linear.audit import LinearAudit
+from karush.linear.data import LinearData, LinearModel
+from karush.linear.problem import LinearProblem, Verdict
 from karush.runtime import threads
 from karush.runtime.arrays import Floats
-from karush.runtime.cores import thread_count
-from karush.solvers.linear.problem import LinearProblem, Verdict
+from karush.runtime.caching import cached_property
 from karush.training.formulations import Task
-from karush.training.linear_audit import LinearAudit
-from karush.training.linear_data import LinearData, LinearModel
 
 
 class LinearFunction:
@@ -103,7 +103,7 @@ def audit_linear(
         names = [(label, "rest") for label in labels] if len(labels) > 2 else [(*labels[::-1],)]
     else:
         task = model._task(y, weights, X.shape[0])
-    with threads.using(thread_count(model.n_jobs)):
+    with threads.using(model.n_jobs):
         data = LinearData(task, X, compact=False)
         audit = LinearAudit.of(data, _public_model(model, data), model.tol if tol is None else tol)
         certificates = [Certificate.of(figures, True) for figures in audit.figures()]

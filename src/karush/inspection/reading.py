@@ -29,7 +29,6 @@ from karush.inspection.functions import Reading
 from karush.kernels import Kernel
 from karush.runtime import threads
 from karush.runtime.arrays import Floats, Indices, Matrix, length
-from karush.runtime.cores import thread_count
 from karush.training.audit import Stated
 from karush.training.pairs import Classes, OneTask, Tasks
 
@@ -51,7 +50,7 @@ def read(model: Any, X: Any, y: Any, sample_weight: Any, tol: float | None) -> R
     if (n := length(X)) != model.shape_fit_[0]:
         raise other_data(f"it was fitted on {model.shape_fit_[0]} rows, and X has {n}")
     ours, weights = isinstance(model, KernelEstimator), check_sample_weights(sample_weight, n)
-    formulation, n_threads = twin._formulation(weights), thread_count(twin.n_jobs)
+    formulation, n_threads = twin._formulation(weights), twin.n_jobs
     with threads.using(n_threads):
         # scikit-learn's gamma="scale" ignores the weights.
         memory = twin._limits().memory

@@ -10,6 +10,8 @@ Indices: TypeAlias = NDArray[Any]
 Mask: TypeAlias = NDArray[np.bool_]
 #: A two-dimensional NumPy array, or a SciPy CSR matrix or array.
 Matrix: TypeAlias = Any
+#: What a user passes as X, y or weights, before it is checked. A kernel function may take anything.
+Given: TypeAlias = Any
 
 
 def take(X: Any, rows: Indices) -> Any:

@@ -35,6 +35,9 @@ REGISTER_BYTES, _REGISTER_COUNT = _register_file()
 WIDE = (0,) * (_REGISTER_COUNT // 8)
 NARROW = (0,)
 
+#: A vector, as compiled code sees it. Numba types it, and mypy cannot.
+Vector: TypeAlias = Any
+
 
 def lane_count(dtype: np.dtype[Any], width: tuple[int, ...] = WIDE) -> int:
     return len(width) * REGISTER_BYTES // dtype.itemsize

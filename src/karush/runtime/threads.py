@@ -133,6 +133,9 @@ class Once(Generic[Result]):
         #: A lock for each process, since a forked child may inherit its parent's held.
         self._locks: dict[int, threading.Lock] = {}
 
+    def __reduce__(self) -> tuple[type["Once[Result]"], tuple[Callable[[], Result]]]:
+        return Once, (self._make.__wrapped__,)
+
     def get(self) -> Result:
         with self._locks.setdefault(os.getpid(), threading.Lock()):
             return self._make()

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from itertools import chain
 
-from karush.io.files import PathLike
+from karush.runtime.files import PathLike
 
 _ATTRIBUTE = re.compile(r"""@attribute\s+(?:'(.*?)'|"(.*?)"|([^\s{]+))\s*(\{?)""", re.IGNORECASE)
 _CELL = re.compile(r"""\s*(?:'((?:\\.|[^'])*)'|"((?:\\.|[^"])*)"|([^,%]*?))\s*(,|%.*|$)""")

@@ -5,7 +5,6 @@ from collections import Counter
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from decimal import Decimal
-from functools import cached_property
 from typing import Any, Literal, Self, TypeAlias
 
 import numpy as np
@@ -13,6 +12,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from karush.runtime.arrays import Floats, Indices, Mask
+from karush.runtime.caching import cached_property
 from karush.tables.number_format import (
     DURATION,
     NumberFormat,

@@ -10,8 +10,8 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import NDArray
 
-from karush.io.libsvm_range import extremes
-from karush.io.libsvm_text import select_columns
+from karush.libsvm.range_file import extremes
+from karush.libsvm.text import select_columns
 from karush.runtime.arrays import Floats, Indices, Mask, Matrix
 from karush.tables.cells import FEATURES, Cells, Findings
 from karush.tables.header import listed

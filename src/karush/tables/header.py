@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from karush.io.files import PathLike
+from karush.runtime.files import PathLike
 from karush.tables.number_format import is_number
 from karush.tables.source import Source
 

@@ -8,10 +8,9 @@ import numpy as np
 import scipy.sparse as sp
 
 from karush.certificate import Certificate
-from karush.io.soundness import Saved, check, finite, need, need_array
+from karush.formats.soundness import Saved, check, finite, need, need_array
 from karush.runtime import threads
 from karush.runtime.arrays import Floats, Matrix
-from karush.runtime.cores import thread_count
 from karush.tables.cells import FEATURES, Findings, Table
 from karush.tables.encode import (
     EMPTY,
@@ -105,7 +104,7 @@ class TableModel:
         if self.rule == "probability" and self.calibrated:
             return self.probabilities(X).argmax(axis=1)
         model = self.estimator.attributes["_model"]
-        with threads.using(thread_count(None)):
+        with threads.using(None):
             if isinstance(self.target, Numeric):
                 return model.decisions(X)[:, 0] * self.target.scale + self.target.centre
             return model.classes(X)
@@ -114,7 +113,7 @@ class TableModel:
         """For encoded rows, the probability of each class."""
         if not self.calibrated:
             raise ValueError("This model has no probabilities: it is not a calibrated classifier.")
-        with threads.using(thread_count(None)):
+        with threads.using(None):
             return self.estimator.attributes["_model"].probabilities(X)
 
     def transform(self, X: Any) -> Matrix:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from karush.io.libsvm_text import joined, stream_labelled
+from karush.libsvm.text import joined, stream_labelled
 from karush.tables.cells import FEATURES, LABEL, Cells, Table
 from karush.tables.delimited import read_text
 from karush.tables.header import all_numbered, locate, named_among, names_by_width
@@ -75,7 +75,7 @@ def _table(piece: Piece, n_before: int, worded: Sequence[str]) -> tuple[Table, N
 
 def stream_libsvm(source: Source, whole: bool = False) -> Iterator[Table]:
     """Labels that are equal as numbers are one label, spelled as the first of them is."""
-    pieces, first = stream_labelled(source.path), 1
+    pieces, first = stream_labelled(source.path, encoding=source.encoding), 1
     try:
         if whole:
             parts, labels = zip(*pieces, strict=True)

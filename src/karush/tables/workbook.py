@@ -12,7 +12,7 @@ from xml.etree.ElementTree import Element, ParseError
 import numpy as np
 from numpy.typing import NDArray
 
-from karush.io.archive import check_inflation
+from karush.formats.archive import check_inflation
 from karush.runtime.extras import require
 from karush.tables.header import (
     HEAD,

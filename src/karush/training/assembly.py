@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from karush.data.rows import dense_copy
 from karush.gram import Gram
 from karush.gram.linear import is_linear
-from karush.gram.rows import dense_copy
 from karush.gram.supplied import needs_only
 from karush.kernels import Kernel
 from karush.runtime.arrays import Floats, Indices, Matrix, length, take

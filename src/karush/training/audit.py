@@ -4,20 +4,20 @@ This is all that `certify` does. A fit does it too, if its own sums leave the ve
 """
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
 
 from karush.certificate import CODES, FEASIBLE, FIGURES, Status, converged, overrule
+from karush.data.rows import as_matrix
 from karush.gram import Gram
 from karush.gram.linear import is_linear
-from karush.gram.rows import as_matrix
 from karush.kernels import Kernel
 from karush.measurement import Verdict
 from karush.runtime import threads
 from karush.runtime.arrays import Floats, Indices, Matrix
+from karush.runtime.caching import cached_property
 from karush.training.assembly import keeps_w
 from karush.training.cohorts import grouped, stacks
 from karush.training.definiteness import definiteness
@@ -68,7 +68,7 @@ class Audit:
     stated: Stated
     kernel: Kernel
     gram: Gram
-    n_threads: int
+    n_jobs: int | None
 
     @cached_property
     def figures(self) -> Floats:
@@ -133,7 +133,7 @@ class Audit:
         terms = task.rows[used], coefficients[used]
         if is_linear(self.gram) and self.gram.layout.centre is not None:
             shift = float(np.einsum("i,i", self.gram.weights(*terms), self.gram.layout.centre))
-        with threads.using(self.n_threads):
+        with threads.using(self.n_jobs):
             function = Function(*known, self.gram.accumulate(task.rows, *terms), shift)
         normals = self.stated.normals
         return function if normals is None else _through_w(self.gram, function, normals[[numbers]])
@@ -164,8 +164,8 @@ class Audit:
             sums[:, rows] = found[lines, np.arange(len(rows))]
 
         count = groups.max() + 1
-        at_once = None if self.kernel.built_in and count >= 3 * self.n_threads else 1
-        with threads.using(self.n_threads):
+        with threads.using(self.n_jobs):
+            at_once = None if self.kernel.built_in and count >= 3 * threads.available() else 1
             threads.side_by_side(evaluate, range(count), at_once)
         return sums
 

@@ -7,15 +7,15 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
+from karush.dual.search import Start
+from karush.dual.solution import Estimate, Solution
+from karush.dual.solve import estimate
+from karush.dual.stack import estimate_stack
 from karush.gram import Gram
 from karush.gram.remote import RemoteMatrix
 from karush.gram.stored import EXACT_ROWS, StoredGram, stored
+from karush.limits import Limits
 from karush.runtime.arrays import Floats, Indices, Mask
-from karush.solvers.limits import Limits
-from karush.solvers.search import Start
-from karush.solvers.solution import Estimate, Solution
-from karush.solvers.solve import estimate
-from karush.solvers.stack import estimate_stack
 from karush.training.formulations import Task, class_problem
 from karush.training.sigmoid import fit_sigmoids
 from karush.training.trainer import Trainer

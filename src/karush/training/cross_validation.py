@@ -16,15 +16,15 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
+from karush.dual.search import Start
+from karush.dual.solution import Estimate
+from karush.dual.solve import estimate
+from karush.dual.stack import estimate_stack
 from karush.gram import Gram, screening
 from karush.gram.stored import DEAR, EXACT_ROWS, SMALL, StoredGram, stored
+from karush.limits import Limits
 from karush.runtime import threads
 from karush.runtime.arrays import Floats, Indices
-from karush.solvers.limits import Limits
-from karush.solvers.search import Start
-from karush.solvers.solution import Estimate
-from karush.solvers.solve import estimate
-from karush.solvers.stack import estimate_stack
 from karush.training.cohorts import Cohort, cohorts
 from karush.training.fitting import THREAD_WORK
 from karush.training.formulations import Formulation

@@ -11,12 +11,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from karush.certificate import FEASIBLE
+from karush.dual.solution import Iterate, Solution
 from karush.gram import Gram
+from karush.limits import Limits
 from karush.measurement import Measurement, measure
 from karush.problem import DualProblem, typical_spread
 from karush.runtime.arrays import Floats, Indices
-from karush.solvers.limits import Limits
-from karush.solvers.solution import Iterate, Solution
 
 #: A larger C would overflow the search. If the optimum needs no slack, it is the same for this one.
 _LARGEST_SEARCHED = 1e30
@@ -336,9 +336,11 @@ class OneClass(Formulation):
 
     def scale_and_bias(self, task: Task, iterate: Iterate) -> tuple[float, float]:
         """Rows on the boundary are inliers. With the mean bias, the tolerance would decide that."""
-        problem, beta, values, *_ = iterate
+        problem, beta, values, _, noise = iterate
         lowest = values[beta < problem.upper].min(initial=np.inf)
-        return 1.0, max(_bias(iterate), -lowest) + 1e-14 * np.abs(values[beta > 0]).max()
+        return 1.0, max(_bias(iterate), -lowest) + 2 * noise + 1e-15 * np.abs(
+            values[beta > 0]
+        ).max()
 
     def restore(
         self, task: Task, problem: DualProblem, coefficients: Floats, sums: Floats, bias: Any

@@ -12,13 +12,13 @@ import numpy as np
 import scipy.sparse as sp
 
 from karush.certificate import FEASIBLE
+from karush.dual.solution import Iterate, Solution
 from karush.gram import Gram, screening
 from karush.gram.linear import LinearGram, is_linear, rounding_of_products
+from karush.limits import Limits
 from karush.measurement import measure
 from karush.problem import DualProblem
 from karush.runtime.arrays import Floats, Indices, take
-from karush.solvers.limits import Limits
-from karush.solvers.solution import Iterate, Solution
 from karush.training.calibration import fold_order
 from karush.training.formulations import (
     Formulation,
@@ -193,7 +193,7 @@ def _refuse_in_equal_units(gram: LinearGram, task: Task, limits: Limits) -> None
 
     Whether the hulls meet does not depend on the columns' units, though their distance does.
     """
-    from karush.solvers.least_squares import (
+    from karush.dual.least_squares import (
         non_negative_least_squares,
     )  # SciPy's LAPACK is slow to import
 

@@ -9,18 +9,18 @@ from dataclasses import replace
 
 import numpy as np
 
+from karush.data.rows import Layout, gathered
+from karush.dual.search import Start
 from karush.gram import Gram
 from karush.gram.linear import LinearGram
-from karush.gram.rows import Layout, gathered
+from karush.limits import Limits
+from karush.linear.budget import Budget
+from karush.linear.losses import feasible
+from karush.linear.problem import Goal, LinearProblem, Point
+from karush.linear.solve import solve
+from karush.linear.task import LinearTask
 from karush.runtime import threads
-from karush.solvers.limits import Limits
-from karush.solvers.linear.budget import Budget
-from karush.solvers.linear.losses import feasible
-from karush.solvers.linear.problem import Goal, LinearProblem, Point
-from karush.solvers.linear.solve import solve
-from karush.solvers.search import Start
 from karush.training.formulations import EpsilonTube, Formulation, SoftMargin, Task
-from karush.training.linear_task import LinearTask
 
 #: Iterations after which the kernel solver takes over regardless.
 _MOST_ITERATIONS = 1000

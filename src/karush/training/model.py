@@ -2,18 +2,18 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, fields
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
+from karush.data.moments import require_finite_values
+from karush.data.rows import Layout, as_matrix
 from karush.gram import Gram, gram_for_prediction, screening
-from karush.gram.moments import require_finite_values
-from karush.gram.rows import Layout, as_matrix
 from karush.kernels import Kernel
 from karush.runtime import threads
 from karush.runtime.arrays import Floats, Indices, Matrix, length
+from karush.runtime.caching import cached_property
 from karush.training.coupling import Coupling
 from karush.training.pairs import class_pairs
 from karush.training.voting import Tally, tally

@@ -1,12 +1,12 @@
 """The tasks of a model: one for each pair of classes, or else just one."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from karush.runtime.arrays import Floats, Indices
+from karush.runtime.caching import cached_property
 from karush.runtime.ragged import Ragged, starts_of
 from karush.training.formulations import Task
 from karush.training.machines import Machines

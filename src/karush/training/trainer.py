@@ -6,15 +6,15 @@ from typing import Any
 import numpy as np
 
 from karush.certificate import CODES, Status
+from karush.dual.search import Start
+from karush.dual.solution import Solution
+from karush.dual.solve import solve
+from karush.dual.stack import solve_stack
 from karush.gram import Gram
 from karush.gram.linear import is_linear
+from karush.limits import Limits
 from karush.runtime.arrays import Indices, Mask
 from karush.runtime.ragged import Ragged
-from karush.solvers.limits import Limits
-from karush.solvers.search import Start
-from karush.solvers.solution import Solution
-from karush.solvers.solve import solve
-from karush.solvers.stack import solve_stack
 from karush.training.formulations import Formulation, Task
 from karush.training.machines import Machines
 from karush.training.verdicts import Claim

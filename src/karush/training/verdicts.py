@@ -1,17 +1,17 @@
 """Judge a decision function as the user gets it. A fit and `certify` both come here."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from karush.dual.solution import Iterate, Published
 from karush.gram import Gram, screening
 from karush.gram.linear import is_linear, rounding_of_products
 from karush.measurement import Measurement, Verdict, judge
 from karush.problem import DualProblem
 from karush.runtime.arrays import Floats
-from karush.solvers.solution import Iterate, Published
+from karush.runtime.caching import cached_property
 from karush.training.formulations import Formulation, Point, Task
 
 

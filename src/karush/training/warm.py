@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from karush.dual.search import Start
+from karush.dual.solution import Estimate
 from karush.problem import DualProblem, stacked
 from karush.runtime.arrays import Floats, Indices
 from karush.runtime.jit import jit
 from karush.runtime.ragged import Ragged
-from karush.solvers.search import Start
-from karush.solvers.solution import Estimate
 
 #: With no larger share of the support vectors free, it is best to scale all of them.
 _FEW_FREE = 0.1

@@ -7,8 +7,8 @@ import numpy as np
 
 from karush.certificate import Certificate
 from karush.cli.errors import warn
-from karush.io.libsvm_model import N_MARKS, LibsvmModel, libsvm_sign
 from karush.kernels import Kernel
+from karush.libsvm.model_file import N_MARKS, LibsvmModel, libsvm_sign
 from karush.problem import DualProblem
 from karush.runtime.arrays import Floats, Indices, Matrix
 from karush.training.assembly import assemble

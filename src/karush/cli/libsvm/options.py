@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from karush.cli.errors import guarded
-from karush.io.libsvm_lines import read_number, read_whole
+from karush.libsvm.lines import read_number, read_whole
 
 
 class Kind(NamedTuple):

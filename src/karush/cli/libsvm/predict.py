@@ -3,13 +3,12 @@
 import numpy as np
 
 from karush.cli.libsvm.options import Kind, Option, Tool
-from karush.io.files import check_output, replacing
-from karush.io.libsvm_lines import read_whole
-from karush.io.libsvm_model import REGRESSORS, LibsvmModel, read_model
-from karush.io.libsvm_text import read_examples
+from karush.libsvm.lines import read_whole
+from karush.libsvm.model_file import REGRESSORS, LibsvmModel, read_model
+from karush.libsvm.text import read_examples
 from karush.runtime import threads
 from karush.runtime.arrays import Floats
-from karush.runtime.cores import thread_count
+from karush.runtime.files import check_output, replacing
 
 
 def _mean(values: Floats) -> float:
@@ -48,7 +47,7 @@ def _predict(data: str, model_file: str, output: str, probability: bool, quiet: 
         raise ValueError(f"{model_file} does not support probability estimates. Train with -b 1.")
     if not model.kernel.built_in and len(y) and X.shape[1] <= model.vectors.data.max(initial=0):
         raise ValueError(f"{data} needs a precomputed kernel value for each training row.")
-    with threads.using(thread_count(None)):
+    with threads.using(None):
         predicted, probabilities = model.predict(X, probability)
     lines = [f"{value:.17g}" for value in predicted.tolist()]
     if probabilities is not None:

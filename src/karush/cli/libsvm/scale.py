@@ -6,9 +6,9 @@ import numpy as np
 
 from karush.cli.errors import warn
 from karush.cli.libsvm.options import NUMBER, PATH, Option, Tool
-from karush.io.files import check_output
-from karush.io.libsvm_range import Ranges, Stretch, extremes, read_ranges, write_ranges
-from karush.io.libsvm_text import format_lines, read_examples
+from karush.libsvm.range_file import Ranges, Stretch, extremes, read_ranges, write_ranges
+from karush.libsvm.text import format_lines, read_examples
+from karush.runtime.files import check_output
 
 #: The most values written at a time.
 _BATCH_VALUES = 2**20

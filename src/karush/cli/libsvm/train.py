@@ -20,9 +20,9 @@ from karush.cli.libsvm.options import (
 )
 from karush.cli.libsvm.predict import noise_model, regression_scores
 from karush.gram import make_gram
-from karush.io.files import check_output
-from karush.io.libsvm_lines import format_error, read_number, read_whole
-from karush.io.libsvm_model import (
+from karush.kernels import Kernel
+from karush.libsvm.lines import format_error, read_number, read_whole
+from karush.libsvm.model_file import (
     CLASSIFIERS,
     KERNELS,
     REGRESSORS,
@@ -31,12 +31,11 @@ from karush.io.libsvm_model import (
     serials_of,
     write_model,
 )
-from karush.io.libsvm_text import no_rows, read_examples, select_columns
-from karush.kernels import Kernel
+from karush.libsvm.text import no_rows, read_examples, select_columns
+from karush.limits import Limits
 from karush.runtime import threads
 from karush.runtime.arrays import Floats
-from karush.runtime.cores import thread_count
-from karush.solvers.limits import Limits
+from karush.runtime.files import check_output
 from karush.training import formulations
 from karush.training.trainer import Trainer
 
@@ -126,7 +125,7 @@ def _train(data: str, model_file: str | None = None, **settings: Any) -> None:
     given = SimpleNamespace(**settings)
     model_file = model_file or f"{Path(data).name}.model"
     check_output(None if given.folds else model_file, data)
-    with threads.using(thread_count(None)):
+    with threads.using(None):
         job = _job(data, given)
         if given.folds:
             return _cross_validate(job, given)

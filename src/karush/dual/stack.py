@@ -1,0 +1,211 @@
+"""Solve a stack of small problems in a few compiled calls, from one stored float64 block.
+
+Python costs a problem of `solve.py` as much as thousands of SMO steps on a hundred rows. Here it
+costs the whole stack that once. Only plain SMO is tried: the caller gives what is left to `solve`.
+"""
+
+import time
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from karush.certificate import Status
+from karush.dual.search import Start
+from karush.dual.smo import Shelf, fetch, take_steps, trace_rows, work_array
+from karush.dual.solution import EXACT, TINY, Estimate, Iterate, Publish, Solution, tighter
+from karush.dual.solve import estimate
+from karush.dual.working_set import Variables, find_ends
+from karush.gram import screening
+from karush.gram.blocks import empty_block
+from karush.gram.stored import StoredGram
+from karush.limits import Limits
+from karush.measurement import measure
+from karush.problem import DualProblem, Stacked
+from karush.runtime import threads
+from karush.runtime.arrays import Floats, Indices, Mask
+from karush.runtime.jit import inner, jit
+from karush.runtime.loops import add_multiple
+from karush.runtime.ragged import Ragged
+
+#: Descents to ever tighter targets, and the least share of one target that the next can be.
+_ROUNDS, _LEAST_SHARE = 5, 1e-4
+#: Steps × variables in one compiled call, if every problem should use its whole budget.
+_CALL_WORK = 10**8
+
+
+class _State(NamedTuple):
+    """Each array has a row or an item for each problem."""
+
+    beta: Floats
+    values: Floats
+    #: Where the rows are in the stored block.
+    places: Indices
+    #: The violation and the steps so far. The violation is NaN until `values` has been computed.
+    reached: Floats
+    steps: Indices
+
+
+class _Scratch(NamedTuple):
+    """Working memory for one problem at a time."""
+
+    block: Floats
+    work: Floats
+    ends: Floats
+    gradients: Floats
+    everyone: Indices
+    fetched: Mask
+    #: That of the stored block, where each item is a cache line of its own.
+    diagonal: Floats
+
+
+@inner
+def _evaluate(v: Variables, shelf: Shelf, scratch: _Scratch) -> float:
+    """Sum Kβ afresh. Returns the violation."""
+    for i in range(len(v.beta)):
+        v.values[i] = 0.0
+    for i in range(len(v.beta)):
+        if v.beta[i] != 0:
+            fetch(shelf, scratch.block, i)
+            add_multiple(v.values, v.beta[i], scratch.block[i, : len(v.beta)])
+    return find_ends(v, scratch.everyone, scratch.ends, scratch.gradients)[0]
+
+
+@inner
+def _dual(v: Variables) -> float:
+    total = 0.0
+    for i in range(len(v.beta)):
+        total -= v.beta[i] * (0.5 * v.values[i] + v.linear[i])
+    return total
+
+
+@inner
+def _descend(
+    v: Variables, shelf: Shelf, scratch: _Scratch, target: float, most: int, trace: Floats
+) -> tuple[float, int, int]:
+    """Returns the violation reached, the steps taken and the rows written to `trace`."""
+    block, work, ends, everyone = scratch.block, scratch.work, scratch.ends, scratch.everyone
+    for i in range(len(v.beta)):
+        shelf.fetched[i], block[i, i] = False, scratch.diagonal[shelf.places[i]]
+    violation, dual = _evaluate(v, shelf, scratch), _dual(v)
+    if not violation > target:
+        return violation, 0, 1
+    count = take_steps(v, everyone, block, shelf, work, ends, violation, target, most, trace)
+    for row in range(count):
+        trace[row, 1] += dual
+    return _evaluate(v, shelf, scratch), int(trace[count - 1, 0]), count
+
+
+@jit
+def _descend_each(
+    problems: Stacked,
+    K: Floats,
+    state: _State,
+    scratch: _Scratch,
+    targets: Floats,
+    last_steps: Indices,
+    trace: Floats,
+    starts: Indices,
+    span: tuple[int, int],
+) -> None:
+    linear, lower, upper, group, _ = problems
+    beta, values, places, reached, steps = state
+    for k in range(*span):
+        starts[k + 1] = starts[k]
+        if not reached[k] <= targets[k]:
+            v = Variables(
+                beta[k], lower[k], upper[k], linear[k], group[k], scratch.everyone, values[k]
+            )
+            shelf, most = Shelf(K, places[k], scratch.fetched), last_steps[k] - steps[k]
+            reached[k], taken, count = _descend(
+                v, shelf, scratch, targets[k], most, trace[starts[k] :]
+            )
+            steps[k] += taken
+            starts[k + 1] += count
+
+
+class _StackSearch:
+    """`Search`, for a stack."""
+
+    def __init__(self, problem: DualProblem, gram: StoredGram, limits: Limits, start: Start):
+        (count, width), n_groups = problem.rows.shape, problem.totals.shape[1]
+        beta = np.zeros((count, width)) if start.beta is None else start.beta
+        if start.beta is not None or problem.totals.any():
+            beta = problem.feasible(beta)
+        self._problem, self._gram, self._limits = problem, gram, limits
+        progress = np.full(count, np.nan), np.zeros(count, np.intp)
+        self.state = _State(beta, np.empty_like(beta), gram.places[problem.rows], *progress)
+        block = empty_block(width, gram.K.dtype)
+        rest = np.empty((n_groups, 2)), np.empty(width), np.arange(width), np.empty(width, bool)
+        self._scratch = _Scratch(block, work_array(block, n_groups), *rest, gram.stored_diagonal)
+        self.late = time.monotonic() >= limits.deadline
+        #: After so many steps, Newton's method is likely to be the quicker way.
+        budget = 3000 + 20 * width
+        if self.late:  # only a fit that is resumed goes on, and not far: see `Limits.resumed`
+            budget = width if limits.allowance else 0
+        self._budget = int(min(budget, limits.max_iter))
+
+    def descend(self, targets: Any, last_steps: Any = np.inf) -> Ragged:
+        """Lower the violations to `targets`. Returns each course, with a last row to fill in."""
+        count, width = self.state.beta.shape
+        last_steps = np.full(count, np.minimum(last_steps, self._budget), np.intp)
+        trace = np.empty((count * trace_rows(self._budget), 3))
+        starts = np.zeros(count + 1, np.intp)
+        memory = self._problem.stacked, self._gram.K, self.state, self._scratch
+        targets = np.full(count, targets)
+        step = 1 + _CALL_WORK // (1 + self._budget * (150 + width))
+        for first in range(0, count, step):
+            threads.checkpoint()
+            span = first, min(first + step, count)
+            _descend_each(*memory, targets, last_steps, trace, starts, span)
+        return Ragged(trace[: starts[-1]].copy(), starts)
+
+    def first_descent(self, target: Any) -> Ragged:
+        history = self.descend(target)
+        if len(self._gram.rows) <= TINY:
+            self.descend(EXACT * self._limits.tol, 300 + 5 * self.state.steps)
+        return history
+
+    def iterate(self) -> Iterate:
+        problem, (beta, values, *_) = self._problem, self.state
+        noise = (screening.errors(self._gram, problem.rows, beta) * (beta != 0)).max(axis=1)
+        return Iterate(problem, beta, values, measure(problem, beta, values), noise)
+
+
+def solve_stack(
+    problem: DualProblem, gram: StoredGram, limits: Limits, publish: Publish, start: Start
+) -> tuple[Solution, Mask]:
+    """The points reached, and for which of them there is no more to do."""
+    search = _StackSearch(problem, gram, limits, start)
+    (*_, reached, steps), targets = search.state, np.array(0.25 * limits.tol)
+    history = search.first_descent(targets)
+    for rounds_left in reversed(range(_ROUNDS)):
+        published = publish(now := search.iterate())
+        found, passed = published.verdict[:2]
+        if passed.all() or not rounds_left:
+            break
+        hopeful = ~passed & (now.noise < reached) & (reached <= 2 * targets) & ~now.vanishes
+        if not hopeful.any():
+            break
+        aims = 0.5 * tighter(reached, found.distance, limits.tol, _LEAST_SHARE)
+        search.descend(targets := np.where(hopeful, aims, np.inf))
+    history.joined[history.starts[1:] - 1] = np.column_stack([steps, found.dual, found.violation])
+    reason = Status.MAX_TIME if search.late else Status.STALLED
+    # Whether a short w is really 0 takes more digits than these to tell.
+    final = (published.verdict.optimal & ~found.degenerate) | search.late
+    return Solution(now, published, reason, steps, history), final
+
+
+def estimate_stack(
+    problem: DualProblem, gram: StoredGram, limits: Limits, start: Start
+) -> Estimate:
+    """`estimate`, for each problem of a stack of classifiers."""
+    search = _StackSearch(problem, gram, limits, start)
+    search.first_descent(limits.tol)
+    beta, values, _, reached, steps = search.state
+    bias, converged = measure(problem, beta, values).multipliers[:, 0], reached <= 2 * limits.tol
+    for k in np.flatnonzero(~converged).tolist():
+        rest = replace(limits, max_iter=limits.max_iter - steps[k])
+        found = estimate(problem.part(k), gram, rest, Start(beta[k], values[k]))
+        beta[k], values[k], bias[k], converged[k] = found
+    return Estimate(beta, values, bias, converged)

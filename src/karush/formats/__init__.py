@@ -1,0 +1,1 @@
+"""karush's own model file."""

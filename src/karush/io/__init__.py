@@ -1,1 +1,0 @@
-"""Files: LIBSVM text, tables and models. Nothing here knows scikit-learn."""

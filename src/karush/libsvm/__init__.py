@@ -1,0 +1,1 @@
+"""LIBSVM's text files: data, models and ranges."""

@@ -1,0 +1,121 @@
+"""Products with a constant matrix, and distances to its rows, as ONNX operators."""
+
+from bisect import bisect_left
+from functools import partial, reduce
+
+import numpy as np
+import scipy.sparse as sp
+
+from karush.onnx.graph import Graph, require_room
+from karush.runtime.arrays import Floats, Indices, Mask, Matrix
+
+#: A matrix is stored whole if that takes at most so many values for each non-zero...
+_DENSE_RATIO = 16
+#: ...or so many in all.
+_SMALL = 2**18
+#: A sparse matrix is multiplied in groups of rows that have about so many entries.
+_GROUP_VALUES = 2**14
+#: Expanding γ|x − z|² has an error of about 1e-16·γ|z|², which this bound on γ|z|² keeps to 1e-12.
+_FAR = 4096.0
+
+
+class Product:
+    """X @ matrixᵀ. ONNX has no sparse product, so a sparse matrix gathers the entries it needs."""
+
+    def __init__(self, matrix: Matrix) -> None:
+        n_rows, n_columns = matrix.shape
+        count = matrix.nnz if sp.issparse(matrix) else np.count_nonzero(matrix)
+        self._dense = n_rows * n_columns <= max(_SMALL, _DENSE_RATIO * count)
+        self._matrix = matrix if self._dense else sp.csr_array(matrix)
+        #: The size of the largest intermediate result, for one row of X, that is wider than X.
+        self.values_a_row = n_rows if self._dense else max(n_rows, _GROUP_VALUES)
+
+    def __call__(self, g: Graph, X: str) -> str:
+        if self._dense:
+            return g("MatMul", X, _dense(self._matrix).T)
+        lengths, columns = np.diff(self._matrix.indptr), g("Transpose", X)
+        order, sums, done = np.argsort(-lengths, kind="stable"), [], 0
+        while done < len(order):  # rows of like length go together, so padding costs little
+            group = order[done : done + 1 + _GROUP_VALUES // (1 + lengths[order[done]])]
+            indices, values = _padded(self._matrix[group])
+            sums.append(g("MatMul", values[:, None, :], g("Gather", columns, indices)))
+            done += len(group)
+        joined = g("Squeeze", g("Concat", *sums, axis=0), [1])
+        return g("Transpose", g("Gather", joined, np.argsort(order)))
+
+
+class Distances:
+    """|x − z|² for each row x of X and z of `vectors`, as accurate as exp(−γ|x − z|²) needs.
+
+    The expansion |x|² + |z|² − 2x·z is one fast product, but loses the digits of a column whose
+    values lie far apart on the kernel's scale, as timestamps and sentinel codes do. Such columns
+    are subtracted directly. In the others every z is near the centre, so an x that is far from the
+    centre is far from every z, and its distances keep their relative accuracy.
+    """
+
+    def __init__(self, vectors: Matrix, gamma: float) -> None:
+        vectors = sp.csr_array(vectors)
+        n_vectors, width = vectors.shape
+        require_room(width)
+        used, places = np.unique(vectors.indices, return_inverse=True)
+        compact = sp.csr_array((vectors.data, places, vectors.indptr), (n_vectors, len(used)))
+        centred, centre = _centred(compact)
+        far = _far_columns(gamma * centred.power(2))
+        self._far, self._far_values = used[far], _dense(compact[:, far])
+        self._near, self._centre, near = used[~far], centre[~far], centred[:, ~far]
+        self._cross, self._norms = Product(-2 * near), near.power(2).sum(axis=1)
+        self._unused = np.ones(width, bool)
+        self._unused[used] = False
+        self.values_a_row = max(self._cross.values_a_row, self._far_values.size)
+
+    def __call__(self, g: Graph, X: str) -> str:
+        terms: list[str | Floats] = [self._norms]
+        if len(self._near):
+            near = X if len(self._near) == len(self._unused) else g("Gather", X, self._near, axis=1)
+            near = g("Sub", near, self._centre)
+            terms += [self._cross(g, near), g("ReduceSumSquare", near, [1])]
+        if len(self._far):
+            far = g("Unsqueeze", g("Gather", X, self._far, axis=1), [2])
+            terms.append(g("ReduceSumSquare", g("Sub", far, self._far_values.T), [1], keepdims=0))
+        if self._unused.any():
+            terms.append(g("ReduceSumSquare", g("Where", self._unused, X, 0.0), [1]))
+        return g("Max", reduce(partial(g, "Add"), terms), 0.0)
+
+
+def _dense(matrix: Matrix) -> Floats:
+    require_room(8 * matrix.shape[0] * matrix.shape[1])
+    return np.asarray(matrix.toarray() if sp.issparse(matrix) else matrix, np.float64)
+
+
+def _padded(rows: Matrix) -> tuple[Indices, Floats]:
+    """The indices and values of CSR rows, filled up with zeros to one length."""
+    lengths = np.diff(rows.indptr)
+    filled = np.arange(max(1, lengths.max())) < lengths[:, None]
+    indices, values = np.zeros(filled.shape, np.int32), np.zeros(filled.shape)
+    indices[filled], values[filled] = rows.indices, rows.data
+    return indices, values
+
+
+def _centred(vectors: Matrix) -> tuple[Matrix, Floats]:
+    """CSR rows measured from their mean, and that mean. To keep zeros, only full columns move."""
+    n_vectors, width = vectors.shape
+    full = np.bincount(vectors.indices, minlength=width) == n_vectors
+    centre = np.where(full, vectors.sum(axis=0) / n_vectors, 0.0)
+    values = vectors.data - centre[vectors.indices]
+    return sp.csr_array((values, vectors.indices, vectors.indptr), vectors.shape), centre
+
+
+def _far_columns(squares: Matrix) -> Mask:
+    """The fewest columns, largest entries first, without which no row sums to over `_FAR`."""
+    largest = np.zeros(squares.shape[1])
+    np.maximum.at(largest, squares.indices, squares.data)
+    ranks = np.argsort(np.argsort(-largest))
+
+    def suffice(count: int) -> bool:
+        kept = np.where(ranks[squares.indices] >= count, squares.data, 0.0)
+        return (
+            sp.csr_array((kept, squares.indices, squares.indptr), squares.shape).sum(1).max()
+            <= _FAR
+        )
+
+    return ranks < (0 if suffice(0) else bisect_left(range(len(ranks)), True, key=suffice))
