@@ -1,13 +1,13 @@
-"""Libraries that only some users need."""
+"""Importing an optional dependency, with an error that says how to install it if it is missing."""
 
 import importlib
-from typing import Any
+from types import ModuleType
 
 from karush.runtime import forks
 
 
-def require(module: str, extra: str) -> Any:
-    """Import a module, or else say how to install it."""
+def require(module: str, extra: str) -> ModuleType:
+    """Import a module. `extra` is the name of karush's optional extra that provides it."""
     try:
         with forks.importing:
             return importlib.import_module(module)

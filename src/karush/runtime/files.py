@@ -1,4 +1,8 @@
-"""Writing a file whole or not at all, and never over an input."""
+"""Writing an output file whole or not at all, and never over an input.
+
+The content goes to a draft, a temporary file in the same folder, which is renamed once it is
+complete. An error, a full disk or a signal therefore leaves the old file as it was.
+"""
 
 import contextlib
 import os
@@ -12,11 +16,11 @@ from pathlib import Path
 from typing import BinaryIO, TypeAlias
 
 PathLike: TypeAlias = str | os.PathLike[str]
-#: It may lead to a file that is being added to, which must not be replaced.
+#: This is written in place: the shell may have pointed it at a file that is being appended to.
 _STANDARD_OUTPUT = "/dev/stdout"
 #: What `kill`, `docker stop` and a closed terminal send. By default they skip every `finally`.
 _STOP_SIGNALS = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
-#: The files that are being written, and by which process: a fork inherits this.
+#: The process that is writing each draft. A forked child must not remove its parent's drafts.
 _drafts: dict[Path, int] = {}
 
 
@@ -111,4 +115,4 @@ def _stop(number: int, _: object) -> None:
                 draft.unlink()
     signal.signal(number, signal.SIG_DFL)
     signal.raise_signal(number)
-    sys.exit(128 + number)  # the first process of a container outlives a signal's default action
+    sys.exit(128 + number)  # the signal does not end a container's first process

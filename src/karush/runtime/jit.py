@@ -1,4 +1,4 @@
-"""The one way that karush compiles a function.
+"""Decorators that compile a function with Numba, so that all compiled code has the same options.
 
 Compiled code releases the GIL, keeps IEEE arithmetic, and runs without Numba's memory manager:
 it cannot allocate, and threads that share an array do not contend for its reference count.
@@ -14,9 +14,13 @@ from numba.extending import overload, register_jitable
 from karush.runtime.compile_cache import CompileCache
 from karush.runtime.compile_thread import compile_interruptibly
 
-Function = TypeVar("Function", bound=Callable[..., Any])
+Function = TypeVar("Function", bound=Callable[..., object])
 
-_OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+_OPTIONS = {
+    "error_model": "numpy",  # dividing by zero gives infinity or NaN, so loops need no test for it
+    "_nrt": False,  # no memory manager
+    "no_cfunc_wrapper": True,  # nothing calls from C, and the wrapper takes time to compile
+}
 
 
 def _refuse_to_interpret(*_: object) -> NoReturn:
@@ -37,7 +41,7 @@ def jit(function: Function) -> Function:
 
 
 def inner(function: Function) -> Function:
-    """Compile a function that only compiled code calls, which is quicker than `jit`.
+    """Compile a function that only compiled code calls, which compiles sooner than with `jit`.
 
     It is always inlined: a call would pass seven words for each array in a named tuple.
     """
@@ -49,17 +53,17 @@ def summing(function: Function) -> Function:
     return cast(Function, register_jitable(fastmath={"reassoc", "contract"}, **_OPTIONS)(function))
 
 
-def by_type(variants: dict[type, Callable[..., Any]]) -> Callable[..., Any]:
+def by_type(variants: dict[type, Callable[..., object]]) -> Callable[..., Any]:
     """An inner function that is one of `variants`, by the named tuple class of its first argument.
 
     The variants must have the same parameter names.
     """
 
-    def function(*arguments: Any) -> Any:
+    def function(*arguments: object) -> object:
         return variants[type(arguments[0])](*arguments)
 
     @overload(function, jit_options=_OPTIONS, strict=False)
-    def choose(*types: Any) -> Callable[..., Any]:
+    def choose(*types: numba.types.Type) -> Callable[..., object]:
         return variants[types[0].instance_class]
 
     return function

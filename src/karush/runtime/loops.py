@@ -1,4 +1,8 @@
-"""Two loops that compiled code needs everywhere, written so that they are vectorised."""
+"""The dot product and y += a·x, for compiled code.
+
+Compiled code cannot allocate, so it cannot use NumPy's array expressions. These are plain loops,
+in a form that LLVM vectorises.
+"""
 
 from karush.runtime.arrays import Floats
 from karush.runtime.jit import inner, summing

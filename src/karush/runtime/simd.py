@@ -1,20 +1,31 @@
-"""A vector of floats for compiled code, which Numba does not have.
+"""SIMD vectors of floats for compiled code, which Numba does not have.
 
-A vector spans one or more of the host's registers; LLVM splits it. The operators + - * / and
-the functions below work lane by lane. A number may stand for a vector in any but the first
-place, and takes the vector's precision. `like` is any vector of the wanted type.
+LLVM does not vectorise the kernel and solver loops well by itself, so they are written with this
+type. A vector spans one or more of the CPU's registers, and each float in it is a lane. The
+operators + - * / and the functions below work lane by lane. A number may stand for a vector in
+any argument but the first, and takes the vector's precision. `like` is any vector of the wanted
+type.
+
+Each `@intrinsic` runs while its caller is compiled. It is given the Numba types of the arguments,
+and returns the call's signature and a function that generates its LLVM instructions.
 """
 
 import math
 import operator
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
 
 import numba
 import numpy as np
 from llvmlite import ir
 from numba.core import cgutils, codegen, types
+from numba.core.base import BaseContext
+from numba.core.datamodel import DataModelManager
+from numba.core.typing import Context, Signature
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numba.np.numpy_support import as_dtype
+
+from karush.runtime.arrays import Floats
 
 
 def _register_file() -> tuple[int, int]:
@@ -30,49 +41,64 @@ def _register_file() -> tuple[int, int]:
 
 REGISTER_BYTES, _REGISTER_COUNT = _register_file()
 
-# A width is a tuple with an item for each register, so that it is part of a compiled type.
-# Four wide accumulators fill half of the register file.
+# A vector's width is a tuple with an item for each register, because Numba makes a tuple's length
+# part of the compiled type.
+#: Four accumulators of this width fill half of the registers, which leaves room for operands.
 WIDE = (0,) * (_REGISTER_COUNT // 8)
+#: One register, for short rows, where a wide vector would be mostly padding.
 NARROW = (0,)
+#: A load that straddles two cache lines costs as much as two loads.
+_CACHE_LINE_BYTES = 64
 
 #: A vector, as compiled code sees it. Numba types it, and mypy cannot.
 Vector: TypeAlias = Any
+#: Generates a call's instructions from (context, builder, signature, argument values).
+_Generator: TypeAlias = Callable[..., ir.Value | None]
+#: What an intrinsic returns. None instead tells Numba that the argument types do not fit.
+_Definition: TypeAlias = tuple[Signature, _Generator]
 
 
-def lane_count(dtype: np.dtype[Any], width: tuple[int, ...] = WIDE) -> int:
+def lane_count(dtype: np.dtype[np.generic], width: tuple[int, ...] = WIDE) -> int:
     return len(width) * REGISTER_BYTES // dtype.itemsize
 
 
-def aligned(size: int, dtype: np.dtype[Any]) -> np.ndarray[Any, Any]:
-    """An uninitialised array that starts on a cache line: a split load costs two."""
-    buffer = np.empty(size + 16, dtype)
-    start = -buffer.ctypes.data % 64 // dtype.itemsize
+def aligned(size: int, dtype: np.dtype[np.generic]) -> Floats:
+    """An uninitialised array that starts on a cache line."""
+    buffer = np.empty(size + _CACHE_LINE_BYTES // dtype.itemsize, dtype)
+    start = -buffer.ctypes.data % _CACHE_LINE_BYTES // dtype.itemsize
     return buffer[start : start + size]
 
 
 class VectorType(types.Type):
-    def __init__(self, dtype: Any, lanes: int) -> None:
+    """Numba's type for a vector."""
+
+    def __init__(self, dtype: types.Type, lanes: int) -> None:
         self.dtype, self.lanes = dtype, lanes
         super().__init__(f"vector({dtype} x {lanes})")
 
 
 @register_model(VectorType)
 class _VectorModel(models.PrimitiveModel):
-    def __init__(self, manager: Any, vector: VectorType) -> None:
+    """Tells Numba to hold a vector as one LLVM vector value."""
+
+    def __init__(self, manager: DataModelManager, vector: VectorType) -> None:
         element = manager.lookup(vector.dtype).get_value_type()
         super().__init__(manager, vector, ir.VectorType(element, vector.lanes))
 
 
-def _shuffle(builder: Any, value: Any, order: Any) -> Any:
+def _shuffle(builder: ir.IRBuilder, value: ir.Value, order: Sequence[int]) -> ir.Value:
+    """The vector whose lane k is lane `order[k]` of the value."""
     indices = ir.Constant(ir.VectorType(ir.IntType(32), len(order)), list(order))
     return builder.shuffle_vector(value, value, indices)
 
 
-def _vectors(context: Any, builder: Any, signature: Any, values: Any) -> list[Any]:
+def _vectors(
+    context: BaseContext, builder: ir.IRBuilder, signature: Signature, values: Sequence[ir.Value]
+) -> list[ir.Value]:
     """The arguments of a call as vectors like the first, with numbers repeated in every lane."""
     like = signature.args[0]
 
-    def repeated(value: Any, kind: Any) -> Any:
+    def repeated(value: ir.Value, kind: types.Number) -> ir.Value:
         number = context.cast(builder, value, kind, like.dtype)
         empty = ir.Constant(values[0].type, ir.Undefined)
         return _shuffle(
@@ -83,14 +109,14 @@ def _vectors(context: Any, builder: Any, signature: Any, values: Any) -> list[An
     return [value if kind == like else repeated(value, kind) for value, kind in pairs]
 
 
-def _lanewise(emit: Callable[..., Any]) -> Callable[..., Any]:
+def _lanewise(emit: Callable[..., ir.Value]) -> _Generator:
     """A code generator that gives `emit` the builder and the arguments as vectors."""
     return lambda context, builder, signature, values: emit(
         builder, *_vectors(context, builder, signature, values)
     )
 
 
-def _define_operator(function: Callable[..., Any], instruction: str) -> None:
+def _define_operator(function: Callable[..., object], instruction: str) -> None:
     type_callable(function)(lambda _: lambda a, b: a if isinstance(a, VectorType) else None)
     generate = _lanewise(lambda builder, a, b: getattr(builder, instruction)(a, b))
     for other in (VectorType, types.Number):
@@ -103,25 +129,34 @@ _define_operator(operator.mul, "fmul")
 _define_operator(operator.truediv, "fdiv")
 
 
-def _bits(vector: Any) -> int:
+def _bits(vector: ir.Value) -> int:
     return 32 if isinstance(vector.type.element, ir.FloatType) else 64
 
 
-def _fma(builder: Any, a: Any, b: Any, c: Any) -> Any:
+def _fma(builder: ir.IRBuilder, a: ir.Value, b: ir.Value, c: ir.Value) -> ir.Value:
     name = f"llvm.fmuladd.v{a.type.count}f{_bits(a)}"
     kind = ir.FunctionType(a.type, [a.type] * 3)
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), [a, b, c])
 
 
-def _if_greater(builder: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
+def _if_greater(
+    builder: ir.IRBuilder, a: ir.Value, b: ir.Value, then: ir.Value, otherwise: ir.Value
+) -> ir.Value:
     return builder.select(builder.fcmp_ordered(">", a, b), then, otherwise)
 
 
-def _maximum(builder: Any, a: Any, b: Any) -> Any:
+def _maximum(builder: ir.IRBuilder, a: ir.Value, b: ir.Value) -> ir.Value:
     return _if_greater(builder, a, b, a, b)
 
 
-def _pointer(context: Any, builder: Any, kind: Any, array: Any, offset: Any, lanes: int) -> Any:
+def _pointer(
+    context: BaseContext,
+    builder: ir.IRBuilder,
+    kind: types.Array,
+    array: ir.Value,
+    offset: ir.Value,
+    lanes: int,
+) -> tuple[ir.Value, ir.VectorType]:
     """A pointer to the vector at a flat offset in a contiguous array, and the vector's type."""
     array = context.make_array(kind)(context, builder, array)
     if numba.config.BOUNDSCHECK:
@@ -131,44 +166,53 @@ def _pointer(context: Any, builder: Any, kind: Any, array: Any, offset: Any, lan
     return builder.bitcast(builder.gep(array.data, [offset]), stored.as_pointer()), stored
 
 
-def _address(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-    """The same, for the arguments (vector, array, offset) of a load or store."""
+def _address(
+    context: BaseContext, builder: ir.IRBuilder, signature: Signature, values: Sequence[ir.Value]
+) -> tuple[ir.Value, ir.VectorType]:
+    """`_pointer`, for the arguments (vector, array, offset) of a load or store."""
     like, kind, offset_kind = signature.args
     offset = context.cast(builder, values[2], offset_kind, types.intp)
     return _pointer(context, builder, kind, values[1], offset, like.lanes)
 
 
 @intrinsic
-def zeros(_: Any, array: Any, width: Any) -> Any:
+def zeros(_: Context, array: types.Array, width: types.containers.UniTuple) -> _Definition:
     """A vector of zeros of the array's dtype, as many registers wide as `width` is long."""
-    vector = VectorType(array.dtype, len(width) * REGISTER_BYTES * 8 // array.dtype.bitwidth)
+    vector = VectorType(array.dtype, len(width) * lane_count(as_dtype(array.dtype), NARROW))
     return vector(array, width), lambda context, *_: context.get_constant_null(vector)
 
 
 @intrinsic
-def lanes(_: Any, like: Any) -> Any:
+def lanes(_: Context, like: VectorType) -> _Definition:
     """The number of lanes, as a constant."""
     return types.intp(like), lambda context, *_: context.get_constant(types.intp, like.lanes)
 
 
 @intrinsic
-def lane_numbers(_: Any, like: Any) -> Any:
+def lane_numbers(_: Context, like: VectorType) -> _Definition:
     """The vector 0, 1, 2, ..."""
     numbers = [float(lane) for lane in range(like.lanes)]
     return like(like), _lanewise(lambda _, vector: ir.Constant(vector.type, numbers))
 
 
 @intrinsic
-def repeat(_: Any, like: Any, number: Any) -> Any:
+def repeat(_: Context, like: VectorType, number: types.Number) -> _Definition:
     """The number in every lane."""
     return like(like, number), _lanewise(lambda _, like, repeated: repeated)
 
 
 @intrinsic
-def load(_: Any, like: Any, array: Any, offset: Any) -> Any:
+def load(
+    _: Context, like: VectorType, array: types.Array, offset: types.Integer
+) -> _Definition | None:
     """The vector at a flat offset in a contiguous array of its dtype."""
 
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    def generate(
+        context: BaseContext,
+        builder: ir.IRBuilder,
+        signature: Signature,
+        values: Sequence[ir.Value],
+    ) -> ir.Value:
         pointer, stored = _address(context, builder, signature, values)
         return builder.load(pointer, align=4, typ=stored)
 
@@ -176,20 +220,34 @@ def load(_: Any, like: Any, array: Any, offset: Any) -> Any:
 
 
 @intrinsic
-def store(_: Any, vector: Any, array: Any, offset: Any) -> Any:
+def store(
+    _: Context, vector: VectorType, array: types.Array, offset: types.Integer
+) -> _Definition | None:
     """Write the vector at a flat offset in a contiguous array of its dtype."""
 
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+    def generate(
+        context: BaseContext,
+        builder: ir.IRBuilder,
+        signature: Signature,
+        values: Sequence[ir.Value],
+    ) -> None:
         builder.store(values[0], _address(context, builder, signature, values)[0], align=4)
 
     return (types.none(vector, array, offset), generate) if array.dtype == vector.dtype else None
 
 
 @intrinsic
-def add_to(_: Any, vector: Any, array: Any, offset: Any) -> Any:
+def add_to(
+    _: Context, vector: VectorType, array: types.Array, offset: types.Integer
+) -> _Definition | None:
     """Add the vector, of either precision, into a contiguous float64 array."""
 
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+    def generate(
+        context: BaseContext,
+        builder: ir.IRBuilder,
+        signature: Signature,
+        values: Sequence[ir.Value],
+    ) -> None:
         pointer, stored = _address(context, builder, signature, values)
         widened = values[0] if _bits(values[0]) == 64 else builder.fpext(values[0], stored)
         total = builder.fadd(builder.load(pointer, align=4, typ=stored), widened)
@@ -198,16 +256,40 @@ def add_to(_: Any, vector: Any, array: Any, offset: Any) -> Any:
     return (types.none(vector, array, offset), generate) if array.dtype == types.float64 else None
 
 
+def _transposed(builder: ir.IRBuilder, square: list[ir.Value]) -> list[ir.Value]:
+    """Interleaving the two halves of a square matrix, log₂(side) times over, transposes it."""
+    side = len(square)
+    half, indices = side // 2, ir.VectorType(ir.IntType(32), side)
+    orders = [[h + k // 2 + k % 2 * side for k in range(side)] for h in (0, half)]
+    for _round in range(half.bit_length()):
+        square = [
+            builder.shuffle_vector(square[k], square[half + k], ir.Constant(indices, order))
+            for k in range(half)
+            for order in orders
+        ]
+    return square
+
+
 @intrinsic
-def transpose(_: Any, source: Any, rows: Any, column: Any, target: Any, at: Any, step: Any) -> Any:
+def transpose(
+    _: Context,
+    source: types.Array,
+    rows: types.Array,
+    column: types.Integer,
+    target: types.Array,
+    at: types.Integer,
+    step: types.Integer,
+) -> _Definition:
     """Copy a square, one register to a side, from a contiguous matrix with its axes swapped.
 
     Column `column` + k of the first `rows` goes to the flat offset `at` + k·`step` of `target`.
     If there are too few rows, the last is repeated.
     """
-    side = REGISTER_BYTES * 8 // source.dtype.bitwidth
+    side = lane_count(as_dtype(source.dtype), NARROW)
 
-    def generate(context: Any, builder: Any, _: Any, values: Any) -> None:
+    def generate(
+        context: BaseContext, builder: ir.IRBuilder, _: Signature, values: Sequence[ir.Value]
+    ) -> None:
         matrix, numbers, first, out, start, stride = values
         width = builder.extract_value(context.make_array(source)(context, builder, matrix).shape, 1)
         numbers = context.make_array(rows)(context, builder, numbers)
@@ -218,16 +300,7 @@ def transpose(_: Any, source: Any, rows: Any, column: Any, target: Any, at: Any,
             offset = builder.add(builder.mul(row, width), first)
             pointer, stored = _pointer(context, builder, source, matrix, offset, side)
             square.append(builder.load(pointer, align=4, typ=stored))
-        # Interleaving the two halves of the square, log₂(side) times over, transposes it.
-        half, indices = side // 2, ir.VectorType(ir.IntType(32), side)
-        orders = [[h + k // 2 + k % 2 * side for k in range(side)] for h in (0, half)]
-        for _round in range(half.bit_length()):
-            square = [
-                builder.shuffle_vector(square[k], square[half + k], ir.Constant(indices, order))
-                for k in range(half)
-                for order in orders
-            ]
-        for k, vector in enumerate(square):
+        for k, vector in enumerate(_transposed(builder, square)):
             offset = builder.add(start, builder.mul(stride, stride.type(k)))
             builder.store(vector, _pointer(context, builder, target, out, offset, side)[0], align=4)
 
@@ -235,27 +308,30 @@ def transpose(_: Any, source: Any, rows: Any, column: Any, target: Any, at: Any,
 
 
 @intrinsic
-def fma(_: Any, a: Any, b: Any, c: Any) -> Any:
+def fma(_: Context, a: VectorType, b: types.Type, c: types.Type) -> _Definition:
     """a * b + c, in one instruction where the CPU has it."""
     return a(a, b, c), _lanewise(_fma)
 
 
 @intrinsic
-def if_greater(_: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
+def if_greater(
+    _: Context, a: VectorType, b: types.Type, then: types.Type, otherwise: types.Type
+) -> _Definition:
     """`then` in the lanes where a > b, `otherwise` in the rest."""
     return a(a, b, then, otherwise), _lanewise(_if_greater)
 
 
 @intrinsic
-def maximum(_: Any, a: Any, b: Any) -> Any:
+def maximum(_: Context, a: VectorType, b: types.Type) -> _Definition:
+    """The larger of a and b in each lane."""
     return a(a, b), _lanewise(_maximum)
 
 
 @intrinsic
-def largest(_: Any, vector: Any) -> Any:
+def largest(_: Context, vector: VectorType) -> _Definition:
     """The largest lane."""
 
-    def emit(builder: Any, value: Any) -> Any:
+    def emit(builder: ir.IRBuilder, value: ir.Value) -> ir.Value:
         while (half := value.type.count // 2) >= 1:
             low, high = (_shuffle(builder, value, range(i, i + half)) for i in (0, half))
             value = _maximum(builder, low, high)
@@ -274,7 +350,7 @@ def _exp2_polynomial(degree: int) -> list[float]:
 
 
 @intrinsic
-def exp2_parts(_: Any, x: Any) -> Any:
+def exp2_parts(_: Context, x: VectorType) -> _Definition:
     """(power, fraction) with 2^x = power·(1 + fraction), for x up to about 100.
 
     The power is 2^round(x). It is 0 where the result is so small that later products could be
@@ -283,15 +359,15 @@ def exp2_parts(_: Any, x: Any) -> Any:
     single = x.dtype == types.float32
     mantissa, bias, floor, degree = (23, 127, -64.0, 4) if single else (52, 1023, -900.0, 9)
 
-    def emit(builder: Any, x: Any) -> Any:
-        def constant(number: float) -> Any:
+    def emit(builder: ir.IRBuilder, x: ir.Value) -> ir.Value:
+        def constant(number: float) -> ir.Constant:
             return ir.Constant(x.type, [number] * x.type.count)
 
         x = _maximum(builder, constant(floor), x)
         # Adding 1.5·2^mantissa rounds to an integer, left in the low bits with the bias added.
-        magic = constant(1.5 * 2.0**mantissa + bias)
-        shifted = builder.fadd(x, magic)
-        rest = builder.fsub(x, builder.fsub(shifted, magic))
+        rounder = constant(1.5 * 2.0**mantissa + bias)
+        shifted = builder.fadd(x, rounder)
+        rest = builder.fsub(x, builder.fsub(shifted, rounder))
         first, *others = _exp2_polynomial(degree)
         q = constant(first)
         for coefficient in others:

@@ -1,4 +1,11 @@
-"""Tasks on a Dask cluster whose workers come and go. Dask is never imported here."""
+"""Running tasks on a Dask cluster whose workers may come and go.
+
+Dask by itself waits for ever, and in silence, when a cluster has no workers, and it cancels a task
+whose data was lost with a worker. Here a wait can be timed out or interrupted, and lost data is
+sent again. Dask is optional, so it is used only through the client that the caller passes.
+"""
+
+from __future__ import annotations
 
 import asyncio
 import itertools
@@ -9,18 +16,21 @@ from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent import futures
 from dataclasses import dataclass, field
-from typing import Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from karush.runtime import threads
+
+if TYPE_CHECKING:
+    from distributed import Client, Future
 
 Data = TypeVar("Data")
 Result = TypeVar("Result")
 
-#: The seconds between counts of the workers, during a long wait.
+#: Seconds between counts of the workers during a wait. Each count is a request to the scheduler.
 _COUNT_INTERVAL = 0.25
-#: The seconds without a worker after which the user is told.
+#: Seconds without a worker before the user is warned. A restart usually takes less.
 _QUIET_WAIT = 2.0
-#: How often data is sent again with no result in between. A task may be what kills the workers.
+#: Lost data is sent again only so many times in a row, since the task may be what kills workers.
 _MOST_RESENDS = 3
 
 
@@ -28,7 +38,7 @@ _MOST_RESENDS = 3
 class Workers:
     """A client's workers, of which there may at times be none."""
 
-    client: Any
+    client: Client
     #: The most seconds to wait while there are none. By default, for ever.
     max_time: float | None = None
 
@@ -37,12 +47,12 @@ class Workers:
         if not self.client.nthreads():
             self.gather([self.client.submit(int, pure=False)])
 
-    def in_turn(self) -> Iterator[dict[str, Any]]:
+    def in_turn(self) -> Iterator[dict[str, object]]:
         """Options for `submit` that deal tasks evenly to the workers, while they live."""
         names = [name for name, count in self.client.nthreads().items() for _ in range(count)]
         return itertools.cycle([{"workers": n, "allow_other_workers": True} for n in names] or [{}])
 
-    def gather(self, tasks: Sequence[Any]) -> list[Any]:
+    def gather(self, tasks: Sequence[Future]) -> list[Any]:
         """The results of Dask's futures. Its own `gather` would wait in silence, and for ever."""
         gathering = self.client.gather(tasks, direct=True, asynchronous=True)
         results = asyncio.run_coroutine_threadsafe(gathering, self.client.loop.asyncio_loop)
@@ -52,7 +62,8 @@ class Workers:
         finally:
             results.cancel()
 
-    def _watch(self, results: futures.Future[list[Any]]) -> None:
+    def _watch(self, results: futures.Future[Result]) -> None:
+        """Wait for the results. Warn, and at last give up, while there are no workers."""
         last_seen, warned = time.monotonic(), False
         while futures.wait([results], _COUNT_INTERVAL).not_done and not results.done():
             threads.checkpoint()
@@ -77,22 +88,23 @@ class SharedData(Generic[Data]):
     workers: Workers
     data: Data
     #: For Dask's `submit`, such as `resources`. With none, the tasks are dealt evenly.
-    options: Mapping[str, Any]
-    _sent: Any = field(default=None, init=False)
+    options: Mapping[str, object]
+    #: The data on the cluster, or None if it has yet to be sent.
+    _sent: Future | None = field(default=None, init=False)
 
     def map(self, functions: Sequence[Callable[[Data], Result]]) -> Iterator[Result]:
         """Each function's result on the data, in order. One is fetched at a time."""
-        left, resends = deque(functions), 0
-        while left:
+        pending, resends = deque(functions), 0
+        while pending:
             try:
-                tasks = self._submit(left)
+                tasks = self._submit(pending)
                 while tasks:
                     (result,) = self.workers.gather([tasks.popleft()])
-                    left.popleft()
+                    pending.popleft()
                     resends = 0
                     yield result
             except futures.CancelledError as error:
-                threads.checkpoint()  # which raises the same error for another reason
+                threads.checkpoint()  # an interrupt raises this error too, and is not retried
                 self._sent = None  # Dask cancels a task whose data it has lost
                 if (resends := resends + 1) > _MOST_RESENDS:
                     raise RuntimeError(
@@ -100,7 +112,7 @@ class SharedData(Generic[Data]):
                         "finish. See the workers' logs: they may be dying for lack of memory."
                     ) from error
 
-    def _submit(self, functions: Sequence[Callable[[Data], Result]]) -> deque[Any]:
+    def _submit(self, functions: Sequence[Callable[[Data], Result]]) -> deque[Future]:
         client = self.workers.client
         if self._sent is None:
             self.workers.wait()
