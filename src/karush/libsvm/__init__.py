@@ -1,1 +1,1 @@
-"""LIBSVM's text files: data, models and ranges."""
+"""Reading and writing LIBSVM's text files: data, models, and the ranges of svm-scale."""

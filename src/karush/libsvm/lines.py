@@ -1,4 +1,8 @@
-"""Lines and words of LIBSVM's text files: its data, its models and its ranges."""
+"""What LIBSVM's data, model and range files have in common: lines, words and numbers.
+
+This opens such a file, decompresses and decodes it, splits it into lines of bounded length, and
+reads a number as C does. Its errors name the file and the line, in one form for all three.
+"""
 
 import bz2
 import codecs
@@ -16,9 +20,10 @@ import numpy as np
 
 from karush.runtime.files import PathLike
 
-#: In bytes. It is room for over two million features at full precision.
+#: In bytes. It bounds the memory that a wrong file can take, and holds over two million features.
 LONGEST_LINE = 2**26
 
+#: How to open a compressed data file, by its suffix.
 _OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 #: How a compressed file starts. This serves only to name it in an error.
 _SIGNATURES = {
@@ -44,7 +49,7 @@ def word_error(path: PathLike, line: int, word: str, rule: str) -> ValueError:
 
 @contextlib.contextmanager
 def opened(path: PathLike, *, data: bool = False) -> Iterator[BinaryIO]:
-    """A file of text. One of `data` is decompressed if its suffix says so."""
+    """Open a text file as bytes. A `data` file is decompressed if its suffix says so."""
     opener = _OPENERS.get(Path(path).suffix.lower(), open) if data else open
     with opener(path, "rb") as file:
         try:
@@ -71,7 +76,7 @@ class Lines(NamedTuple):
 
     text: bytes
     path: PathLike
-    #: The number of the first, and how many there are.
+    #: The first line's number in the file.
     first: int
     n_lines: int
 
@@ -79,20 +84,20 @@ class Lines(NamedTuple):
 def in_pieces(
     file: BinaryIO, path: PathLike, line: int, size: int, encoding: str = "utf-8"
 ) -> Iterator[Lines]:
-    """The rest of a file, from the line of that number, about `size` bytes at a time."""
-    begun = bytearray()
+    """The rest of a file, whose next line is number `line`, about `size` bytes at a time."""
+    partial_line = bytearray()
     for block in chain(_in_utf8(iter(partial(file.read, size), b""), encoding), [None]):
         if block is None:  # the last line may lack its line feed
-            _refuse_lone_returns(begun, path, line)
-            block = b"\n" if begun else b""
-        if len(begun) + (block.find(b"\n") + 1 or len(block)) > LONGEST_LINE:
+            _refuse_lone_returns(partial_line, path, line)
+            block = b"\n" if partial_line else b""
+        if len(partial_line) + (block.find(b"\n") + 1 or len(block)) > LONGEST_LINE:
             raise _too_long(path, line)
         if end := block.rfind(b"\n") + 1:
-            text = b"".join([begun, memoryview(block)[:end]]).removeprefix(codecs.BOM_UTF8)
+            text = b"".join([partial_line, memoryview(block)[:end]]).removeprefix(codecs.BOM_UTF8)
             n_lines = int(np.count_nonzero(np.frombuffer(text, np.uint8) == ord("\n")))
             yield Lines(text, path, line, n_lines)
-            line, begun = line + n_lines, bytearray()
-        begun += block[end:]
+            line, partial_line = line + n_lines, bytearray()
+        partial_line += block[end:]
 
 
 def _in_utf8(blocks: Iterator[bytes], encoding: str) -> Iterator[bytes]:

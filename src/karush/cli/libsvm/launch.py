@@ -1,4 +1,7 @@
-"""The entry points, which grid.py starts hundreds of times."""
+"""The entry points of karush-svm-train, karush-svm-predict and karush-svm-scale.
+
+LIBSVM's grid.py starts a command hundreds of times, so each imports only its own module.
+"""
 
 from functools import partial
 

@@ -1,26 +1,29 @@
-"""LIBSVM's style of command line. A value that LIBSVM would misread is an error.
+"""A parser for LIBSVM's style of command line, which its three commands use.
 
-argparse cannot express it: `-w-1 5` holds a label in the flag, and `-r -1e-3` is not two flags.
+argparse cannot express that style: `-w-1 5` holds a label in the flag, and `-r -1e-3` is not two
+flags. A value that LIBSVM would silently misread is an error here.
 """
 
 import math
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
 from karush.cli.errors import guarded
 from karush.libsvm.lines import read_number, read_whole
 
+Value = TypeVar("Value")
 
-class Kind(NamedTuple):
-    """What may follow a flag."""
+
+class Kind(NamedTuple, Generic[Value]):
+    """A kind of value that may follow a flag: how to read it, and which values are allowed."""
 
     description: str
-    convert: Callable[[str], Any]
-    allows: Callable[[Any], bool]
+    convert: Callable[[str], Value]
+    allows: Callable[[Value], bool]
 
-    def read(self, flag: str, word: str) -> Any:
+    def read(self, flag: str, word: str) -> Value:
         try:
             if self.allows(value := self.convert(word)):
                 return value
@@ -29,7 +32,7 @@ class Kind(NamedTuple):
         raise ValueError(f"{flag} takes {self.description}, not {word!r}.")
 
 
-def up_to(largest: int) -> Kind:
+def up_to(largest: int) -> Kind[int]:
     return Kind(f"a whole number from 0 to {largest}", read_whole, lambda n: 0 <= n <= largest)
 
 
@@ -40,16 +43,18 @@ PATH = Kind("a file name", str, bool)
 
 
 class Option(NamedTuple):
+    """A flag's meaning. A flag that takes no value is True if it is given."""
+
     name: str
     help: str
-    default: Any = None
+    default: float | None = None
     #: One for each word that follows the flag.
-    kinds: tuple[Kind, ...] = ()
+    kinds: tuple[Kind[int] | Kind[float] | Kind[str], ...] = ()
     #: The name of an earlier option, and its values for which this one has any effect.
     only_if: tuple[str, tuple[int, ...]] | None = None
 
-    def read(self, uses: list[list[str]], settings: dict[str, Any]) -> Any:
-        """Its value, from the words of each use. As in LIBSVM, the last counts, if any does."""
+    def read(self, uses: list[list[str]], settings: dict[str, object]) -> object:
+        """Its value, from the words of each use of the flag. As in LIBSVM, the last use wins."""
         if not uses or (self.only_if and settings[self.only_if[0]] not in self.only_if[1]):
             return self.default
         flag, *words = uses[-1]
@@ -59,6 +64,8 @@ class Option(NamedTuple):
 
 @dataclass(frozen=True)
 class Tool:
+    """A command: its options, how many file names follow them, and what it does."""
+
     usage: str
     #: A flag that ends in LABEL gives the words of all its uses, such as [["-w1", "5"]].
     options: dict[str, Option]
@@ -95,7 +102,7 @@ class Tool:
             key = self._key(words[0])
             length = 1 + len(self.options[key].kinds)
             uses[key].append([words.pop(0) if words else "" for _ in range(length)])
-        settings: dict[str, Any] = {}
+        settings: dict[str, object] = {}
         for key, option in self.options.items():
             labelled = key.endswith("LABEL")
             settings[option.name] = uses[key] if labelled else option.read(uses[key], settings)

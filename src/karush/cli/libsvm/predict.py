@@ -1,4 +1,8 @@
-"""karush-svm-predict."""
+"""The command karush-svm-predict, which stands in for LIBSVM's svm-predict.
+
+It applies a LIBSVM model file to a data file. Its output file and its messages have LIBSVM's form,
+because scripts parse them.
+"""
 
 import numpy as np
 
@@ -12,10 +16,12 @@ from karush.runtime.files import check_output, replacing
 
 
 def _mean(values: Floats) -> float:
+    """The mean, or NaN without a warning if there are no values."""
     return float(values.mean()) if len(values) else np.nan
 
 
 def regression_scores(predicted: Floats, y: Floats) -> list[str]:
+    """The two lines in which LIBSVM scores a regression."""
     with np.errstate(all="ignore"):  # a constant has no correlation
         a, b = predicted - _mean(predicted), y - _mean(y)
         error, correlation = _mean((predicted - y) ** 2), (a @ b) ** 2 / ((a @ a) * (b @ b))
@@ -23,6 +29,7 @@ def regression_scores(predicted: Floats, y: Floats) -> list[str]:
 
 
 def noise_model(model: LibsvmModel) -> str:
+    """LIBSVM's description of the Laplace distribution fitted to a regression's residuals."""
     return (
         "Prob. model for test data: target value = predicted value + z,\n"
         f"z: Laplace distribution e^(-|z|/sigma)/(2sigma),sigma={model.lists['probA'][0]:g}"
@@ -36,8 +43,11 @@ def _summary(model: LibsvmModel, predicted: Floats, y: Floats, probability: bool
     if model.svm_type in REGRESSORS:
         lines += [noise_model(model)] if probability else []
         return lines + [f"{score} (regression)" for score in regression_scores(predicted, y)]
-    right = predicted == y
-    return [*lines, f"Accuracy = {_mean(right) * 100:g}% ({right.sum()}/{len(y)}) (classification)"]
+    correct = predicted == y
+    return [
+        *lines,
+        f"Accuracy = {_mean(correct) * 100:g}% ({correct.sum()}/{len(y)}) (classification)",
+    ]
 
 
 def _predict(data: str, model_file: str, output: str, probability: bool, quiet: bool) -> None:
@@ -61,7 +71,8 @@ def _predict(data: str, model_file: str, output: str, probability: bool, quiet: 
         print(*_summary(model, predicted, y, probability), sep="\n")
 
 
-_SWITCH = Kind("0 or 1", read_whole, lambda _: True)  # to svm-predict, all but 0 mean 1
+#: svm-predict takes any number but 0 to mean 1.
+_SWITCH = Kind("0 or 1", read_whole, lambda _: True)
 
 main = Tool(
     "karush-svm-predict [options] test_file model_file output_file",

@@ -1,4 +1,8 @@
-"""karush-svm-scale."""
+"""The command karush-svm-scale, which stands in for LIBSVM's svm-scale.
+
+It maps each feature of a data file to an interval, and prints the scaled rows. The ranges can be
+saved, to scale test data in the same way.
+"""
 
 import sys
 
@@ -6,14 +10,34 @@ import numpy as np
 
 from karush.cli.errors import warn
 from karush.cli.libsvm.options import NUMBER, PATH, Option, Tool
-from karush.libsvm.range_file import Ranges, Stretch, extremes, read_ranges, write_ranges
+from karush.libsvm.range_file import MinMax, Ranges, extremes, read_ranges, write_ranges
 from karush.libsvm.text import format_lines, read_examples
+from karush.runtime.arrays import Floats, Matrix
 from karush.runtime.files import check_output
 
-#: The most values written at a time.
+#: Values written at a time. Scaling can make sparse rows dense, so they are not all held at once.
 _BATCH_VALUES = 2**20
-#: As svm-scale writes.
+#: Significant digits of a scaled value, as in svm-scale.
 _DIGITS = 6
+
+
+def _target_scaling(y: Floats, limits: list[float] | None) -> MinMax | None:
+    """The map that -y asks for. Targets that are not finite do not count towards the range."""
+    if not limits:
+        return None
+    known = y[np.isfinite(y)] if np.isfinite(y).any() else np.zeros(1)
+    return MinMax(limits[0], limits[1], known.min()[None], known.max()[None])
+
+
+def _print_scaled(X: Matrix, y: Floats, ranges: Ranges) -> None:
+    y = ranges.y(y, 0) if ranges.y else y
+    step, written = 1 + _BATCH_VALUES // (1 + len(ranges.indices)), 0
+    for start in range(0, len(y), step):
+        scaled = ranges.scale(X[start : start + step])
+        sys.stdout.buffer.write(format_lines(y[start : start + step, None], scaled, _DIGITS))
+        written += scaled.nnz
+    if written > 2 * X.nnz:
+        warn(f"scaling turned {X.nnz} non-zeros into {written}. -l 0 keeps such data sparse.")
 
 
 def _scale(
@@ -30,10 +54,8 @@ def _scale(
         raise ValueError("cannot use -r and -s simultaneously.")
     check_output(save, data)
     X, y = read_examples(data, any_label=True)
-    varying, least, most = extremes(X)
-    known = y[np.isfinite(y)] if np.isfinite(y).any() else np.zeros(1)
-    for_y = y_limits and Stretch(y_limits[0], y_limits[1], known.min()[None], known.max()[None])
-    ranges = Ranges(varying, Stretch(lower, upper, least, most), for_y or None)
+    varying, minimum, maximum = extremes(X)
+    ranges = Ranges(varying, MinMax(lower, upper, minimum, maximum), _target_scaling(y, y_limits))
     if restore:
         saved = read_ranges(restore)
         ranges = Ranges(saved.indices, saved.x, saved.y or ranges.y)
@@ -41,14 +63,7 @@ def _scale(
             warn(f"{len(unseen)} features of {data}, from index {unseen[0]}, are not in {restore}.")
     if save:
         write_ranges(ranges, save)
-    y = ranges.y(y, 0) if ranges.y else y
-    step, written = 1 + _BATCH_VALUES // (1 + len(ranges.indices)), 0
-    for start in range(0, len(y), step):
-        scaled = ranges.scale(X[start : start + step])
-        sys.stdout.buffer.write(format_lines(y[start : start + step, None], scaled, _DIGITS))
-        written += scaled.nnz
-    if written > 2 * X.nnz:
-        warn(f"scaling turned {X.nnz} non-zeros into {written}. -l 0 keeps such data sparse.")
+    _print_scaled(X, y, ranges)
 
 
 main = Tool(
