@@ -1,49 +1,108 @@
-"""Where the rows lie about the margin, and what their multipliers are."""
+"""Plots of one fitted SVM: its boundary, its multipliers, and how the solver converged.
 
-from typing import Any
+They show the textbook's quantities on the user's own data. The colours and the legend that all
+of karush's plots use are here too. Colour never carries a meaning that shape or position does not.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 import scipy.sparse as sp
+from numpy.typing import NDArray
+from sklearn.base import BaseEstimator
+from sklearn.utils.validation import check_is_fitted
 
-from karush.inspection.explain import explain
+from karush.inspection.explain import PairExplanations, explain
 from karush.inspection.explanation import ROLES, Explanation
-from karush.plot.style import COLOURS, MARKERS, axes, legend
-from karush.runtime.arrays import Floats
+from karush.inspection.reading import final_step
+from karush.runtime.arrays import Floats, Given
+from karush.runtime.extras import require
 
-#: Grid points along each side of a picture.
+if TYPE_CHECKING:
+    from matplotlib.artist import Artist
+    from matplotlib.axes import Axes
+
+#: Two class labels.
+Pair: TypeAlias = Sequence[object]
+
+#: Okabe and Ito's palette, which stays distinct under the common kinds of colour blindness.
+COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#F0E442", "#000000")
+#: A marker for each role that a row can have, in the order of `ROLES`.
+_MARKERS = (".", "o", "^", "X")
+#: The width of each marker's outline. Rows on the margin stand out most.
+_OUTLINES = (0.0, 1.4, 0.5, 0.5)
+#: f is evaluated at this many points along each axis, which is enough for smooth curves.
 _GRID = 200
+#: Weighted rows can each have their own bound on α. More lines than this would hide the rows.
+_MOST_BOUNDS = 4
+#: What the `margin` column of an explanation holds, for each kind of model.
 _MARGIN_NAMES = {"classification": "margin y·f(x)", "regression": "y − f(x)", "one-class": "f(x)"}
 
 
-def _one_function(report: Any, pair: Any) -> Explanation:
+def axes(ax: Axes | None) -> Axes:
+    """The given axes, or those of a new figure."""
+    if ax is not None:
+        return ax
+    return require("matplotlib.pyplot", "plot").subplots(layout="constrained")[1]
+
+
+def legend(ax: Axes, handles: Sequence[Artist] | None = None) -> None:
+    """Put the legend under the axes, where it hides nothing."""
+    ax.legend(
+        handles=handles,
+        loc="upper center",
+        bbox_to_anchor=(0.5, 0),
+        borderaxespad=4.2,
+        ncols=3,
+        fontsize="small",
+        columnspacing=1.0,
+        frameon=False,
+    )
+
+
+def _one_function(report: Explanation | PairExplanations, pair: Pair | None) -> Explanation:
+    """The explanation of the model's only decision function, or of that pair's."""
     if isinstance(report, Explanation):
         return report
     if pair is None or tuple(pair) not in report:
         raise ValueError(f"Choose two of the model's classes, as in pair={next(iter(report))}.")
-    return report[tuple(pair)]
+    return report[pair[0], pair[1]]
 
 
-def _edges(report: Explanation) -> list[float]:
+def _margin_levels(report: Explanation) -> list[float]:
     """The values of the `margin` column at which a row is on the margin."""
     if report.epsilon is not None:
         return [-report.epsilon, report.epsilon]
     return [float(report.kind == "classification")]
 
 
-def _scatter(ax: Any, report: Explanation, x: Floats, y: Floats, colours: Any) -> None:
+def _draw_rows(
+    ax: Axes, report: Explanation, x: Floats, y: Floats, colours: NDArray[np.str_]
+) -> None:
     """A marker for each row, whose shape gives its role."""
     for rank, (role, count) in enumerate(report.counts.items()):
         if count:
             rows = report.rows["role"] == role
-            style = {"marker": MARKERS[rank], "s": 42, "edgecolors": "black", "zorder": 3}
-            width = (0.0, 1.4, 0.5, 0.5)[rank]
-            ax.scatter(x[rows], y[rows], c=colours[rows], linewidths=width, gid=role, **style)
-            shades = set(colours[rows])
-            key = "0.7" if report.classes and len(set(colours)) > 1 else shades.pop()
-            ax.scatter([], [], c=key, linewidths=width, label=f"{role} ({count})", **style)
+            scatter = partial(
+                ax.scatter,
+                s=42,
+                edgecolors="black",
+                zorder=3,
+                marker=_MARKERS[rank],
+                linewidths=_OUTLINES[rank],
+            )
+            scatter(x[rows], y[rows], c=colours[rows], gid=role)
+            # The legend's marker is grey where colour stands for the class.
+            key = "0.7" if report.classes and len(set(colours)) > 1 else colours[rows][0]
+            scatter([], [], c=key, label=f"{role} ({count})")
 
 
-def _colours(ax: Any, report: Explanation) -> Any:
+def _colours(ax: Axes, report: Explanation) -> NDArray[np.str_]:
     """Each row's colour: that of its class, or else of its role."""
     if report.classes is None:
         return np.array([COLOURS[ROLES[report.kind].index(role)] for role in report.rows["role"]])
@@ -53,14 +112,14 @@ def _colours(ax: Any, report: Explanation) -> Any:
 
 
 def slackness(
-    model: Any,
-    X: Any,
-    y: Any = None,
-    sample_weight: Any = None,
+    model: BaseEstimator,
+    X: Given,
+    y: Given = None,
+    sample_weight: Given = None,
     *,
-    pair: Any = None,
-    ax: Any = None,
-) -> Any:
+    pair: Pair | None = None,
+    ax: Axes | None = None,
+) -> Axes:
     """Plot each row's α against its margin, for data of any dimension.
 
     At the optimum the rows lie on a step: α is 0 beyond the margin, at its bound inside it, and in
@@ -68,11 +127,13 @@ def slackness(
     """
     ax, report = axes(ax), _one_function(explain(model, X, y, sample_weight), pair)
     rows = report.rows
-    _scatter(ax, report, rows["margin"], rows["alpha"], _colours(ax, report))
-    for number, edge in enumerate(_edges(report)):
+    _draw_rows(ax, report, rows["margin"], rows["alpha"], _colours(ax, report))
+    for number, edge in enumerate(_margin_levels(report)):
         ax.axvline(edge, color="black", ls="--", lw=1, label=None if number else "margin")
     bounds = np.unique((rows["alpha"] + rows["lambda"]).astype(np.float32))
-    for number, bound in enumerate(bounds[np.isfinite(bounds)] if len(bounds) <= 4 else []):
+    for number, bound in enumerate(
+        bounds[np.isfinite(bounds)] if len(bounds) <= _MOST_BOUNDS else []
+    ):
         ax.axhline(bound, color="0.4", ls=":", lw=1, label=None if number else "bound on α")
     ax.set(xlabel=_MARGIN_NAMES[report.kind], ylabel="multiplier α")
     legend(ax)
@@ -80,14 +141,14 @@ def slackness(
 
 
 def boundary(
-    model: Any,
-    X: Any,
-    y: Any = None,
-    sample_weight: Any = None,
+    model: BaseEstimator,
+    X: Given,
+    y: Given = None,
+    sample_weight: Given = None,
     *,
-    pair: Any = None,
-    ax: Any = None,
-) -> Any:
+    pair: Pair | None = None,
+    ax: Axes | None = None,
+) -> Axes:
     """Plot the boundary, the margins, the slacks and each row's role, for two features.
 
     For regression, plot the tube over one feature, or the function's contours over two.
@@ -109,11 +170,11 @@ def boundary(
 
     colours = _colours(ax, report)
     if points.shape[1] == 1:
-        _tube(ax, report, points[:, 0], f)
-        _scatter(ax, report, points[:, 0], report.rows["target"], colours)
+        _draw_tube(ax, report, points[:, 0], f)
+        _draw_rows(ax, report, points[:, 0], report.rows["target"], colours)
     else:
-        _plane(ax, report, points, f)
-        _scatter(ax, report, points[:, 0], points[:, 1], colours)
+        _draw_plane(ax, report, points, f)
+        _draw_rows(ax, report, points[:, 0], points[:, 1], colours)
     default = ["x", "y"] if points.shape[1] == 1 else ["x₁", "x₂"]
     labels = default if names is None else [*names, "y"]
     ax.set(xlabel=labels[0], ylabel=labels[1])
@@ -121,29 +182,35 @@ def boundary(
     return ax
 
 
-def _span(values: Floats) -> Floats:
-    room = 0.1 * np.ptp(values) or 1.0
-    return np.linspace(values.min() - room, values.max() + room, _GRID)
+def _grid_over(values: Floats) -> Floats:
+    """Evenly spaced points that cover the values, and a little more on each side."""
+    padding = 0.1 * np.ptp(values) or 1.0
+    return np.linspace(values.min() - padding, values.max() + padding, _GRID)
 
 
-def _slacks(ax: Any, starts: Floats, ends: Floats) -> None:
+def _draw_slacks(ax: Axes, starts: Floats, ends: Floats) -> None:
+    """A line segment for each row's slack."""
     if len(starts):
         path = np.stack([starts, ends, np.full_like(starts, np.nan)], axis=1).reshape(-1, 2)
         ax.plot(*path.T, color="0.35", lw=0.8, label="slack ξ", zorder=2)
 
 
-def _tube(ax: Any, report: Explanation, x: Floats, f: Any) -> None:
-    grid, rows = _span(x), report.rows
-    values, (below, above) = f(grid[:, None]), _edges(report)
+def _draw_tube(ax: Axes, report: Explanation, x: Floats, f: Callable[[Floats], Floats]) -> None:
+    """A regression on one feature: f, the ε-tube about it, and the slacks."""
+    grid, rows = _grid_over(x), report.rows
+    values, (below, above) = f(grid[:, None]), _margin_levels(report)
     ax.plot(grid, values, color="black", label="f(x)")
     ax.fill_between(grid, values + below, values + above, color="0.88", label="tube, f ± ε")
     out = rows["slack"] > report.tolerance
     edge = rows["target"] - np.sign(rows["margin"]) * rows["slack"]
-    _slacks(ax, np.c_[x, rows["target"]][out], np.c_[x, edge][out])
+    _draw_slacks(ax, np.c_[x, rows["target"]][out], np.c_[x, edge][out])
 
 
-def _plane(ax: Any, report: Explanation, points: Floats, f: Any) -> None:
-    across, up = _span(points[:, 0]), _span(points[:, 1])
+def _draw_plane(
+    ax: Axes, report: Explanation, points: Floats, f: Callable[[Floats], Floats]
+) -> None:
+    """A model of two features: the contours of f, or else the two sides of its boundary."""
+    across, up = _grid_over(points[:, 0]), _grid_over(points[:, 1])
     values = f(np.stack(np.meshgrid(across, up), axis=-1).reshape(-1, 2)).reshape(_GRID, _GRID)
     ax.set(xlim=across[[0, -1]], ylim=up[[0, -1]])
     if 0.25 < np.ptp(across) / np.ptp(up) < 4:  # right angles then look like right angles
@@ -154,22 +221,79 @@ def _plane(ax: Any, report: Explanation, points: Floats, f: Any) -> None:
         return
     sides = [COLOURS[1], COLOURS[0]] if report.classes else ["white", COLOURS[0]]
     ax.contourf(across, up, values, [-1e300, 0, 1e300], colors=sides, alpha=0.1)
-    if report.degenerate:
-        return
-    rows, margin = report.rows, _edges(report)[0]
-    lines = {}
+    if not report.degenerate:
+        curves = _draw_margins(ax, report, across, up, values)
+        _draw_slacks_to_margins(ax, report, points, curves)
+
+
+def _draw_margins(
+    ax: Axes, report: Explanation, across: Floats, up: Floats, values: Floats
+) -> dict[float, Floats]:
+    """The boundary and the margins. Returns the points along each curve, by its value of f."""
+    margin, curves = _margin_levels(report)[0], {}
     for level in {0.0, -margin, margin}:
-        style = {"colors": "black", "linestyles": "--" if level else "-", "linewidths": 1.2}
-        contour = ax.contour(across, up, values, [level], **style)
-        lines[level] = np.concatenate([path.vertices for path in contour.get_paths()])
+        dashes = "--" if level else "-"
+        contour = ax.contour(
+            across, up, values, [level], colors="black", linestyles=dashes, linewidths=1.2
+        )
+        curves[level] = np.concatenate([path.vertices for path in contour.get_paths()])
     ax.plot([], [], color="black", lw=1.2, label="boundary, f = 0")
     if margin:
         ax.plot([], [], color="black", lw=1.2, ls="--", label="margins, f = ±1")
-    # A slack is drawn to the nearest place in view where the row would have none.
-    goals = margin * rows["target"]
-    out = (rows["slack"] > report.tolerance) & np.array([len(lines[goal]) > 0 for goal in goals])
+    return curves
+
+
+def _draw_slacks_to_margins(
+    ax: Axes, report: Explanation, points: Floats, curves: dict[float, Floats]
+) -> None:
+    """Join each row that has slack to the nearest point in view where it would have none."""
+    rows = report.rows
+    levels = _margin_levels(report)[0] * rows["target"]
+    out = (rows["slack"] > report.tolerance) & np.array(
+        [len(curves[level]) > 0 for level in levels]
+    )
     ends = [
-        lines[goal][np.square(lines[goal] - point).sum(axis=1).argmin()]
-        for point, goal in zip(points[out], goals[out], strict=True)
+        curves[level][np.square(curves[level] - point).sum(axis=1).argmin()]
+        for point, level in zip(points[out], levels[out], strict=True)
     ]
-    _slacks(ax, points[out], np.array(ends))
+    _draw_slacks(ax, points[out], np.array(ends))
+
+
+def _history(model: BaseEstimator, pair: Pair | None) -> Floats:
+    """The solver's history for the given pair of labels, or else for the slowest pair."""
+    if not hasattr(model, "history_"):
+        check_is_fitted(model)
+        raise ValueError("This model has no history_. Fit one of karush's kernel estimators.")
+    if pair is None:
+        return max((h for h in model.history_ if len(h)), key=lambda h: h[-1, 0])
+    pairs = itertools.combinations(model.classes_.tolist(), 2)
+    for labels, history in zip(pairs, model.history_, strict=True):
+        if set(labels) == set(pair) and len(history):
+            return history
+    raise ValueError(f"The model was not trained on the pair of classes {pair}.")
+
+
+def convergence(model: BaseEstimator, *, pair: Pair | None = None, ax: Axes | None = None) -> Axes:
+    """Plot the dual objective and the KKT violation against the solver's steps.
+
+    With more than two classes, `pair` gives two labels; by default they are the slowest pair.
+    For the hard margin, the objective is −½ (distance between the classes' convex hulls)².
+    """
+    ax, model = axes(ax), final_step(model)[0]
+    steps, dual, violation = _history(model, pair).T
+    right = ax.twinx()
+    lines = [
+        *ax.plot(steps, dual, color=COLOURS[0], label="dual objective (left)"),
+        *right.plot(
+            steps,
+            np.where(violation > 0, violation, np.nan),
+            color=COLOURS[5],
+            ls="--",
+            label="KKT violation (right)",
+        ),
+        right.axhline(model.tol, color="0.4", ls=":", lw=1, label="tol"),
+    ]
+    ax.set(xlabel="solver steps", ylabel="dual objective")
+    right.set(yscale="log", ylabel="KKT violation")
+    legend(ax, lines)
+    return ax

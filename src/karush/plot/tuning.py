@@ -1,15 +1,25 @@
-"""What C and gamma do to a model."""
+"""Plots for choosing C and gamma: a path of models along C, and the scores of a search."""
+
+from __future__ import annotations
 
 import math
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
+from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from karush.plot.style import COLOURS, axes, legend
+from karush.plot.solution import COLOURS, axes, legend
+from karush.runtime.arrays import Floats, Indices
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+    from karush.estimators.path import SVMPath
 
 
-def path(result: Any, *, ax: Any = None) -> Any:
+def path(result: SVMPath, *, ax: Axes | None = None) -> Axes:
     """Plot the margin, the number of support vectors and the objective of an `svm_path`."""
     ax = axes(ax)
     right, Cs = ax.twinx(), result.Cs
@@ -24,14 +34,15 @@ def path(result: Any, *, ax: Any = None) -> Any:
     return ax
 
 
-def _ticks(values: list[Any]) -> tuple[Any, list[str]]:
-    """Powers of two, if they all are, and otherwise three digits."""
-    if all(isinstance(v, float) and math.log2(v).is_integer() for v in values):
-        return np.arange(len(values)), [f"$2^{{{math.log2(v):.0f}}}$" for v in values]
+def _ticks(values: Sequence[float | str]) -> tuple[Indices, list[str]]:
+    """Positions and labels for an axis: powers of two if all are, and otherwise three digits."""
+    exponents = [math.log2(v) if isinstance(v, float) and v > 0 else math.nan for v in values]
+    if all(exponent.is_integer() for exponent in exponents):
+        return np.arange(len(values)), [f"$2^{{{exponent:.0f}}}$" for exponent in exponents]
     return np.arange(len(values)), [f"{v:.3g}" if isinstance(v, float) else v for v in values]
 
 
-def heat_map(search: Any, *, ax: Any = None) -> Any:
+def heat_map(search: BaseEstimator, *, ax: Axes | None = None) -> Axes:
     """Plot the mean score of each (C, gamma) that a search tried, with the best one marked.
 
     The colours span the better half of the cells, where the differences matter.
@@ -42,16 +53,22 @@ def heat_map(search: Any, *, ax: Any = None) -> Any:
     return draw_scores(ax, results["params"], results["mean_test_score"], search.best_index_)
 
 
-def draw_scores(ax: Any, settings: list[dict[str, Any]], means: Any, best: int) -> Any:
+def draw_scores(
+    ax: Axes,
+    settings: Sequence[Mapping[str, float | str]],
+    means: Floats | Sequence[float],
+    best: int,
+) -> Axes:
+    """The heat map of each setting's mean score. `best` is the index of the setting to mark."""
     cells = [(float(cell["C"]), cell.get("gamma", "none")) for cell in settings]
     Cs = sorted({C for C, _ in cells})
     gammas = sorted({gamma for _, gamma in cells}, key=lambda g: (isinstance(g, str), g))
     places = [(gammas.index(gamma), Cs.index(C)) for C, gamma in cells]
-    table = np.full((len(gammas), len(Cs)), np.nan)
-    table[tuple(zip(*places, strict=True))] = means
+    scores = np.full((len(gammas), len(Cs)), np.nan)
+    scores[tuple(zip(*places, strict=True))] = means
     top, middle = np.nanmax(means), np.nanmedian(means)
     low = middle if middle < top else np.nanmin(means)
-    image = ax.imshow(table, origin="lower", aspect="auto", cmap="viridis", vmin=low, vmax=top)
+    image = ax.imshow(scores, origin="lower", aspect="auto", cmap="viridis", vmin=low, vmax=top)
     ax.figure.colorbar(image, ax=ax, extend="min", label="mean cross-validated score")
     row, column = places[best]
     label = f"best: {means[best]:.4g}"
