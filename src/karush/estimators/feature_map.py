@@ -1,20 +1,27 @@
-"""The polynomial kernel's feature space, written out."""
+"""`PolynomialMap`, which computes the polynomial kernel's features explicitly.
+
+With a low degree and few columns, a linear SVM on these features is the same model as the kernel
+SVM, and is much quicker to fit on many rows.
+"""
 
 import math
 from numbers import Integral, Real
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 import numpy as np
 import scipy.sparse as sp
+from numpy.typing import NDArray
 from scipy.special import gammaln, xlogy
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.preprocessing import PolynomialFeatures
+from sklearn.utils import Tags
 from sklearn.utils._param_validation import Interval
 from sklearn.utils.validation import _check_feature_names_in, check_is_fitted, validate_data
 
 from karush.estimators.base import KernelEstimator
 from karush.gram import make_gram
 from karush.kernels import Kernel
+from karush.runtime.arrays import Floats, Given, Indices, Matrix
 
 
 class PolynomialMap(TransformerMixin, BaseEstimator):
@@ -48,7 +55,7 @@ class PolynomialMap(TransformerMixin, BaseEstimator):
     array([[1.   , 2.828, 4.   ]])
     """
 
-    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
+    _parameter_constraints: ClassVar[dict[str, list[object]]] = {
         "degree": [Interval(Integral, 1, None, closed="left")],
         "gamma": KernelEstimator._parameter_constraints["gamma"],
         "coef0": [Interval(Real, 0.0, None, closed="left")],
@@ -65,13 +72,13 @@ class PolynomialMap(TransformerMixin, BaseEstimator):
     ) -> None:
         self.degree, self.gamma, self.coef0, self.max_features = degree, gamma, coef0, max_features
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
         return tags
 
-    def fit(self, X: Any, y: Any = None) -> Self:
-        """Settle gamma and the monomials. y is ignored."""
+    def fit(self, X: Given, y: Given = None) -> Self:
+        """Work out gamma and list the monomials. y is ignored."""
         self._validate_params()
         X = validate_data(self, X, accept_sparse="csr", dtype=np.float64)
         (n, d), degree = X.shape, int(self.degree)
@@ -90,14 +97,18 @@ class PolynomialMap(TransformerMixin, BaseEstimator):
         self.weights_, self.n_output_features_ = self._weights(self._monomials.powers_), size
         return self
 
-    def _weights(self, powers: Any) -> Any:
+    def _weights(self, powers: Indices) -> Floats:
+        """Each monomial's weight. Logarithms keep the factorials from overflowing."""
         total = powers.sum(axis=1)
         rest = self.degree - total
-        factorials = gammaln(np.arange(self.degree + 1) + 1.0)
-        ways = factorials[-1] - factorials[rest] - np.array([factorials[k].sum() for k in powers])
-        return np.exp(0.5 * (ways + xlogy(total, self.gamma_) + xlogy(rest, self.coef0)))
+        log_factorials = gammaln(np.arange(self.degree + 1) + 1.0)
+        log_denominators = np.array([log_factorials[k].sum() for k in powers])
+        log_multinomials = log_factorials[-1] - log_factorials[rest] - log_denominators
+        return np.exp(
+            0.5 * (log_multinomials + xlogy(total, self.gamma_) + xlogy(rest, self.coef0))
+        )
 
-    def transform(self, X: Any) -> Any:
+    def transform(self, X: Given) -> Matrix:
         """φ of each row, in float64. Sparse rows stay sparse."""
         check_is_fitted(self, "weights_")
         X = validate_data(self, X, accept_sparse="csr", dtype=np.float64, reset=False)
@@ -109,7 +120,7 @@ class PolynomialMap(TransformerMixin, BaseEstimator):
             mapped *= self.weights_
         return mapped
 
-    def get_feature_names_out(self, input_features: Any = None) -> Any:
+    def get_feature_names_out(self, input_features: Given = None) -> NDArray[np.object_]:
         """The monomials' names, such as "x0^2 x1"."""
         check_is_fitted(self, "weights_")
         return self._monomials.get_feature_names_out(_check_feature_names_in(self, input_features))

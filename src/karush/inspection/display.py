@@ -1,18 +1,26 @@
-"""Paragraphs and tables, shown as plain text in a terminal and as HTML in a notebook."""
+"""Showing what `explain` returns: as plain text in a terminal, and as HTML in a notebook.
+
+A report lists its paragraphs and tables once, and both forms are made from that list.
+"""
 
 from html import escape
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from karush.runtime.arrays import Indices
 
-#: A longer table is shown by its two ends.
+if TYPE_CHECKING:
+    import pandas as pd
+
+#: A longer table shows only its first and last rows, so that it fits on a screen.
 _MOST_ROWS = 16
+#: A longer array in a cell is cut short, so that it fits on a line.
+_MOST_ITEMS = 6
 
 
 class Displayed:
-    """Something that shows itself as its `_blocks`."""
+    """A base for reports. `_blocks` gives the paragraphs and tables to show, in order."""
 
     def _blocks(self) -> "list[str | Table]":
         raise NotImplementedError
@@ -26,13 +34,13 @@ class Displayed:
 
 
 class Table(Displayed, dict[str, Any]):
-    """Columns of equal length, by name."""
+    """Columns of equal length, by name. Each is an array or a list."""
 
     def take(self, places: Indices) -> "Table":
         """Some of the rows."""
         return Table({name: column[places] for name, column in self.items()})
 
-    def to_frame(self) -> Any:
+    def to_frame(self) -> "pd.DataFrame":
         """The same columns, as a pandas data frame."""
         import pandas as pd
 
@@ -42,9 +50,9 @@ class Table(Displayed, dict[str, Any]):
         return [self]
 
 
-def _cell(value: Any) -> str:
+def _cell(value: object) -> str:
     if isinstance(value, np.ndarray):
-        return f"[{', '.join(map(_cell, value[:6]))}{', …' * (len(value) > 6)}]"
+        return f"[{', '.join(map(_cell, value[:_MOST_ITEMS]))}{', …' * (len(value) > _MOST_ITEMS)}]"
     return f"{value + 0.0:.6g}" if isinstance(value, float) else str(value)
 
 

@@ -1,4 +1,9 @@
-"""Products with a constant matrix, and distances to its rows, as ONNX operators."""
+"""Products with a constant matrix, and squared distances to its rows, as ONNX operators.
+
+These are the costly steps of a prediction, where the matrix is the support vectors or their
+coefficients. ONNX has no sparse product, and the quick formula for distances can lose all of its
+digits, so each needs more than one `MatMul`.
+"""
 
 from bisect import bisect_left
 from functools import partial, reduce
@@ -9,11 +14,11 @@ import scipy.sparse as sp
 from karush.onnx.graph import Graph, require_room
 from karush.runtime.arrays import Floats, Indices, Mask, Matrix
 
-#: A matrix is stored whole if that takes at most so many values for each non-zero...
+#: A matrix with at most this many values for each non-zero is stored dense, which is quicker.
 _DENSE_RATIO = 16
-#: ...or so many in all.
+#: A matrix of at most this many values is always stored dense: it takes only 2 MB.
 _SMALL = 2**18
-#: A sparse matrix is multiplied in groups of rows that have about so many entries.
+#: A sparse matrix is multiplied in groups of rows with about this many entries, to bound memory.
 _GROUP_VALUES = 2**14
 #: Expanding γ|x − z|² has an error of about 1e-16·γ|z|², which this bound on γ|z|² keeps to 1e-12.
 _FAR = 4096.0
@@ -35,7 +40,7 @@ class Product:
             return g("MatMul", X, _dense(self._matrix).T)
         lengths, columns = np.diff(self._matrix.indptr), g("Transpose", X)
         order, sums, done = np.argsort(-lengths, kind="stable"), [], 0
-        while done < len(order):  # rows of like length go together, so padding costs little
+        while done < len(order):  # rows of similar length go together, so padding costs little
             group = order[done : done + 1 + _GROUP_VALUES // (1 + lengths[order[done]])]
             indices, values = _padded(self._matrix[group])
             sums.append(g("MatMul", values[:, None, :], g("Gather", columns, indices)))
