@@ -1,4 +1,4 @@
-"""How every command tells of trouble."""
+"""Errors and warnings as one line each, with an exit status, so that users see no traceback."""
 
 import functools
 import io

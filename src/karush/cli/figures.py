@@ -2,23 +2,28 @@
 
 import io
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+from karush.cli.sections import Summary
 from karush.plot.tuning import draw_scores
 from karush.runtime.arrays import Floats, Mask
 from karush.runtime.extras import require
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
 _BLUE, _GREY = "#2b6cb0", "#718096"
 _MOST_POINTS = 5000
 
 
-def figure_class() -> Any:
+def figure_class() -> type["Figure"]:
     return require("matplotlib.figure", "plot").Figure
 
 
-def png(draw: Callable[..., None], *data: Any) -> bytes:
+def png(draw: Callable[..., None], *data: object) -> bytes:
     figure = figure_class()((4.6, 3.6), layout="constrained")
     axes = figure.subplots()
     axes.spines[["top", "right"]].set_visible(False)
@@ -27,7 +32,7 @@ def png(draw: Callable[..., None], *data: Any) -> bytes:
     return buffer.getvalue()
 
 
-def reliability(axes: Any, confidence: Floats, right: Mask) -> None:
+def reliability(axes: "Axes", confidence: Floats, right: Mask) -> None:
     """Rows go into bins of equal count, by the probability of their predicted class."""
     bins = np.array_split(np.argsort(confidence), int(np.clip(len(right) // 30, 1, 10)))
     claimed, found = (
@@ -41,7 +46,7 @@ def reliability(axes: Any, confidence: Floats, right: Mask) -> None:
     axes.set(xlabel="probability of the predicted class", ylabel="share that is right")
 
 
-def agreement(axes: Any, actual: Floats, predicted: Floats) -> None:
+def agreement(axes: "Axes", actual: Floats, predicted: Floats) -> None:
     step = 1 + len(actual) // _MOST_POINTS
     axes.scatter(actual[::step], predicted[::step], s=8, alpha=0.4, color=_BLUE, linewidths=0)
     axes.axline((actual[0], actual[0]), slope=1, color=_GREY, linestyle=":")
@@ -49,7 +54,7 @@ def agreement(axes: Any, actual: Floats, predicted: Floats) -> None:
     axes.locator_params(nbins=5)
 
 
-def histogram(axes: Any, values: Floats, label: str, marks: tuple[float, ...]) -> None:
+def histogram(axes: "Axes", values: Floats, label: str, marks: tuple[float, ...]) -> None:
     axes.hist(values, bins=int(np.clip(len(values) ** 0.5, 5, 60)), color=_BLUE)
     for mark in marks:
         axes.axvline(mark, color=_GREY, linestyle=":")
@@ -57,7 +62,7 @@ def histogram(axes: Any, values: Floats, label: str, marks: tuple[float, ...]) -
     axes.locator_params(nbins=5)
 
 
-def search(axes: Any, tuning: dict[str, Any]) -> None:
+def search(axes: "Axes", tuning: Summary) -> None:
     """The heat map of a search, of which a model file keeps only the scores."""
     tried = tuning["tried"]
     draw_scores(axes, tried, [setting["score"] for setting in tried], tuning["best"])

@@ -4,11 +4,11 @@ import atexit
 import functools
 import gc
 import importlib
-from typing import Any
+from types import ModuleType
 
 
 @functools.cache
-def load(module: str) -> Any:
+def load(module: str) -> ModuleType:
     """Import a module, for a process that does nothing else.
 
     Loading Numba makes many objects and no garbage. Searching them for some, while importing

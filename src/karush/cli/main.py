@@ -1,11 +1,13 @@
 """The `karush` command's arguments. The work is imported late, so that --help is quick."""
 
+from collections.abc import Callable
 from inspect import Signature, signature
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Annotated, Any, Literal
 
 import typer
+from typer.models import OptionInfo
 
 import karush
 from karush.cli.errors import guarded
@@ -14,7 +16,7 @@ from karush.runtime.files import check_output
 
 
 class _Commands(typer.Typer):
-    def __call__(self, *arguments: Any, **options: Any) -> Any:
+    def __call__(self, *arguments: object, **options: object) -> object:
         # On Windows, Click would take `--missing ?` or `--drop x[1]` for a pattern of file names.
         return super().__call__(*arguments, windows_expand_args=False, **options)
 
@@ -22,24 +24,28 @@ class _Commands(typer.Typer):
 main = _Commands(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
 
-def _reading(help: str, *names: str, **options: Any) -> Any:
-    return typer.Option(*names, help=help, rich_help_panel="Reading the data", **options)
+def _reading(help: str, *names: str, metavar: str | None = None) -> OptionInfo:
+    return typer.Option(*names, help=help, metavar=metavar, rich_help_panel="Reading the data")
 
 
-def _columns(help: str) -> Any:
+def _columns(help: str) -> OptionInfo:
     return typer.Option(help=f"{help} Repeatable.", metavar="COL", rich_help_panel="Columns")
 
 
-def _svm(help: str, *names: str, metavar: str = "N", **options: Any) -> Any:
-    return typer.Option(*names, help=help, metavar=metavar, rich_help_panel="The model", **options)
+def _svm(
+    help: str, *names: str, metavar: str = "N", min: float | None = None, max: float | None = None
+) -> OptionInfo:
+    return typer.Option(
+        *names, help=help, metavar=metavar, min=min, max=max, rich_help_panel="The model"
+    )
 
 
-def _target(help: str) -> Any:
+def _target(help: str) -> OptionInfo:
     """It is a list only so that a second one is seen, and refused."""
     return typer.Option(help=help, metavar="COL")
 
 
-def _output(help: str) -> Any:
+def _output(help: str) -> OptionInfo:
     return typer.Option("--output", "-o", help=help, dir_okay=False)
 
 
@@ -74,22 +80,23 @@ def _reading_options(
     """The options of every command that reads data."""
 
 
-def _reads_data(command: Any) -> Any:
+def _reads_data(command: Callable[..., None]) -> Callable[..., None]:
     """Show Typer those options in place of a command's `**reading`."""
     *own, _ = signature(command).parameters.values()
-    command.__signature__ = Signature([*own, *signature(_reading_options).parameters.values()])
+    shared = signature(_reading_options).parameters.values()
+    vars(command)["__signature__"] = Signature([*own, *shared])
     return command
 
 
-def _run(command: str, arguments: dict[str, Any]) -> None:
-    """Call the function of that name, in the module of that name."""
+def _run(command: str, arguments: dict[str, Any], module: str = "") -> None:
+    """Call the function of that name, which by default is in the module of that name."""
 
     def action() -> int | None:
         if len(targets := arguments.get("target") or [None]) > 1:
             raise ValueError("--target is given more than once. A model predicts one column.")
         inputs = (arguments[name] for name in ("model", "data") if name in arguments)
         check_output(arguments.get("output"), *inputs)
-        function = getattr(load(f"karush.cli.{command}"), command)
+        function = getattr(load(f"karush.cli.{module or command}"), command)
         given = arguments | arguments.get("reading", {}) | {"target": targets[0]}
         return function(SimpleNamespace(**given))
 
@@ -151,7 +158,7 @@ def fit(
     scale: Annotated[
         bool, typer.Option(help="Standardise numbers.", rich_help_panel="Columns")
     ] = True,
-    **reading: Any,
+    **reading: object,
 ) -> None:
     """Prepare the columns, tune, score on held-out rows, and save a certified model."""
     _run("fit", locals())
@@ -167,7 +174,7 @@ def predict(
     keep: Annotated[list[str] | None, _columns("Copy to the output, such as an id.")] = None,
     target: Target = None,
     json: Annotated[bool, typer.Option("--json", help="Write a JSON object a line.")] = False,
-    **reading: Any,
+    **reading: object,
 ) -> None:
     """Write one prediction for each row, in order."""
     _run("predict", locals())
@@ -181,7 +188,7 @@ def certify(
     target: Target = None,
     tol: Annotated[float | None, typer.Option(help="By default, the model's own.", min=0)] = None,
     json: Json = False,
-    **reading: Any,
+    **reading: object,
 ) -> None:
     """Recompute the certificate from the training data. Exit status 1 if it is not optimal."""
     _run("certify", locals())
@@ -190,7 +197,7 @@ def certify(
 @main.command()
 def inspect(model: Model, json: Json = False) -> None:
     """Show a model's columns, parameters, scores and certificate."""
-    _run("inspect", locals())
+    _run("inspect", locals(), "model_only")
 
 
 @main.command()
@@ -201,7 +208,7 @@ def report(
     output: Annotated[Path, _output("The page to write.")] = Path("report.html"),
     target: Target = None,
     json: Json = False,
-    **reading: Any,
+    **reading: object,
 ) -> None:
     """Write one self-contained page with the certificate, scores and plots."""
     _run("report", locals())
@@ -217,7 +224,7 @@ def export(
     json: Json = False,
 ) -> None:
     """Write the model as ONNX, with its preprocessing."""
-    _run("export", locals())
+    _run("export", locals(), "model_only")
 
 
 @main.command()

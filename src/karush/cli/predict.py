@@ -6,6 +6,7 @@ import json
 import re
 import sys
 from collections.abc import Iterable, Iterator, Sequence
+from decimal import Decimal
 from types import SimpleNamespace
 
 import numpy as np
@@ -37,8 +38,14 @@ def _as_text(cells: Iterable[object]) -> list[object]:
     return [f"'{cell}" if type(cell) is str and _FORMULA.match(cell) else cell for cell in cells]
 
 
+def _copied(cell: object) -> object:
+    if isinstance(cell, Decimal):
+        return f"{cell:f}"  # 0.00000000, and not 0E-8
+    return "" if cell != cell else cell  # NaN is an empty cell
+
+
 def _spelled(distinct: Sequence[object], codes: Indices, as_json: bool) -> list[object]:
-    cells = ("" if cell != cell else cell for cell in distinct)  # NaN is an empty cell
+    cells = map(_copied, distinct)
     return np.fromiter(cells if as_json else _as_text(cells), object)[codes].tolist()
 
 

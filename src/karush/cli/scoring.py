@@ -1,7 +1,6 @@
 """Scores of predictions, and the baselines that they should beat."""
 
 import warnings
-from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
@@ -39,7 +38,7 @@ def scores(target: Labels | Numeric, y: Floats, predicted: Floats) -> dict[str, 
         return {name: float(measure(y, predicted)) for name, measure in measures.items()}
 
 
-def baselines(target: Labels | Numeric, X: Matrix, y: Floats, X_new: Matrix) -> dict[str, Any]:
+def baselines(target: Labels | Numeric, X: Matrix, y: Floats, X_new: Matrix) -> dict[str, Floats]:
     """The predictions for new rows of two simple models of X and y."""
     n_new, caveat = X_new.shape[0], ""
     if sp.issparse(X):
@@ -52,7 +51,7 @@ def baselines(target: Labels | Numeric, X: Matrix, y: Floats, X_new: Matrix) -> 
             f"Gaussian naive Bayes{caveat}": GaussianNB().fit(X, y).predict(X_new),
             "always the commonest class": np.full(n_new, np.bincount(y).argmax()),
         }
-    guesses: dict[str, Any] = {
+    guesses = {
         f"least squares{caveat}": LinearRegression().fit(X, y).predict(X_new),
         "always the mean": np.full(n_new, y.mean()),
     }

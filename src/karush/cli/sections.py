@@ -1,9 +1,12 @@
-"""A summary as tables for people, which the terminal and the report both show."""
+"""A summary as titled rows of text, so that the terminal and the report say the same."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from karush.tables.cells import counted
+
+#: What a command has to say, or a part of it, as its JSON has it.
+Summary: TypeAlias = dict[str, Any]
 
 #: A table may have thousands of columns, and something to say of each.
 _MOST_TEXTS = 30
@@ -16,7 +19,7 @@ class Section(NamedTuple):
     header: Sequence[str] = ()
 
 
-def _figure(value: Any) -> str:
+def _figure(value: object) -> str:
     if not isinstance(value, float):
         return f"{value:,}" if type(value) is int else str(value)
     return f"{value:,.0f}" if 1e4 <= abs(value) < 1e12 else f"{value:.4g}"
@@ -39,13 +42,13 @@ def _grouped(described: dict[str, str]) -> list[list[str]]:
     return [[_some(names), description] for description, names in groups.items()]
 
 
-def _sized(column: dict[str, Any]) -> str:
+def _sized(column: Summary) -> str:
     """A column's name, and the number of its features if it makes several."""
     features = column.get("levels") or column.get("parts")
     return f"{column['name']} ({len(features)})" if features else column["name"]
 
 
-def _data_rows(summary: dict[str, Any]) -> list[list[str]]:
+def _data_rows(summary: Summary) -> list[list[str]]:
     task = f"{summary['task']} of {summary['target']}: {summary['why']}"
     rows = [["task", task], ["rows", _figure(summary["rows"])]]
     for kind in "numeric", "vector", "categorical", "indexed":
@@ -56,7 +59,7 @@ def _data_rows(summary: dict[str, Any]) -> list[list[str]]:
     return rows
 
 
-def _model_rows(summary: dict[str, Any]) -> list[list[str]]:
+def _model_rows(summary: Summary) -> list[list[str]]:
     parameters = (f"{name}={_figure(value)}" for name, value in summary["parameters"].items())
     rows = [[summary["estimator"], ", ".join(parameters)]]
     if tuning := summary.get("tuning"):
@@ -69,7 +72,7 @@ def _model_rows(summary: dict[str, Any]) -> list[list[str]]:
     return [*rows, ["size", counted(summary["features"], "feature") + size]]
 
 
-def _score_section(scores: dict[str, Any]) -> Section:
+def _score_section(scores: Summary) -> Section:
     results = scores["results"]
     rows = [
         [name, *(f"{v:.4f}" if abs(v) < 10 else _figure(v) for v in each.values())]
@@ -78,7 +81,7 @@ def _score_section(scores: dict[str, Any]) -> Section:
     return Section(scores["title"], rows, ["", *next(iter(results.values()))])
 
 
-def _certificate_section(certificate: dict[str, Any]) -> Section:
+def _certificate_section(certificate: Summary) -> Section:
     title = (
         "Certificate, recomputed from the data" if certificate.get("recomputed") else "Certificate"
     )
@@ -95,7 +98,7 @@ def _certificate_section(certificate: dict[str, Any]) -> Section:
     return Section(title, rows)
 
 
-def sections(summary: dict[str, Any]) -> list[Section]:
+def sections(summary: Summary) -> list[Section]:
     """A section for each part that the summary has."""
     found = []
     if "columns" in summary:

@@ -3,7 +3,6 @@
 import contextlib
 import json
 from collections.abc import Callable, Iterator
-from typing import Any
 
 from rich.console import Console
 from rich.padding import Padding
@@ -11,7 +10,7 @@ from rich.table import Table
 from rich.text import Text
 
 from karush.cli.errors import printable
-from karush.cli.sections import sections
+from karush.cli.sections import Summary, sections
 
 
 @contextlib.contextmanager
@@ -25,7 +24,7 @@ def working(message: str, shown: bool = True) -> Iterator[Callable[[str], None]]
         yield status.update
 
 
-def show(summary: dict[str, Any], as_json: bool) -> None:
+def show(summary: Summary, as_json: bool) -> None:
     if as_json:
         # JSON has no infinity, so that becomes a word.
         plain = json.loads(json.dumps(summary, default=str), parse_constant=str)

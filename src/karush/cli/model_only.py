@@ -1,11 +1,19 @@
-"""karush export."""
+"""karush inspect and karush export, the commands that need a model and no data."""
 
 from types import SimpleNamespace
 
+from karush.cli.summary import summarise
 from karush.cli.terminal import show
 from karush.estimators.storage import load
+from karush.formats import archive
 from karush.onnx.export import to_onnx
 from karush.onnx.graph import signature
+
+
+def inspect(given: SimpleNamespace) -> None:
+    model = archive.read(given.model)
+    with archive.blaming(given.model):
+        show(summarise(model), given.json)
 
 
 def export(given: SimpleNamespace) -> None:
