@@ -27,6 +27,9 @@ from karush.cli import predict as predict_command
 from karush.cli.main import main
 from karush.cli.splits import Shuffled, copies_of
 from karush.tables import column_types, delimited, workbook
+from karush.tables.encode import Numeric
+from karush.tables.number_format import NumberFormat
+from karush.tables.read import from_frame
 
 N = 90
 RANDOM = np.random.default_rng(0)
@@ -107,6 +110,14 @@ FORMS = {
     "averages.csv": "id,a,b,y\n" + lines("{n},{},{},{}") + "Total,1,1,low\nMean,5,5,low\n",
     "no-labels.csv": CSV + "1,2,?\n2,3,NULL\n3,4,#DIV/0!\n",
     "money.csv": "a,b,y\n" + lines("${},CHF {},{}"),
+    "tabs.arff": ARFF + lines("{}\t{}\t{}"),
+    "numpy.txt": "# a b y\n" + lines("{} {} {}"),
+    "r-labels.csv": '"a","b","y"\n' + lines('{},{},"{}"') + "1,2,NA\n" * 3,
+    "dash-units.csv": "a,b,y\nkg,1,-\n" + lines("{},{},{}"),
+    "first-sum.csv": f"a,b,y\n{A.sum()},{B.sum()},low\n" + lines("{},{},{}"),
+    "sum-and-more.csv": CSV + f"{A.sum()},{B.sum()},Summe\n5,5,Mittelwert\n",
+    "mean.csv": CSV + f"{A.mean():.2f},{B.mean():.2f},Average\n{A.max()},{B.max()},Max\n",
+    "blank-labels.csv": CSV + "1,2,(blank)\n2,3,(null)\n3,4,??\n",
     "european.csv": "a;b;y\n" + lines("{} €;{} kg;{}").replace(".", ","),
 }
 
@@ -124,11 +135,11 @@ def test_every_form_gives_the_same_model(name):
         ("t.json", FRAME.to_json(orient="records"), "is JSON"),
         ("t.txt", FRAME.to_json(orient="records", lines=True), "is JSON"),
         ("t.csv", FRAME.to_html(), "is HTML"),
-        ("t.csv", gzip.compress(CSV.encode()), "compressed by gzip. End its name in .gz"),
+        ("t.csv", gzip.compress(CSV.encode()), "compressed with gzip. Decompress it first"),
         ("t.xlsx", b"\xd0\xcf\x11\xe0 old", "binary or encrypted Excel"),
         ("t.txt", "1 1:2\n0 1:3\n", "is LIBSVM text"),
-        ("t.csv.gz", gzip.compress(CSV.encode())[:99], "Cannot read t.csv.gz"),
-        ("t.csv.bz2", CSV, "Cannot read t.csv.bz2"),
+        ("t.csv.gz", gzip.compress(CSV.encode())[:99], "t.csv.gz cannot be decompressed"),
+        ("t.csv.bz2", CSV, "t.csv.bz2 cannot be decompressed"),
         ("t.arff", ARFF + "{0 1, 2 low}\n", "sparse ARFF"),
         ("t.arff", ARFF + "1,2,low\n1,high\n", "Line 8 of t.arff has fewer cells"),
         ("t.csv", CSV + "3,low\n", "Line 92 of t.csv has fewer cells than the header's 3"),
@@ -203,6 +214,102 @@ def test_percentages_are_fractions_and_brackets_are_negative():
     assert predicted(saved("a,b\n8%,-$5\n0.02,-5\n")) == ["high", "low"]
     saved("a,b\n8%,€5\n")
     assert "'€5'" in run("predict model.karush t.csv", 2).stderr
+
+
+@pytest.mark.parametrize(
+    ("form", "factor"),
+    [
+        *[(form, 1) for form in ("R{}", "TZS {}", "{} руб.", "${} USD", "{} €/m²", "{} sq ft")],
+        *[(form, -1) for form in ("{}-", "–{}", " $ ({}) ", "({}) €")],
+        ("%{}", 0.01),
+    ],
+)
+def test_an_amount_is_read_however_its_sign_and_unit_are_written(form, factor):
+    frame = FRAME.assign(a=[form.format(f"{a:.2f}") for a in A])
+    assert fit(saved(frame))["by name"]["a"]["centre"] == pytest.approx(factor * A.mean())
+    assert (karush.load("model.karush").predict(frame) == FRAME.y).mean() > 0.95
+
+
+@pytest.mark.parametrize(
+    ("cells", "values"),
+    [
+        (["$245,000", "$1,250"], [245000, 1250]),
+        (["1.250 €", "2.500 €"], [1250, 2500]),
+        (["$3.459", "$3.999"], [3.459, 3.999]),
+        (["₹12,34,567", "₹66,500"], [1234567, 66500]),
+        ([" $ -   ", " $ 2.50 "], [0, 2.5]),
+        (["CHF 12.–", "CHF 2.50"], [12, 2.5]),
+        (["120", "135", "150", "142.125"], [120, 135, 150, 142.125]),
+    ],
+)
+def test_marks_that_group_digits_are_told_from_decimal_ones(cells, values):
+    frame = FRAME[:80].assign(a=np.resize(cells, 80)).drop(columns="b")
+    assert fit(saved(frame))["by name"]["a"]["centre"] == pytest.approx(np.mean(values))
+
+
+def test_clean_tables_are_not_second_guessed():
+    random, rows = np.random.default_rng(0), np.arange(N)
+    frame = FRAME.assign(
+        firm=["Total", *np.resize(["p", "q"], N - 1)],
+        service=np.resize(["< 1 year", "10+ years", *(f"{n} years" for n in range(1, 10))], N),
+        diagnosis=[f"F{30 + row % 12}.1{row % 2}" for row in rows],
+        index=random.integers(20, 90, N),
+        user=random.integers(0, 70, N),
+        modelYear=rows,
+    )
+    summary = fit(saved(frame, sep=";", decimal=","))
+    kinds = [summary["by name"][name]["kind"] for name in frame.columns[3:]]
+    assert (summary["rows"], kinds) == (N, ["categorical"] * 3 + ["numeric"] * 3)
+    assert fit(saved("a,y\n" + "1,p\n-1,q\n" * 5 + "1,p\n1,p\n-1,q\n"))["rows"] == 13
+    quoted = FRAME.assign(y=np.resize(["NA", "EU", "AS"], N))
+    assert fit(saved(quoted, quoting=csv.QUOTE_NONNUMERIC))["classes"] == ["AS", "EU", "NA"]
+    assert_is_the_frame(fit(saved(FRAME.set_axis([2000, 2005, 2012], axis=1)), "--target 2012"))
+    numbered = FRAME.assign(c=A * B).set_axis([0, 1, "high", 2], axis=1)
+    assert fit(saved(numbered), "--target high")["rows"] == N
+
+
+def test_numbers_that_group_rows_are_set_aside_or_named():
+    groups = np.repeat(np.random.default_rng(0).choice(9999, N // 3, replace=False), 3)
+    frame = FRAME.assign(y=groups % 2, patientid=groups, loan_no=groups, case=groups, x=groups)
+    summary = fit(saved(frame))
+    assert list(summary["set_aside"]) == ["case", "loan_no", "patientid"]
+    assert summary["notes"][0].startswith("x: each value has only one target")
+
+
+def test_a_code_among_a_few_values_is_clipped_and_a_second_peak_of_a_target_is_not():
+    found = fit(saved(FRAME.assign(b=np.append(99, np.arange(N - 1) % 5 + 1))))["by name"]["b"]
+    assert (found["clipped"], found["high"]) == (True, 5)
+    columns = {"peaks": np.where(A > 8.5, 1000 * A, A), "code": np.where(A > 8.5, -999, A)}
+    table = from_frame(columns, list(columns), NumberFormat())
+    assert [Numeric.learn_target(cells).clipped for cells in table.values()] == [False, True]
+
+
+def test_lists_may_be_a_matrix_and_ragged_ones_are_set_aside():
+    ragged = [[a] * (1 + row % 2) for row, a in enumerate(A)]
+    columns = {"e": np.c_[A, B].tolist(), "ragged": ragged, "y": FRAME.y}
+    assert list(fit(saved(columns, "t.parquet"))["set_aside"]) == ["ragged"]
+    assert karush.load("model.karush").predict({"e": np.c_[A, B]}).tolist() == predicted(
+        "t.parquet"
+    )
+
+
+def test_arrow_tables_and_onnx_know_the_categories_of_the_file():
+    days = pd.to_datetime(A.round(), unit="D", utc=True)
+    fit(saved(FRAME.assign(a=days), "t.parquet"))
+    found = karush.load("model.karush").predict(pq.read_table("t.parquet"))
+    assert found.tolist() == predicted("t.parquet")
+    fit(saved(FRAME.assign(a=np.where(A > 5, "NA", "EU"))))
+    frame = pd.read_csv("t.csv")  # which makes NA empty
+    inputs = {"a": frame.a.fillna("").astype(object), "b": B}
+    assert onnx_outputs(inputs)[0].tolist() == FRAME.y.tolist()
+
+
+def test_kept_spaces_and_decimals_are_unchanged():
+    fit(saved(CSV))
+    saved('a,b,id\n1,2, x\n1,2,"a, ""b"" "\n')
+    assert run("predict model.karush t.csv --keep id").stdout.splitlines()[1] == " x,low"
+    saved({"a": [1], "b": [2], "id": [Decimal("0.00000000")]}, "t.parquet")
+    assert "0.00000000,low" in run("predict model.karush t.parquet --keep id").stdout
 
 
 def test_codes_identifiers_and_years():
@@ -301,6 +408,8 @@ def test_a_folder_of_parts_is_one_table_in_order_without_its_index():
     assert summary["by name"]["shop"]["levels"] == ["s0", "s1"]
     written = pd.read_csv(io.StringIO(run("predict model.karush parts --keep a").stdout))
     assert written.a.tolist() == A.tolist()
+    Path("parts/_delta_log").mkdir()
+    assert "is a Delta table" in refusal("parts")
 
 
 @pytest.mark.parametrize("extreme", [-3.4e38, 9999])
@@ -351,6 +460,8 @@ def test_onnx_reads_empty_cells_and_spellings_as_the_model_does():
 def test_odd_labels_are_named():
     dotted = FRAME.assign(y=FRAME.y + np.where(np.arange(N) < 30, ".", ""))
     assert "'high', 'high.', 'low', 'low.' differ only" in str(fit(saved(dotted))["notes"][0])
+    for label, note in ("high*", "differ only"), ("unknown", "--missing unknown"):
+        assert note in fit(saved(CSV + f"1,2,{label}\n" * 2))["notes"][0]
     for pair in ("null", "alternative"), ("-", "+"):
         assert fit(saved(FRAME.assign(y=np.where(A > 5, *pair))))["classes"] == sorted(pair)
     fit(saved(CSV))

@@ -1,4 +1,4 @@
-"""Weka's ARFF, as the lines of a CSV file."""
+"""Weka's ARFF, turned into the lines of a CSV file, so that the reader of text checks its rows."""
 
 import re
 from collections.abc import Iterator
@@ -37,6 +37,7 @@ def _row(line: str, path: PathLike) -> str:
         raise ValueError(f"{path} is sparse ARFF. Save it as dense ARFF, or as LIBSVM text.")
     if line.startswith("%"):
         return "\n"
+    line = line if "," in line else line.replace("\t", ",")  # Weka separates with either
     if not re.search("""['"?%]""", line):
         return line + "\n"
     cells = []

@@ -1,7 +1,12 @@
-"""A column of cells, and a count of those that could not be taken as they were."""
+"""A column of cells, and a count of those that could not be taken as they were.
+
+Every reader gives its columns in this one form. A column keeps each distinct cell once, with its
+type, so that the work of reading numbers and words does not grow with the rows.
+"""
 
 import re
 from collections import Counter
+from collections.abc import Sequence, Sized
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from decimal import Decimal
@@ -9,7 +14,6 @@ from typing import Any, Literal, Self, TypeAlias
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
 from karush.runtime.arrays import Floats, Indices, Mask
 from karush.runtime.caching import cached_property
@@ -72,7 +76,7 @@ def _plain(cell: object) -> object:
     return cell if isinstance(cell, _KEPT) else str(cell)
 
 
-def _stacked(lists: list[Any]) -> Floats | None:
+def _stacked(lists: Sequence[Sized]) -> Floats | None:
     """Lists of numbers as the rows of a matrix, if all have one length. An empty one is NaN."""
     sizes = [len(each) if hasattr(each, "__len__") else 0 for each in lists]
     if len(set(sizes) - {0}) != 1:
@@ -94,14 +98,14 @@ class Cells:
     #: Each row's place in `distinct`.
     codes: Indices
     #: Numbers; or objects, in which the empty cell is ""; or a matrix, if the cells are lists.
-    distinct: NDArray[Any]
+    distinct: np.ndarray
     #: Each row's number among the data rows of its file, from 1.
     rows: Indices
     number_format: NumberFormat = field(default_factory=NumberFormat)
     declared: Declared = None
 
     @classmethod
-    def of(cls, name: str, column: Any, rows: Indices, declared: Declared = None) -> Self:
+    def of(cls, name: str, column: pd.Series, rows: Indices, declared: Declared = None) -> Self:
         """From an array or a series, whose cells keep their type."""
         if isinstance(column.dtype, pd.CategoricalDtype):
             declared = declared or "category"
@@ -131,11 +135,12 @@ class Cells:
         codes = (kept.cumsum() - 1)[codes]
         return replace(self, codes=codes, distinct=self.distinct[kept], rows=self.rows[chosen])
 
-    def read_with(self, **changes: Any) -> Self:
-        """The same cells, with some changes to their number format."""
-        if changes.items() <= vars(self.number_format).items():
-            return self  # with what it has already read
-        return replace(self, number_format=replace(self.number_format, **changes))
+    def read_with(self, decimal: str = "", unit: str = "", lenient: bool = False) -> Self:
+        """The same cells, with whatever is given here put into their number format."""
+        old = self.number_format
+        new = replace(old, decimal=decimal or old.decimal, unit=unit or old.unit)
+        new = replace(new, lenient=lenient or old.lenient)
+        return self if new == old else replace(self, number_format=new)  # self has read them
 
     @cached_property
     def texts(self) -> list[str]:
@@ -148,7 +153,7 @@ class Cells:
 
     @property
     def durations(self) -> bool:
-        return not self._typed and any(isinstance(cell, timedelta) for cell in self.distinct[:3])
+        return not self._typed and any(isinstance(cell, timedelta) for cell in self.distinct[:20])
 
     @property
     def unit(self) -> str:
@@ -158,7 +163,7 @@ class Cells:
     def counts(self) -> Indices:
         return np.bincount(self.codes, minlength=len(self.distinct))
 
-    def contents(self) -> list[Any]:
+    def contents(self) -> list[object]:
         """The distinct cells as Python's objects. A float32 has the digits that it prints with."""
         narrow = self.distinct.dtype == np.float32
         return list((self.distinct.astype(str).astype(float) if narrow else self.distinct).tolist())
@@ -213,7 +218,8 @@ class Cells:
         if self._typed:
             return np.zeros(len(self.distinct), bool)
         texts = (c if type(c) is str and ("." in c or "," in c) else "" for c in self.distinct)
-        return np.array([bool(text) and is_number(split_unit(text)[0]) for text in texts], bool)
+        digits = (text and split_unit(text)[0] for text in texts)
+        return np.array([not each.isdigit() and is_number(each) for each in digits], bool)
 
     def cite(self, among: Mask) -> str:
         """The first of some distinct cells, and where it is."""

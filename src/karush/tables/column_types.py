@@ -1,4 +1,7 @@
-"""What each column of a training table is: numbers, categories, the target, or of no use."""
+"""What each column of a training table is: numbers, categories, the target, or of no use.
+
+This is decided once, from all the rows, and the model stores it. Prediction never decides again.
+"""
 
 import re
 from collections import Counter
@@ -28,27 +31,29 @@ _SAMPLE = 2000
 _DATES, _FREE_TEXT = "dates or times", "free text or identifiers, as most of its cells differ"
 _LISTS = "lists that differ in length, or are not of numbers"
 #: A number with signs or a unit about it, whether or not they can be read.
-_LIKE_A_NUMBER = re.compile(r"\W{0,3}\d[\d.,' ]*\W{0,2}([^\W\d]{1,8}\d?([/.][^\W\d]{0,4}\d?)?)?")
+_LIKE_A_NUMBER = re.compile(
+    rf"(\W|{CURRENCY.pattern}){{0,3}}\d[\d.,' ]*\W{{0,2}}"
+    r"([^\W\d]{1,8}\d?([/.][^\W\d]{0,4}\d?)?)?"
+)
 #: The start of 2024-01-31, 31.01.2024, 1/31/24, 31 Jan 2024, Jan 31, 2024 or 9:30.
 _DATE = re.compile(
     r"\d{4}([-/.])\d\d?\1\d\d?(?!\d)|\d\d?([-/. ])(\d\d?|[A-Za-z]{3,9})\2(\d\d){1,2}\b"
     r"|[A-Za-z]{3,9}\.? \d\d?, \d{4}|\d\d?:\d\d\b"
 )
-#: `order id`, `OrderID`, `patient` and `patient no.`, but not `paid`.
-_IDENTIFIER = re.compile(
-    r"(?i:(^|[\W_])(id|key|uuid|guid))\W*$|[a-z](Id|ID|Key)$|^(?i:id)[\W_]"
-    r"|^(?i:(client|customer|participant|patient|subject|user)[\W_]*(no|nr|num|number|code)?)\W*$"
+
+# These are sought in a column's name, as `_name_has` spells it.
+_PERSON = "client|customer|participant|patient|subject"
+_RECORD = "account|case|employee|household|member|mrn|order|person|sample|session|student|user"
+#: `order id`, `userid`, `patient` and `patient no`, but not `paid`.
+_IDENTIFIER = (
+    rf"\b(id|key|uuid|guid)$|^id\b|^({_PERSON})$|^({_PERSON}|{_RECORD}) ?(id|no|nr|num|number)$"
 )
 #: What pandas and R call the column of row numbers that they write.
-_ROW_NUMBERS = re.compile(
-    r"unnamed:? [01]|index|level_0|rownames|__index_level_\d+__", re.IGNORECASE
-)
-#: An identifier if its numbers all differ, and otherwise perhaps a quantity, as `air index` is.
-_SERIAL = re.compile(r"(?i:(^|[\W_])(index|no|nr|number)|^(row|unnamed)\W*\d*)\W*$|[a-z]No$")
-#: A spreadsheet may write dates as numbers of days.
-_DATE_NAME = re.compile(r"(?i:(^|[\W_])date)([\W_]|$)|[a-z]Date$")
+_ROW_NUMBERS = r"^(unnamed [01]|level 0|rownames|index level \d+)$"
+#: An identifier if its numbers behave as one's do, and otherwise a quantity, as `air index` is.
+_SERIAL = rf"\b(index|no|nr|number)$|^(row|unnamed) ?\d*$|^({_RECORD})$"
 #: Quantities that a table may have one row for each of.
-_TIME = re.compile(r"(?i:(^|[\W_])(year|yr|age|month|week|day|hour|minute|time)s?)([\W_]|$)")
+_TIME = r"\b(year|yr|age|month|week|day|hour|minute|time)s?\b"
 
 
 @dataclass
@@ -65,20 +70,25 @@ class Plan:
     notes: list[str] = field(default_factory=list)
 
 
+def _name_has(cells: Cells, pattern: str) -> bool:
+    """`OrderID` and `order_id` are both searched as `order id`."""
+    words = re.findall(r"[^\W_]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", cells.name).casefold())
+    return bool(re.search(pattern, " ".join(words)))
+
+
 def _with_unit(cells: Cells) -> Cells:
-    """The cells, read as amounts if they are numbers that all have the same unit."""
+    """The cells, read as amounts if most of them are numbers with the same unit."""
     texts = cells.texts
     if not texts or cells.unit or 2 * sum(map(is_amount, texts[:50])) < len(texts[:50]) - 2:
         return cells
     unread = cells.distinct[np.isinf(cells.values)].tolist()
-    units = {split_unit(str(cell))[1] for cell in unread} - {""}
-    if len(units) != 1:
+    units = Counter(filter(None, (split_unit(str(cell))[1] for cell in unread)))
+    unit = max(units, key=units.__getitem__, default="")
+    if 2 * units[unit] <= units.total():
         return cells
-    unit = units.pop()
     # Among plain numbers a sign of currency changes nothing, but 12k or 12% might.
     plain = (np.isfinite(cells.values) & (cells.values != 0)).any()
-    money = CURRENCY.fullmatch(unit)
-    if money or (not plain and (unit == "%" or len(unread) > _FEW)):
+    if CURRENCY.fullmatch(unit) or (not plain and (unit == "%" or units[unit] > _FEW)):
         return cells.read_with(unit=unit)
     return cells
 
@@ -92,11 +102,11 @@ def _numeric_share(cells: Cells) -> float:
     filled, numeric = ~np.isnan(cells.values), np.isfinite(cells.values)
     if not len(unread := np.flatnonzero(filled & ~numeric)):
         return float(filled.any())
+    # A few cells such as "2 years" and "10+ years", each in many rows, are categories.
+    varied = len(filled) > np.clip(len(cells.codes) / 2, _FEW, 2 * _FEW)
     for place in unread:
         word = cells.words[place]
-        numeric[place] = is_number(word) or (
-            len(filled) > _FEW and (_LIKE_A_NUMBER.fullmatch(word) or is_amount(word))
-        )
+        numeric[place] = is_number(word) or bool(varied and _LIKE_A_NUMBER.fullmatch(word))
     if len(filled) <= _FEW:  # beside "maybe", true and false are words
         numeric &= [word.casefold() not in BOOLEANS for word in cells.words]
     share = cells.counts[numeric].sum() / max(cells.counts[filled].sum(), 1)
@@ -119,18 +129,25 @@ def _holds_codes(cells: Cells) -> bool:
     return bool(cells.counts[padded].sum() > max(1, len(cells.codes) / 100))
 
 
-def _counts_rows(cells: Cells) -> bool:
-    """Whether whole numbers number the rows: by their name, or as all differ and are in a run."""
+def _numbers_records(cells: Cells, target: Cells) -> bool:
+    """Whether whole numbers count the rows, or the people or things that have a few rows each."""
     x = cells.values
     if not (len(x) > _FEW and np.isfinite(x).all() and _whole(cells)) or cells.unit:
         return False
-    if _ROW_NUMBERS.fullmatch(cells.name):
+    if _name_has(cells, _ROW_NUMBERS):
         return True
-    if len(x) < len(cells.codes):
+    if _name_has(cells, _TIME):
         return False
-    years = x.min() > 1500 and x.max() < 2200
-    run = np.ptp(x) < len(x) and not (years or _TIME.search(cells.name))
-    return bool(run or _SERIAL.search(cells.name))
+    serial = _name_has(cells, _SERIAL)
+    if len(x) == len(cells.codes):
+        years = x.min() > 1500 and x.max() < 2200
+        return serial or bool(np.ptp(x) < len(x) and not years)
+    return serial and (np.mean(np.diff(x[cells.codes]) == 1) > 0.8 or _groups_rows(cells, target))
+
+
+def _groups_rows(cells: Cells, target: Cells) -> bool:
+    """Whether it has many values, which mostly repeat, and each has only one target."""
+    return _FEW < len(cells.distinct) < 0.7 * len(cells.codes) and _decides(cells, target)
 
 
 def _decides(cells: Cells, target: Cells) -> bool:
@@ -152,6 +169,8 @@ def _kind(cells: Cells, target: Cells) -> Kind:
         return "a stored index"
     if cells.elements():
         return Vector
+    if cells.bracketed and len(cells.distinct) > 2 * _FEW:
+        return _LISTS
     # Reading every cell of a long column of prose or timestamps would be slow, and tell no more.
     if cells.texts and 2 * len(cells.distinct) > len(cells.codes) > 2 * _SAMPLE:
         rows = slice(None, None, len(cells.codes) // _SAMPLE)
@@ -163,9 +182,9 @@ def _kind(cells: Cells, target: Cells) -> Kind:
     if np.isnan(cells.values).all() and len(set(cells.words)) == 1:
         return "empty"
     # An identifier with many rows each, such as a shop's, may say something of new rows.
-    named = bool(_IDENTIFIER.search(cells.name)) and _whole(cells) and n_distinct > 2
+    named = _name_has(cells, _IDENTIFIER) and _whole(cells) and n_distinct > 2
     singles_out = len(cells.codes) <= _FEW * n_distinct or (named and _decides(cells, target))
-    if (named and n_distinct > _FEW and singles_out) or _counts_rows(cells):
+    if (named and n_distinct > _FEW and singles_out) or _numbers_records(cells, target):
         return "an identifier"
     if named or _holds_codes(cells):
         return _kind_of_words(cells, n_distinct) or Categorical
@@ -186,9 +205,7 @@ def _kind_of_words(cells: Cells, n_words: int) -> str:
         return "constant"
     filled = counts.total() - counts.pop("", 0)
     # Codes such as ticket numbers are digits in some rows, and many different words in others.
-    if n_words > _FEW and 2 * len(counts) > filled:
-        return _LISTS if cells.bracketed else _FREE_TEXT
-    return ""
+    return _FREE_TEXT if n_words > _FEW and 2 * len(counts) > filled else ""
 
 
 def _classifies(cells: Cells) -> bool:
@@ -239,20 +256,27 @@ def _plan_column(plan: Plan, name: str, told: Kind | None) -> None:
         return
     plan.kinds[name] = kind = Vector if told is Numeric and cells.elements() else kind
     if kind is Numeric:
-        cells.check_numbers(Findings(), f", or --categorical {name!r}, or --drop {name!r}")
-        plan.notes += _remarks_on_numbers(cells)
+        remedy = f", or that cell to --missing, or --categorical {name!r}, or --drop {name!r}"
+        cells.check_numbers(Findings(), remedy)
+        plan.notes += _notes_on_numbers(cells)
     if kind is Vector or (kind is Numeric and (np.abs(cells.values) > LARGEST).any()):
         # That was the verdict on the whole column, which holds for any part of it.
         plan.table[name] = cells.read_with(lenient=True)
     elif kind is Categorical:
-        plan.notes += _remarks_on_words(cells)
+        plan.notes += _notes_on_words(cells)
         if (n := len(cells.word_counts())) > MOST_CATEGORIES:
             plan.notes.append(f"{name}: only the {MOST_CATEGORIES} commonest of {n:,} are used.")
-        if n > _FEW and _decides(cells, target):
-            plan.notes.append(
-                f"{name}: each value has only one target. If it names who or what was measured, "
-                "the scores will not hold for new ones, so --drop it."
-            )
+    may_name = kind is Categorical or (kind is Numeric and _in_runs(cells))
+    if may_name and _groups_rows(cells, target):
+        plan.notes.append(
+            f"{name}: each value has only one target. If it names who or what was measured, "
+            "the scores will not hold for new ones, so --drop it."
+        )
+
+
+def _in_runs(cells: Cells) -> bool:
+    """Whether whole numbers that are equal lie next to each other, as one person's visits do."""
+    return int(np.count_nonzero(np.diff(cells.codes))) < len(cells.distinct) and _whole(cells)
 
 
 def _check_target(plan: Plan) -> None:
@@ -268,15 +292,16 @@ def _check_target(plan: Plan) -> None:
             f"learn: the limit is {MOST_CLASSES:,}, with two rows each on average. It looks like a "
             "regression target or an identifier. Check --target, or give --task regression."
         )
-    plan.notes += _remarks_on_words(cells) if plan.classifies else _remarks_on_numbers(cells)
+    doubtful = {*MAYBE_LABELS, "unknown", "missing", "nil", "undefined", "unlabeled", "unlabelled"}
+    plan.notes += _notes_on_words(cells, doubtful) if plan.classifies else _notes_on_numbers(cells)
 
 
-def _remarks_on_numbers(cells: Cells) -> list[str]:
+def _notes_on_numbers(cells: Cells) -> list[str]:
     if cells.durations:
         return [f"{cells.name}: durations are counted in seconds."]
     if cells.unit == "%":
         return [f"{cells.name}: percentages are read as fractions, so 12% is 0.12."]
-    if _DATE_NAME.search(cells.name):
+    if _name_has(cells, r"\bdate\b"):  # a spreadsheet may write dates as numbers of days
         return [f"{cells.name}: it is used as a quantity. If it holds dates, you may --drop it."]
     return []
 
@@ -285,25 +310,26 @@ def _without_punctuation(word: str) -> str:
     """Signs such as +, - and < stay, as they tell real labels apart."""
     if is_number(word):
         return word
-    return re.sub(r"""[.,;:!?'"`’\s_]|(?<=\w)-(?=\w)""", "", word.casefold()) or word
+    return re.sub(r"[^\w<=>≤≥+#$€£%-]|_|(?<=\w)-(?=\w)", "", word.casefold()) or word
 
 
-def _remarks_on_words(cells: Cells) -> list[str]:
-    counts, remarks = cells.word_counts(), []
+def _notes_on_words(cells: Cells, doubtful: set[str] = MAYBE_LABELS) -> list[str]:
+    """The `doubtful` words may have been meant as empty cells."""
+    counts, notes = cells.word_counts(), []
     words = sorted(counts)
     alike = Counter(map(_without_punctuation, words))
     twins = [word for word in words if alike[_without_punctuation(word)] > 1]
     if twins and not set(cells.values) <= {0, 1}:  # True and TRUE are one class
-        remarks.append(f"{listed(twins)} differ only in case or punctuation, and are kept apart")
+        notes.append(f"{listed(twins)} differ only in case or punctuation, and are kept apart")
     if _numeric_share(cells) > 0.5 and (words_among_numbers := np.isinf(cells.values)).any():
-        remarks.append(f"among numbers, {cells.cite(words_among_numbers)} is a category")
+        notes.append(f"among numbers, {cells.cite(words_among_numbers)} is a category")
     if errors := list(filter(SPREADSHEET_ERROR.fullmatch, words)):
-        remarks.append(f"{listed(errors)} is kept as a category. --missing makes it empty")
+        notes.append(f"{listed(errors)} is kept as a category. --missing makes it empty")
     if lone := [word for word in words if word and counts[word] == 1]:
-        remarks.append(f"only one row has {listed(lone, 5)}")
-    remarks += [
+        notes.append(f"only one row has {listed(lone, 5)}")
+    notes += [
         f"{word} is kept as a category. --missing {word} makes it empty"
         for word in words
-        if word.casefold() in MAYBE_LABELS and "+" not in counts
+        if word.casefold() in doubtful and "+" not in counts
     ]
-    return [f"{cells.name}: {remark}." for remark in remarks]
+    return [f"{cells.name}: {note}." for note in notes]

@@ -1,26 +1,31 @@
-"""Text with separators. Its rows are checked here, line by line, and pandas parses their cells."""
+"""Text with separators, such as CSV.
 
-import bz2
+pandas parses the cells quickly, but would pass over a short row or a stray quote in silence. So
+each line is checked here first, and an error can name its line.
+"""
+
 import csv
-import gzip
 import io
-import lzma
 import re
 import warnings
-import zlib
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain, islice
-from typing import Any, TextIO
+from typing import TYPE_CHECKING, TextIO
 
+import numpy as np
 import pandas as pd
 
+from karush.libsvm.lines import opened
 from karush.tables import arff
 from karush.tables.cells import STRAY, counted
 from karush.tables.header import HEAD, checked_header, find_header, locate, named_among
 from karush.tables.number_format import is_number
 from karush.tables.source import Piece, Source, piece_rows
+
+if TYPE_CHECKING:
+    from _csv import Reader
 
 #: The most characters in a row, which would hold about a million numbers.
 LONGEST_ROW = 2**24
@@ -28,12 +33,6 @@ LONGEST_ROW = 2**24
 _HEAD_LINES = 10 * HEAD
 #: In order of preference, where the header does not decide.
 _SEPARATORS = ",;\t| "
-_OPENERS: dict[str, Callable[..., Any]] = {
-    "": open,
-    ".gz": gzip.open,
-    ".bz2": bz2.open,
-    ".xz": lzma.open,
-}
 #: Before 3.1, pandas rounds numbers correctly only if asked.
 _EXACT = {"float_precision": "round_trip"} if pd.__version__ < "3.1" else {}
 #: A decimal mark that no number has. With it, cells that have a real one stay text.
@@ -41,13 +40,11 @@ _NO_MARK = "\x1f"
 
 
 def read_text(source: Source, wanted: Sequence[str], others: bool, whole: bool) -> Iterator[Piece]:
-    # The first is an unknown encoding, and the last four are damage to a compressed file.
-    faults = LookupError, pd.errors.ParserError, OSError, EOFError, zlib.error, lzma.LZMAError
-    opener = _OPENERS[source.compression]
     try:
         with (
-            source.blamed_for(*faults),
-            opener(source.path, "rt", encoding=source.encoding, newline="") as file,
+            source.blamed_for(LookupError, pd.errors.ParserError),  # the first: no such encoding
+            opened(source.path, data=True) as stream,
+            io.TextIOWrapper(stream, source.encoding, newline="") as file,
         ):
             yield from _Text(_lines(file, source), source, wanted).pieces(wanted, others, whole)
     except UnicodeError as error:
@@ -78,7 +75,7 @@ def _head(lines: Iterator[str]) -> list[str]:
     return head
 
 
-def _split(lines: Iterable[str], separator: str) -> Any:
+def _split(lines: Iterable[str], separator: str) -> "Reader":
     if separator == " ":
         lines = map(_single_spaced, lines)
     return csv.reader(lines, delimiter=separator, skipinitialspace=True)
@@ -125,6 +122,15 @@ def _like_codes(top: list[str]) -> bool:
     return (len(lengths) == 1 and lengths != {1}) or any(c[0] == "0" != c for c in cells)
 
 
+def _without_bare_na(labels: np.ndarray, text: bytes) -> np.ndarray:
+    """R quotes every word, so an NA with no quotes among quoted labels is an empty cell."""
+    if not (absent := labels == "NA").any() or b'"NA"' in text:
+        return labels
+    others = islice(pd.Series(labels[~absent]).dropna().unique(), HEAD)
+    quoted = all(f'"{label}"'.encode() in text for label in others)
+    return np.where(absent, "", labels) if quoted else labels
+
+
 class _Text:
     """A file that has been read as far as its header."""
 
@@ -153,6 +159,8 @@ class _Text:
                 self._n_cells = len(rows[header.row])
             elif self._has_row_names():
                 self._names, self._n_cells = ["", *self._names], self._n_cells + 1
+            elif self._names[0] == "#" and self._separator == " ":  # as NumPy writes a header
+                self._names, self._n_cells = self._names[1:], self._n_cells - 1
 
     def _read_header(self, row: int) -> None:
         titles = _split(self._lines, self._separator)
@@ -195,9 +203,11 @@ class _Text:
             text = "".join([header, first, *islice(rows, size and size - 1)]).encode()
             self._limit_short_rows()
             # As numbers, codes would lose their leading zeros.
-            padded = codes if codes and self._has_padding(text) else set()
+            padded = codes if codes and self._has_leading_zeros(text) else set()
             parsed = self._parsed(text, places.values(), texts | padded, decimal)
             columns = {name: parsed[at] for name, at in places.items()}
+            if whole and self._header.startswith('"'):
+                columns |= {n: _without_bare_na(columns[n], text) for n in source.verbatim}
             yield Piece(columns, number_format, dict.fromkeys(nominal, "category"))
         if self._short:
             left_out = whole and not source.number_format.lenient
@@ -222,14 +232,11 @@ class _Text:
 
     def _parsed(
         self, text: bytes, places: Collection[int], texts: Collection[int], decimal: str | None
-    ) -> dict[int, Any]:
+    ) -> dict[int, np.ndarray]:
         """Some columns, by their places.
 
         A column that is not among `texts` comes as numbers if all its cells are plain ones.
         """
-        # A space at the start of a cell is part of it, unless the file puts one after separators.
-        spaced = self._separator + " "
-        padded = self._separator == " " or spaced in self._header
         frame = pd.read_csv(
             io.BytesIO(text),
             sep=self._separator,
@@ -239,14 +246,21 @@ class _Text:
             decimal=decimal or _NO_MARK,
             na_values=[""],
             keep_default_na=False,
-            skipinitialspace=padded or (b'"' in text and b' "' in text),
+            skipinitialspace=self._has_spaces_before_cells(text),
             skip_blank_lines=False,
             low_memory=False,
             **_EXACT,
         )
         return {int(place): column.to_numpy() for place, column in frame.items()}
 
-    def _has_padding(self, text: bytes) -> bool:
+    def _has_spaces_before_cells(self, text: bytes) -> bool:
+        """A space at the start of a cell is part of it, unless the file puts them before cells."""
+        if self._separator == " " or self._separator + " " in self._header:
+            return True
+        before_quote = rb'[\n%b] +"(?!""?\w)' % re.escape(self._separator.encode())
+        return b'"' in text and b' "' in text and bool(re.search(before_quote, text))
+
+    def _has_leading_zeros(self, text: bytes) -> bool:
         """Whether any cell is like 007."""
         edge = b'[\\s"' + re.escape(self._separator.encode()) + b"]"
         return bool(re.search(rb"0(?<=%b0)\d+(%b|$)" % (edge, edge), text))

@@ -1,19 +1,22 @@
-"""How a model turns columns into numbers, and its outputs back into the target's terms."""
+"""How a model turns columns into numbers, and its outputs back into the target's terms.
+
+Each record is learned from one training column and stored in the model file. Files, data frames
+and ONNX all follow the same record, which is why they give the same predictions.
+"""
 
 import math
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self, TypeAlias
+from typing import NamedTuple, Self, TypeAlias, TypeVar
 
 import numpy as np
 import scipy.sparse as sp
-from numpy.typing import NDArray
 
 from karush.libsvm.range_file import extremes
 from karush.libsvm.text import select_columns
 from karush.runtime.arrays import Floats, Indices, Mask, Matrix
-from karush.tables.cells import FEATURES, Cells, Findings
+from karush.tables.cells import FEATURES, STRAY, Cells, Findings
 from karush.tables.header import listed
 from karush.tables.number_format import (
     BOOLEANS,
@@ -40,6 +43,8 @@ _TAIL = 0.1
 #: If most of at least so many rows are outside a column's range, they are all far from it.
 _MANY_ROWS = 20
 
+_Bound = TypeVar("_Bound", float, Floats)
+
 
 def _median(ordered: Floats) -> float:
     return float(ordered[(len(ordered) - 1) // 2] + ordered[len(ordered) // 2]) / 2
@@ -65,8 +70,9 @@ def _ordinary(x: Floats) -> Floats:
     distances = np.sort(np.abs(x[np.append(True, x[1:] > x[:-1])] - median))
     if (n := len(distances)) < 3:
         return x
-    # Among a few values, the nearest to the median may be much nearer than the rest by chance.
-    factor = _EXTREME if n > 10 else _EXTREME**2
+    # Among a few values, such as the doses 1, 10 and 500, only a rare one is likely to be a slip.
+    rare = np.mean(np.abs(x - median) == distances[-1]) <= 2 * STRAY
+    factor = _EXTREME if n > 10 or rare else _EXTREME**2
     tail = distances[max(1, n - 1 - max(2, int(_TAIL * n))) :]
     if tail[-1] <= factor * tail[0]:
         return x
@@ -76,7 +82,7 @@ def _ordinary(x: Floats) -> Floats:
     return x[np.abs(x - median) <= reach]
 
 
-def _with_margins(low: Any, high: Any) -> tuple[Any, Any]:
+def _with_margins(low: _Bound, high: _Bound) -> tuple[_Bound, _Bound]:
     """A range, with its own width added on each side. What lies beyond that is far from it."""
     return low - (high - low), high + (high - low)
 
@@ -115,6 +121,16 @@ class Numeric:
             x = np.where(np.isnan(x), fill, x.clip(*_with_margins(low, high)) if clipped else x)
             centre, scale = float(x.mean()), float(x.std()) if np.ptp(x) > 1e-150 else 1.0
         return cls(cells.name, fill, centre, scale, low, high, clipped, cells.unit)
+
+    @classmethod
+    def learn_target(cls, cells: Cells) -> Self:
+        """A clipped target can never be predicted, so only stray values and codes are clipped."""
+        target, x = cls.learn(cells, Preparation()), cells.numbers(Findings())
+        extreme = x[_outside(x, target.low, target.high)]
+        if len(extreme) <= STRAY * len(x) or len(np.unique(extreme)) <= 2:
+            return target
+        centre, scale, low, high = map(float, (x.mean(), x.std(), x.min(), x.max()))
+        return cls(cells.name, target.fill, centre, scale, low, high, False, cells.unit)
 
     def bounds(self) -> tuple[float, float]:
         """What x is clipped to."""
@@ -208,6 +224,8 @@ class Categorical:
         commonest = set(sorted(counts, key=lambda word: (-counts[word], word))[:MOST_CATEGORIES])
         spellings = zip(map(str, cells.contents()), cells.words, strict=True)
         aliases = {(text, word) for text, word in spellings if text != word and word in commonest}
+        if len(blanks := [word for word in commonest if loosely(word) == ""]) == 1 and blanks[0]:
+            aliases.add(("", blanks[0]))  # a data frame has an empty cell where the file had NA
         return cls(cells.name, tuple(sorted(commonest)), tuple(sorted(aliases)))
 
     def encode(self, cells: Cells, findings: Findings) -> Matrix:
@@ -264,7 +282,7 @@ class Indexed:
 
     def bounds(self) -> tuple[Floats, Floats]:
         """What each feature is clipped to."""
-        if self.clipped is None:
+        if self.clipped is None or self.low is None or self.high is None:
             return np.full(self.width, -np.inf), np.full(self.width, np.inf)
         low, high = _with_margins(self.low, self.high)
         return np.where(self.clipped, low, -np.inf), np.where(self.clipped, high, np.inf)
@@ -273,7 +291,7 @@ class Indexed:
         kept = select_columns(X, self.indices)
         findings.add(self.name, UNUSED, (np.diff(X.indptr) > np.diff(kept.indptr)).sum())
         values, columns = kept.data, kept.indices
-        if self.clipped is not None:
+        if self.low is not None and self.high is not None:
             low, high = _with_margins(self.low, self.high)
             if len(far := np.flatnonzero(_outside(values, low[columns], high[columns]))):
                 rows = np.unique(np.searchsorted(kept.indptr, far, side="right"))
@@ -328,7 +346,7 @@ class Labels:
             findings.add(self.name, UNKNOWN_LABEL, count, listed(unknown))
         return places[cells.codes]
 
-    def typed(self) -> NDArray[Any]:
+    def typed(self) -> np.ndarray:
         """The labels as a data frame would hold them, if that keeps them apart."""
         words = [level.casefold() for level in self.levels]
         if sorted(words) == sorted(BOOLEANS):

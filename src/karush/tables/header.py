@@ -1,4 +1,8 @@
-"""Finding columns by name. The header is the row that names the wanted columns."""
+"""Finding columns by name.
+
+Files have titles above their header, or no header at all. So the header is not taken to be the
+first row, but the row that names the wanted columns.
+"""
 
 import difflib
 import re
@@ -48,6 +52,8 @@ def locate(
         hint = f" Did you mean {close[0]!r}?" if close else ""
         if len(names) == 1 and absent[0] in names[0]:
             hint = " If other signs separate its cells, give --separator."
+        if absent[0].isdecimal():
+            hint += " If its first row is data, give --no-header."
         raise ValueError(
             f"{where} has no column {listed(absent)}.{hint} Its columns are {listed(names)}."
         )
@@ -153,15 +159,21 @@ def _is_data(header: Header, rows: Sequence[Sequence[str]], wanted: Sequence[str
     if not header.n_matched:
         return 2 * len(numbers) >= header.n_filled
     others = [_filled(cells) for row, cells in enumerate(rows) if row != header.row]
+    topmost = all(len(cells) < len(header.names) for cells in others[: header.row])
+    if (in_order := topmost and _like_names(numbers)) and len(numbers) > 2:
+        return False
     words = [(at, name) for at, name in enumerate(header.names) if name and not is_number(name)]
     if any(cells[at : at + 1] == [word] for at, word in words for cells in others):
         return True
-    if named_among((word for _, word in words), wanted):
-        return False
-    # Numbers that are names come first, and count up evenly, as 0, 1, 2 and 2010, 2015, 2020 do.
-    if any(len(cells) >= len(header.names) for cells in others[: header.row]):
-        return True
+    return not (in_order or named_among((word for _, word in words), wanted))
+
+
+def _like_names(numbers: list[str]) -> bool:
+    """Numbers that are names count up evenly, as 0, 1, 2 do, or are different years in order."""
     if not all(map(str.isdecimal, numbers)):
-        return True
+        return False
     steps = {int(second) - int(first) for first, second in pairwise(numbers)}
-    return len(steps) > 1 or min(steps, default=1) < 1
+    years = all(1900 <= int(number) <= 2100 for number in numbers)
+    if years and max(steps, default=0) < 0:
+        return True
+    return min(steps, default=1) > 0 and (years or len(steps) < 2)

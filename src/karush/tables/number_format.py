@@ -1,4 +1,8 @@
-"""What a cell says: a number, a word, or nothing."""
+"""What a cell says: a number, a word, or nothing.
+
+The same amount is written as 1250.5, 1.250,5 or $1,250.50. Only a whole file can show which mark
+is the decimal one, and only a whole column its unit, so a `NumberFormat` carries both to each cell.
+"""
 
 import math
 import re
@@ -8,22 +12,27 @@ from dataclasses import dataclass, replace
 from datetime import timedelta
 from decimal import Decimal
 from functools import lru_cache
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import pandas as pd
 
 #: Among numbers these mean that there is none. Among words they are words like any other.
-NO_NUMBER = {"", *"- -- – — . ? #n/a <na> \\n n/a n.a. na nan none null".split()}  # noqa: SIM905
+NO_NUMBER = {
+    *("", "-", "--", "---", "–", "—", ".", "..", "...", "?", "??", "\\n", "#n/a", "n/a", "n.a."),
+    *("na", "<na>", "nan", "nat", "none", "null", "<null>", "(null)", "[null]", "(blank)"),
+}
 BOOLEANS = {"false": 0.0, "true": 1.0}
 #: The unit of a column of durations. No cell can spell it, as units have no spaces.
 DURATION = "seconds of a duration"
 
 #: So many of a column's cells show whether it holds numbers.
 _SAMPLE = 100
-_FORM = r"[+-]?((\d+|[1-9]\d{{0,2}}([{1} ']\d{{3}})+)([{0}]\d*)?|[{0}]\d+)([eE][+-]?\d+)?"
+#: The last alternative groups digits as in India: 12,34,567.
+_DIGITS = r"(\d+|[1-9]\d{{0,2}}([{1} ']\d{{3}})+|[1-9]\d?(,\d\d)+[{1}]\d{{3}})"
+_FORM = rf"[+-]?({_DIGITS}([{{0}}]\d*)?|[{{0}}]\d+)([eE][+-]?\d+)?"
 #: A number, by its decimal mark. The other mark may group thousands.
-_NUMBER = {".": re.compile(_FORM.format(".", ",")), ",": re.compile(_FORM.format(",", "."))}
+_NUMBER = {mark: re.compile(_FORM.format(mark, other)) for mark, other in (".,", ",.")}
 OTHER_MARK = {".": ",", ",": "."}
 _WHOLE = re.compile(r"(-?\d+)\.0+")
 #: How pandas and spreadsheets write a duration.
@@ -35,11 +44,24 @@ CURRENCY = re.compile(
     r"|CZK|DKK|EGP|EUR|GBP|HKD|HUF|IDR|ILS|INR|JPY|KES|KRW|MXN|MYR|NGN|NOK|NZD|PHP|PKR|PLN|RON|RUB"
     r"|SAR|SEK|SGD|THB|TRY|TWD|UAH|USD|VND|ZAR"
 )
-#: A number with a currency before it, or a currency, a percent sign or a unit after it.
+#: Other letters before a number are a currency in R12.50 or Rp 12.500, but not in Room 12, nor
+#: in a code such as E11.65.
+_PREFIX = (
+    rf"{CURRENCY.pattern}|%|(R[Mp]?|S/|[^\W\d_]{{1,3}}\.?(?= ))"
+    r"(?= ?[(-]?[\d,.' ]+[.,]\d{2,3}\)?$)"
+)
+_UNIT_WORD = rf"({CURRENCY.pattern}|[%‰\"]|°[CF]?|[^\W\d_]{{1,12}}\d?\.?)"
+#: A number with a unit on either side. Accountants write a negative one as (5) or 5.00-.
 _AMOUNT = re.compile(
-    rf"(?P<sign>[+-]?)(?P<before>{CURRENCY.pattern}|[A-Z]{{3}}(?= [\d,.' ]+[.,]\d\d$))? ?"
-    r"(?P<digits>[+-]?[.,]?\d([\d.,' ]*\d)?([eE][+-]?\d+)?) ?"
-    rf"(?P<after>{CURRENCY.pattern}|%|°[CF]?|[^\W\d_]{{1,8}}\d?(/[^\W\d_]{{1,4}}\d?)?)?"
+    rf"(?P<opening>[(+-]? ?(?P<before>{_PREFIX})? ?[(+-]?)"
+    r"(?P<digits>[.,]?\d([\d.,' ]*\d)?([eE][+-]?\d+)?)([.,]--?|(?<=[.,]\d\d)(?P<minus>-))?"
+    rf"(?P<closing>\)? ?(?P<after>/?{_UNIT_WORD}([ /]{_UNIT_WORD})?)?\)?)"
+)
+#: How a spreadsheet's accounting format shows 0.
+_NO_MONEY = re.compile(rf"({CURRENCY.pattern}) ?-|- ?({CURRENCY.pattern})")
+#: Money has at most two decimals where it is written as $1,250 or 1.250 €.
+_GROUPED_MONEY = re.compile(
+    rf"({CURRENCY.pattern}) ?\d+,\d{{3}}|\d+\.\d{{3}} ?({CURRENCY.pattern})"
 )
 
 
@@ -78,7 +100,7 @@ class NumberFormat:
             if ("." in joined or "," in joined) and _mostly_numbers(texts):
                 if mark := _shown_mark(texts):
                     shown[mark] = name
-                elif mark := _grouping_mark(texts):
+                elif mark := _grouping_mark(texts, by_money=not self.learned):
                     grouping[mark] = name
         for mark in shown.keys() & grouping.keys():
             raise ValueError(
@@ -98,7 +120,7 @@ class NumberFormat:
         """So that -999 stands for -999.0 as well."""
         return _missing_cells(self.missing, self.learned or self.decimal)[1]
 
-    def value(self, cell: Any) -> float:
+    def value(self, cell: str | float | Decimal | timedelta) -> float:
         """A cell as a number: NaN if there is none, and infinite if it is unreadable."""
         if isinstance(cell, timedelta):
             return cell.total_seconds()
@@ -147,12 +169,16 @@ def _tidy(text: str) -> str:
 
 
 def split_unit(text: str) -> tuple[str, str]:
-    """An amount's number and its unit, if any. Accountants put a negative one in brackets."""
-    text = _tidy(text).replace("’", "'")  # Swiss spreadsheets group thousands with either
-    found = _AMOUNT.fullmatch(f"-{text[1:-1]}" if text[:1] + text[-1:] == "()" else text)
-    if not found or (found["before"] and found["after"]):
+    """An amount's number and its unit, if any. Any other text is returned with no unit."""
+    text = _tidy(text).replace("’", "'").replace("–", "-")
+    if not (found := _AMOUNT.fullmatch(text)):
+        zero = _NO_MONEY.fullmatch(text)
+        return ("0", zero[1] or zero[2]) if zero else (text, "")
+    opening, closing, digits = found.group("opening", "closing", "digits")
+    n_signs = opening.count("(") + opening.count("-") + bool(found["minus"])
+    if n_signs > 1 or opening.count("(") != closing.count(")"):
         return text, ""
-    return found["sign"] + found["digits"], found["before"] or found["after"] or ""
+    return "-" * n_signs + digits, (found["before"] or "") + (found["after"] or "")
 
 
 def _shown_mark(texts: list[str]) -> str | None:
@@ -166,12 +192,15 @@ def _shown_mark(texts: list[str]) -> str | None:
     return None
 
 
-def _grouping_mark(texts: list[str]) -> str | None:
-    """The mark in a column such as 870, 950, 990, 1.250, which has one just where it passes 999."""
-    numbers = {split_unit(text)[0].lstrip("+-") for text in texts}
+def _grouping_mark(texts: list[str], by_money: bool) -> str | None:
+    """The mark of money, or of a column such as 870, 950, 1.250, where it comes just after 999."""
+    numbers = {split_unit(text)[0].lstrip("-") for text in texts}
+    marked = {n for n in numbers if not n.isdigit() and is_number(n)}
+    marks = {mark for mark in OTHER_MARK for number in marked if mark in number}
     lengths = [len(number) for number in numbers if number.isdigit()]
-    marks = {mark for mark in OTHER_MARK for n in numbers if mark in n and is_number(n)}
-    return marks.pop() if len(marks) == 1 and lengths.count(3) >= 3 >= max(lengths) else None
+    passes_999 = lengths.count(3) >= 3 >= max(lengths) and any(len(n) == 5 for n in marked)
+    money = by_money and any(_GROUPED_MONEY.fullmatch(_tidy(text)) for text in texts[:_SAMPLE])
+    return marks.pop() if len(marks) == 1 and (passes_999 or money) else None
 
 
 def as_word(cell: object) -> str:

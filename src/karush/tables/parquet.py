@@ -1,9 +1,9 @@
-"""A Parquet file, or a folder of them as Spark and Dask write."""
+"""A Parquet file, or a folder of them as Spark and Dask write. Columns keep their types."""
 
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 from urllib.parse import unquote
 
 import pandas as pd
@@ -12,6 +12,10 @@ from karush.runtime.extras import require
 from karush.tables.cells import Declared
 from karush.tables.header import listed, locate
 from karush.tables.source import PARQUET, Piece, Source, piece_rows
+
+if TYPE_CHECKING:
+    from pyarrow import Schema  # type: ignore[import-untyped]
+    from pyarrow.parquet import FileMetaData  # type: ignore[import-untyped]
 
 
 def read_parquet(
@@ -32,6 +36,8 @@ def _parts(path: Path) -> list[Path]:
     """In the order of their numbers. Names that start with _ or . are the writer's own notes."""
     if not path.is_dir():
         return [path]
+    if (path / "_delta_log").exists():
+        raise ValueError(f"{path} is a Delta table, which keeps old rows too. Save it as Parquet.")
     parts = [
         part
         for part in path.rglob("*")
@@ -61,7 +67,7 @@ def _read_part(
         constants = {n: c for n, c in _partition(part, source.path).items() if n not in stored}
         names = [*stored, *constants]
         places = locate(names, wanted, part, others)
-        types = _declared(file.schema_arrow.pandas_metadata or {})
+        types = _declared(file.schema_arrow)
         declared = {name: types.get(names[at]) for name, at in places.items()}
         read = [stored[at] for at in places.values() if at < len(stored)]
         size = piece_rows(_values_in_a_row(file.metadata))
@@ -75,15 +81,16 @@ def _read_part(
             yield Piece(columns, source.number_format, declared)
 
 
-def _declared(metadata: dict[str, Any]) -> dict[str, Declared]:
+def _declared(schema: "Schema") -> dict[str, Declared]:
     """What pandas has noted of the columns. Parquet itself keeps only categories of text."""
+    metadata = schema.pandas_metadata or {}
     columns = metadata.get("columns", ())
     categories = [c.get("field_name") for c in columns if c.get("pandas_type") == "categorical"]
     index = [name for name in metadata.get("index_columns", ()) if isinstance(name, str)]
     return {name: "index" if name in index else "category" for name in [*categories, *index]}
 
 
-def _values_in_a_row(metadata: Any) -> int:
+def _values_in_a_row(metadata: "FileMetaData") -> int:
     """A list counts as its length."""
     if not metadata.num_row_groups:
         return 1

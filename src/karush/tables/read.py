@@ -1,13 +1,17 @@
-"""Tables from files and data frames, as columns of cells."""
+"""Tables from files and data frames, as columns of cells.
+
+Each reader gives raw pieces of a file. Here they get their row numbers and one number format, so
+that what follows need not know where a table came from.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from karush.libsvm.text import joined, stream_labelled
+from karush.runtime.arrays import Given
 from karush.tables.cells import FEATURES, LABEL, Cells, Table
 from karush.tables.delimited import read_text
 from karush.tables.header import all_numbered, locate, named_among, names_by_width
@@ -90,8 +94,15 @@ def stream_libsvm(source: Source, whole: bool = False) -> Iterator[Table]:
         raise
 
 
+def _series(column: Given) -> pd.Series:
+    if hasattr(column, "chunks"):  # Arrow's, which would lose its type on the way through NumPy
+        return column.to_pandas(integer_object_nulls=True)
+    is_matrix = isinstance(column, np.ndarray) and column.ndim == 2
+    return pd.Series(list(column) if is_matrix else column)
+
+
 def from_frame(
-    frame: Any,
+    frame: Given,
     wanted: Sequence[str],
     number_format: NumberFormat,
     worded: Sequence[str] = (),
@@ -102,7 +113,7 @@ def from_frame(
     A pandas index counts as columns. Columns go by their order if the training file had no header.
     """
     where = "The data frame"
-    frame = pd.DataFrame(frame) if isinstance(frame, np.ndarray) else frame
+    frame = pd.DataFrame(frame) if isinstance(frame, np.ndarray | list) else frame
     if isinstance(frame, pd.DataFrame) and named_among(map(str, frame.index.names), wanted):
         frame = frame.reset_index([name for name in frame.index.names if name not in frame])
     keys = list(frame) if isinstance(frame, dict) else []
@@ -110,7 +121,7 @@ def from_frame(
     names = [str(key) for key in keys]
     if layouts and all_numbered(layouts[0]) and not named_among(names, wanted):
         names = names_by_width(len(names), layouts, where)
-    columns = {n: pd.Series(frame[keys[at]]) for n, at in locate(names, wanted, where).items()}
+    columns = {n: _series(frame[keys[at]]) for n, at in locate(names, wanted, where).items()}
     if len(set(map(len, columns.values()))) > 1:
         raise ValueError("The columns differ in length. Give each a cell for every row.")
     return _table(Piece(columns, number_format, {}), 0, worded)[0]

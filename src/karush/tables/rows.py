@@ -1,27 +1,35 @@
-"""The rows of a table that are not data: units, footnotes, totals, and those with no target."""
+"""The rows of a table that are not data: units, footnotes, totals, and those with no target.
+
+Left in, each would become a class of its own or an extreme value. Whatever is left out is reported.
+"""
 
 import re
 from collections.abc import Collection
+from itertools import islice
 
 import numpy as np
 
 from karush.runtime.arrays import Indices, Mask
-from karush.tables.cells import Cells, Findings, Table, counted, take_rows
+from karush.tables.cells import LARGEST, Cells, Findings, Table, counted, take_rows
 from karush.tables.header import listed
 from karush.tables.number_format import NO_NUMBER
 
 #: More rows than this with no number in them are a pattern in the data, and not remarks on it.
 _MOST_REMARKS = 10
-#: A summary lies in the first row, or in so many last ones.
-_CLOSING_ROWS = 3
+#: Totals lie in the first row, in so many last ones, or in rows that are called subtotals.
+_CLOSING_ROWS = 5
 #: A row with no name could be the sum of fewer rows than this by chance.
 _LEAST_SUMMED = 6
-_SUMMARY = re.compile(r"(grand |overall )?totals?|sum", re.IGNORECASE)
-#: These are ordinary words too, so they count only beside a total.
-_AVERAGE = re.compile(r"average|avg|mean", re.IGNORECASE)
+#: So many columns of numbers are enough to show a total.
+_COLUMNS_SUMMED = 20
+_TOTAL = re.compile(r"(grand |overall )?totals?|sum", re.IGNORECASE)
 _SUBTOTAL = re.compile(r"\b(sub)?totals?\b", re.IGNORECASE)
+#: These are ordinary words too, so they count only beside a total or a true mean.
+_STATISTIC = re.compile(
+    r"average|avg|mean|median|min(imum)?|max(imum)?|count|sd|std", re.IGNORECASE
+)
 #: These may be real labels: North America, no symptom, the negative class.
-MAYBE_LABELS = {"na", "none", "-"}
+MAYBE_LABELS = {"na", "nat", "none", "-"}
 SPREADSHEET_ERROR = re.compile(r"#[A-Z/0]+[!?]|#N/A")
 
 
@@ -36,13 +44,13 @@ def _holds_numbers(cells: Cells) -> bool:
 
 
 def _remarks(table: Table, target: Cells, labels: Collection[str]) -> Indices:
-    """Rows of units, types or notes: they have no number, and a target that no other row has."""
-    rare = np.isinf(target.values) & (target.counts <= 2)
-    rare[[at for at in np.flatnonzero(rare) if target.words[at] in labels]] = False
+    """Rows of units, types or notes: they have words for numbers, and a target of their own."""
+    rare = ~np.isfinite(target.values) & (target.counts <= 2)
+    rare[[at for at in np.flatnonzero(rare) if target.words[at] in ("", *labels)]] = False
     numeric = list(filter(_holds_numbers, _columns(table))) if rare.any() else []
     remark = rare[target.codes] & bool(numeric)
-    for column in numeric:
-        remark &= ~np.isfinite(column.values)[column.codes]
+    x = np.array([column.values[column.codes[remark]] for column in numeric], ndmin=2)
+    remark[remark] = np.isinf(x).sum(axis=0) >= np.isfinite(x).sum(axis=0)  # a unit may be 1
     remark &= ~np.isin(target.codes, target.codes[~remark])
     return np.flatnonzero(remark & (remark.sum() <= _MOST_REMARKS))
 
@@ -53,40 +61,50 @@ def _lone_words(cells: Cells, rows: Indices) -> list[tuple[int, str]]:
     return [(row, str(cells.distinct[cells.codes[row]]).strip(" :")) for row in lone]
 
 
-def _adds_up(columns: list[Cells], rows: Indices, least: int) -> bool:
-    """Whether in most columns of numbers the last row is the sum of at least so many others."""
-    verdicts = []
+def _adds_up(columns: list[Cells], rows: Indices, named: bool, mean: bool = False) -> Mask:
+    """For each row, whether in most columns it is the sum, or the mean, of the rows above it.
+
+    Small whole numbers often add up by chance. So unless the row is `named` as a total, it must
+    sum several rows, to a value that no other row has.
+    """
+    votes = np.zeros(len(rows), np.int8)
     for column in columns:
-        last = column.number_format.value(column.distinct[column.codes[rows[-1]]])
-        if np.isfinite(last) and last:
-            x = column.values[column.codes[rows[:-1]]]
-            x = x[np.isfinite(x) & (x != 0)]
-            verdicts.append(len(x) >= least and abs(x.sum() - last) <= 1e-4 * abs(last))
-    return 2 * sum(verdicts) > len(verdicts)
+        codes = column.codes[rows]
+        x = np.where(np.abs(column.values) <= LARGEST, column.values, 0)[codes]
+        above, n_above = np.append(0, x[:-1].cumsum()), np.cumsum(x != 0) - 1
+        above /= np.arange(len(x)).clip(1) if mean else 1
+        close = np.abs(above - x) <= (1e-2 if mean else 1e-4) * np.abs(x)
+        sure = n_above > 1 if named else (n_above >= _LEAST_SUMMED) & (column.counts[codes] == 1)
+        votes += np.where(close & sure, 1, -1) * (x != 0)
+    return votes > 0
 
 
-def _subtotals(cells: Cells, columns: list[Cells], rows: Indices) -> list[int]:
+def _subtotals(cells: Cells, numeric: list[Cells], rows: Indices) -> list[int]:
     """The rows that a column calls totals, if the first of them is one. It may be a mere word."""
     if "total" not in "".join(cells.texts).lower():
         return []
     called = np.array([bool(_SUBTOTAL.search(str(cell))) for cell in cells.distinct])
-    named = rows[called[cells.codes[rows]]]
-    return named.tolist() if len(named) and _adds_up(columns, rows[rows <= named[0]], 2) else []
+    chosen = called[cells.codes[rows]]
+    return rows[chosen].tolist() if _adds_up(numeric, rows, named=True)[chosen.argmax()] else []
 
 
 def totals_among(table: Table, rows: Indices) -> list[int]:
     """Those of some rows that sum up the others."""
-    if len(_columns(table)) < len(table):
+    if len(columns := _columns(table)) < len(table):
         return []  # LIBSVM text
-    columns = [column for column in _columns(table) if column.distinct.ndim == 1]
-    worded = [column for column in columns if column.texts]
-    ends = np.union1d(rows[:1], rows[-_CLOSING_ROWS:])
-    words = [each for column in worded for each in _lone_words(column, ends)]
-    totals = {row for row, word in words if _SUMMARY.fullmatch(word)}
-    totals.update(*(_subtotals(column, columns, rows) for column in worded))
-    if totals:
-        return sorted(totals | {row for row, word in words if _AVERAGE.fullmatch(word)})
-    return rows[-1:].tolist() if _adds_up(columns, rows, _LEAST_SUMMED) else []
+    numeric = list(islice(filter(_holds_numbers, columns), _COLUMNS_SUMMED))
+    worded, closing = [column for column in columns if column.texts], rows[-_CLOSING_ROWS:]
+    words = [each for column in worded for each in _lone_words(column, closing)]
+    totals = {row for row, word in words if _TOTAL.fullmatch(word)}
+    totals.update(*(_subtotals(column, numeric, rows) for column in worded))
+    if _adds_up(numeric, rows[::-1], named=False)[-1]:
+        totals.add(int(rows[0]))
+    sums = _adds_up(numeric, rows, named=False)[-_CLOSING_ROWS:]
+    totals.update(closing[sums.cumsum() > 0].tolist())  # what follows the sum is not data either
+    if statistics := {row for row, word in words if _STATISTIC.fullmatch(word)}:
+        means = rows[_adds_up(numeric, rows, named=True, mean=True)].tolist()
+        totals |= statistics if totals or statistics.intersection(means) else set()
+    return sorted(totals)
 
 
 def data_rows(table: Table, target: str, notes: list[str], labels: Collection[str] = ()) -> Table:
@@ -97,8 +115,8 @@ def data_rows(table: Table, target: str, notes: list[str], labels: Collection[st
     for row in remarks:
         word = cells.words[cells.codes[row]][:60]
         notes.append(
-            f"Data row {cells.rows[row]} has no numbers, and the target {word!r}. It is taken for "
-            "units or a remark, and is left out."
+            f"Data row {cells.rows[row]} lacks numbers, and has the target {word!r}. It is taken "
+            "for units or a remark, and is left out."
         )
     rows = np.flatnonzero(kept & ~np.isnan(cells.values)[cells.codes])
     for row in totals_among(table, rows) if len(rows) else ():
@@ -110,7 +128,7 @@ def data_rows(table: Table, target: str, notes: list[str], labels: Collection[st
 def _no_label(cells: Cells, labels: Collection[str]) -> Mask:
     """The distinct cells that say that a row's class is not known."""
     words = np.array(cells.words, object)
-    signs = NO_NUMBER - MAYBE_LABELS
+    signs = NO_NUMBER - MAYBE_LABELS - ({"--", "---"} if "+" in cells.words else set())
     absent = np.array(
         [w.casefold() in signs or bool(SPREADSHEET_ERROR.fullmatch(w)) for w in words]
     )

@@ -1,11 +1,16 @@
-"""A file, what has been said about how to read it, and what its name says of its form."""
+"""A file, and what the user and the model have said about how to read it.
+
+Its name alone chooses the reader. Its first bytes serve only to name its form after a failure.
+"""
 
 import contextlib
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
+
+import pandas as pd
 
 from karush.tables.cells import Declared
 from karush.tables.number_format import NumberFormat
@@ -20,10 +25,6 @@ _PIECE_CELLS, _PIECE_ROWS = 2**19, 1000
 _CONVERT = "Save it as CSV, Parquet or xlsx first."
 #: Forms that are not read, or not under just any name: their suffixes, first bytes and remedy.
 _FORMS: dict[str, tuple[str, bytes, str]] = {
-    "compressed by gzip": ("", rb"\x1f\x8b", "End its name in .gz."),
-    "compressed by bzip2": ("", rb"BZh\d1AY", "End its name in .bz2."),
-    "compressed by xz": ("", rb"\xfd7zXZ", "End its name in .xz."),
-    "compressed by Zstandard": (".zst", rb"\x28\xb5\x2f\xfd", "Decompress it first."),
     "Parquet": ("", rb"PAR1", "End its name in .parquet."),
     "an OpenDocument spreadsheet": (".ods", rb"PK.{28}mimetypeapplication/vnd\.oasis", _CONVERT),
     "a workbook": ("", rb"PK.*(\[Content_Types\]|_rels/|docProps/|xl/)", "End its name in .xlsx."),
@@ -47,7 +48,7 @@ class Piece(NamedTuple):
     """Some rows, as a reader gives them."""
 
     #: An array or a series for each name.
-    columns: dict[str, Any]
+    columns: dict[str, pd.Series]
     number_format: NumberFormat
     declared: dict[str, Declared]
 

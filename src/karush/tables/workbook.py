@@ -6,7 +6,7 @@ import zlib
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 from itertools import takewhile
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 from xml.etree.ElementTree import Element, ParseError
 
 import numpy as np
@@ -25,6 +25,10 @@ from karush.tables.header import (
 )
 from karush.tables.source import Piece, Source
 
+if TYPE_CHECKING:
+    from openpyxl import Workbook  # type: ignore[import-untyped]
+    from openpyxl.worksheet._read_only import ReadOnlyWorksheet  # type: ignore[import-untyped]
+
 #: The most cells, empty or not, in the rectangle that a table spans.
 LARGEST_EXTENT = 20_000_000
 #: A sheet's XML inflates to some 10 to 30 times its size in the file.
@@ -41,7 +45,7 @@ class _Sheet:
     a formula or its value but not both. So this uses the parser beneath them.
     """
 
-    def __init__(self, sheet: Any) -> None:
+    def __init__(self, sheet: "ReadOnlyWorksheet") -> None:
         self._sheet = sheet
         #: The row and column of each formula, and its stored value or None.
         self.formulas: dict[tuple[int, int], object] = {}
@@ -55,7 +59,7 @@ class _Sheet:
             parser = reader.WorkSheetParser(xml, self._sheet._shared_strings, True, *styles)
             parse_cell = parser.parse_cell
 
-            def noting_formulas(element: Element) -> Any:
+            def noting_formulas(element: Element) -> object:
                 cell = parse_cell(element)
                 # A formula that gave text has a type of its own, even if the text is empty.
                 if element.find(reader.FORMULA_TAG) is not None and element.get("t") != "str":
@@ -113,7 +117,7 @@ def read_workbook(
     yield Piece({name: cells[:, at] for name, at in places.items()}, source.number_format, {})
 
 
-def _chosen_sheet(book: Any, source: Source, wanted: Sequence[str]) -> tuple[_Sheet, Header]:
+def _chosen_sheet(book: "Workbook", source: Source, wanted: Sequence[str]) -> tuple[_Sheet, Header]:
     sheets = {sheet.title: sheet for sheet in book.worksheets}
     if source.sheet not in (None, *sheets):
         raise ValueError(f"The sheets of {source.path} are {listed(list(sheets))}.")
