@@ -112,6 +112,7 @@ FORMS = {
     "money.csv": "a,b,y\n" + lines("${},CHF {},{}"),
     "tabs.arff": ARFF + lines("{}\t{}\t{}"),
     "numpy.txt": "# a b y\n" + lines("{} {} {}"),
+    "numpy.csv": "# a,b,y\n" + lines("{},{},{}"),
     "r-labels.csv": '"a","b","y"\n' + lines('{},{},"{}"') + "1,2,NA\n" * 3,
     "dash-units.csv": "a,b,y\nkg,1,-\n" + lines("{},{},{}"),
     "first-sum.csv": f"a,b,y\n{A.sum()},{B.sum()},low\n" + lines("{},{},{}"),

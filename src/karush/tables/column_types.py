@@ -81,7 +81,7 @@ def _with_unit(cells: Cells) -> Cells:
     texts = cells.texts
     if not texts or cells.unit or 2 * sum(map(is_amount, texts[:50])) < len(texts[:50]) - 2:
         return cells
-    unread = cells.distinct[np.isinf(cells.values)].tolist()
+    unread = cells.distinct[np.isinf(cells.values)][:_SAMPLE].tolist()
     units = Counter(filter(None, (split_unit(str(cell))[1] for cell in unread)))
     unit = max(units, key=units.__getitem__, default="")
     if 2 * units[unit] <= units.total():
@@ -256,7 +256,7 @@ def _plan_column(plan: Plan, name: str, told: Kind | None) -> None:
         return
     plan.kinds[name] = kind = Vector if told is Numeric and cells.elements() else kind
     if kind is Numeric:
-        remedy = f", or that cell to --missing, or --categorical {name!r}, or --drop {name!r}"
+        remedy = f", or --missing TEXT, or --categorical {name!r}, or --drop {name!r}"
         cells.check_numbers(Findings(), remedy)
         plan.notes += _notes_on_numbers(cells)
     if kind is Vector or (kind is Numeric and (np.abs(cells.values) > LARGEST).any()):

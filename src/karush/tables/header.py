@@ -17,12 +17,13 @@ from karush.tables.source import Source
 
 #: The header must be among this many rows.
 HEAD = 40
-_JOINERS = str.maketrans("", "", "_.-")
+#: NumPy puts # before a header.
+_IGNORED = str.maketrans("", "", "_.-#")
 
 
 def name_key(name: str) -> str:
     """A column's name, whatever its case and however its words are joined."""
-    return "".join(unicodedata.normalize("NFKC", name).casefold().split()).translate(_JOINERS)
+    return "".join(unicodedata.normalize("NFKC", name).casefold().split()).translate(_IGNORED)
 
 
 def named_among(names: Iterable[str], chosen: Sequence[str]) -> set[str]:

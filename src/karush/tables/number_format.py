@@ -23,16 +23,17 @@ NO_NUMBER = {
     *("na", "<na>", "nan", "nat", "none", "null", "<null>", "(null)", "[null]", "(blank)"),
 }
 BOOLEANS = {"false": 0.0, "true": 1.0}
-#: The unit of a column of durations. No cell can spell it, as units have no spaces.
+#: The unit of a column of durations. No cell can spell it, as a unit has at most two words.
 DURATION = "seconds of a duration"
 
 #: So many of a column's cells show whether it holds numbers.
 _SAMPLE = 100
-#: The last alternative groups digits as in India: 12,34,567.
-_DIGITS = r"(\d+|[1-9]\d{{0,2}}([{1} ']\d{{3}})+|[1-9]\d?(,\d\d)+[{1}]\d{{3}})"
-_FORM = rf"[+-]?({_DIGITS}([{{0}}]\d*)?|[{{0}}]\d+)([eE][+-]?\d+)?"
-#: A number, by its decimal mark. The other mark may group thousands.
-_NUMBER = {mark: re.compile(_FORM.format(mark, other)) for mark, other in (".,", ",.")}
+_FORM = r"[+-]?((\d+|[1-9]\d{{0,2}}([{1} ']\d{{3}})+{2})([{0}]\d*)?|[{0}]\d+)([eE][+-]?\d+)?"
+#: A number, by its decimal mark. The other mark may group digits, in India as 12,34,567.
+_NUMBER = {
+    ".": re.compile(_FORM.format(".", ",", r"|[1-9]\d?(,\d\d)+,\d{3}")),
+    ",": re.compile(_FORM.format(",", ".", "")),
+}
 OTHER_MARK = {".": ",", ",": "."}
 _WHOLE = re.compile(r"(-?\d+)\.0+")
 #: How pandas and spreadsheets write a duration.

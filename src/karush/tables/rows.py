@@ -21,7 +21,7 @@ _CLOSING_ROWS = 5
 #: A row with no name could be the sum of fewer rows than this by chance.
 _LEAST_SUMMED = 6
 #: So many columns of numbers are enough to show a total.
-_COLUMNS_SUMMED = 20
+_COLUMNS_SUMMED = 7
 _TOTAL = re.compile(r"(grand |overall )?totals?|sum", re.IGNORECASE)
 _SUBTOTAL = re.compile(r"\b(sub)?totals?\b", re.IGNORECASE)
 #: These are ordinary words too, so they count only beside a total or a true mean.
