@@ -365,7 +365,9 @@ def test_warm_start_resumes_from_a_file(tmp_path):
 def test_many_small_problems_step_together_to_the_optimum(penalty, C, sparse, monkeypatch):
     X, y = data("l1", n=220, d=4, classes=11)
     X = sp.csr_array(X * (np.arange(220)[:, None] % 4 == np.arange(4))) if sparse else X
-    monkeypatch.setattr(linear, "finish", lambda *_: pytest.fail("a class was left unfinished"))
+    monkeypatch.setattr(
+        linear, "solve_alone", lambda *_: pytest.fail("a class was left unfinished")
+    )
     assert_optimal(LinearSVC(penalty, C=C).fit(X, y), X, y)
 
 

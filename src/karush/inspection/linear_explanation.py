@@ -1,4 +1,8 @@
-"""The report on a `LinearSVC` or `LinearSVR`, whose w is given and whose loss may be squared."""
+"""The report that `explain` gives on a `LinearSVC` or `LinearSVR`.
+
+It differs from a kernel SVM's in that w is stored and need not equal Aᵀβ, the loss may be squared,
+and the intercept is usually penalised.
+"""
 
 from typing import Any
 
@@ -8,8 +12,9 @@ import scipy.sparse as sp
 from karush.inspection.display import Table
 from karush.inspection.explanation import Explanation, Variables, one_row
 from karush.inspection.linear_reading import LinearPart
-from karush.runtime.arrays import Floats
+from karush.runtime.arrays import Floats, Given
 from karush.runtime.caching import cached_property
+from karush.tolerances_linear import LINEAR_CONSTANT_SPREAD
 
 
 class LinearExplanation(Explanation):
@@ -21,43 +26,41 @@ class LinearExplanation(Explanation):
     multiplier.
     """
 
-    def __init__(self, audit: LinearPart) -> None:
-        function, reading = audit.function, audit.function.reading
+    def __init__(self, part: LinearPart) -> None:
+        function, audit = part.function, part.function.audit
         self._function: Any = function
-        self._task, self._prepare = reading.data.task, audit.prepare
-        self._hard, self._tol, self._scale, self._total = False, reading.tol**0.5, 1.0, 0.0
-        self.certificate, self.classes = audit.certificate, function.classes
+        self._task, self._prepare = audit.data.task, part.prepare
+        self._hard, self._tol, self._scale, self._total = False, audit.tol**0.5, 1.0, 0.0
+        self.certificate, self.classes = part.certificate, function.classes
         self.kind = "regression" if self._task.class_weights is None else "classification"
-        self.bias: Any = reading.model.intercepts if function.joint else function.intercept
-        self._weights = reading.model.weights[function.functions]
+        self.bias: Any = audit.model.intercepts if function.joint else function.intercept
+        self._weights = audit.model.weights[function.functions]
 
     @cached_property
     def _variables(self) -> Variables:
         function = self._function
-        y, costs = function.task.targets, function.task.weights
+        y, C = function.task.targets, function.task.weights
         sign = np.array([[1.0], [-1.0]]) + 0 * y if self.kind == "regression" else y[None, :]
         room = self._task.epsilon - sign * (y - function.sums - function.intercept)
         alpha = np.maximum(sign * function.coefficients, 0.0)
-        # A squared loss has no bound, and this one is never reached.
-        return Variables(
-            sign, alpha, costs + (2 * alpha if self._task.squared else 0 * alpha), room
-        )
+        # A squared loss puts no bound on α, so it gets one that is never reached.
+        return Variables(sign, alpha, C + (2 * alpha if self._task.squared else 0 * alpha), room)
 
     @cached_property
     def rows(self) -> Table:
         """See `Explanation.rows`."""
-        rows, costs = super().rows, self._function.task.weights
+        rows, C = super().rows, self._function.task.weights
         if self._task.squared:
-            rows["lambda"] = np.zeros(len(costs))
-            rows["lambda_residual"] = costs * (rows["slack"] - rows["alpha"] / (2 * costs)) ** 2
+            rows["lambda"] = np.zeros(len(C))
+            rows["lambda_residual"] = C * (rows["slack"] - rows["alpha"] / (2 * C)) ** 2
         return rows
 
     @cached_property
     def conditions(self) -> dict[str, float]:
         """The largest residual of each KKT condition."""
-        problem, verdict = self._function.judged
-        w, v = verdict.point.weights, verdict.image
-        if problem.lasso:
+        problem, evaluation = self._function.evaluated
+        w, v = evaluation.point.weights, evaluation.At_beta
+        if problem.l1:
             residuals = np.where(w == 0, np.maximum(np.abs(v) - 1, 0), np.abs(np.sign(w) - v))
         else:
             residuals = np.abs(w - v)
@@ -108,14 +111,15 @@ class LinearExplanation(Explanation):
     @property
     def degenerate(self) -> bool:
         """Whether f is a constant on the training rows, as far as can be told."""
-        spread = np.ptp(self._function.judged[1].values, axis=0).max()
-        return bool(spread <= 1e-9 * np.abs(self._function.judged[0].loss.targets).max())
+        problem, evaluation = self._function.evaluated
+        spread = np.ptp(evaluation.values, axis=0).max()
+        return bool(spread <= LINEAR_CONSTANT_SPREAD * np.abs(problem.loss.targets).max())
 
-    def decision_function(self, X: Any) -> Floats:
+    def decision_function(self, X: Given) -> Floats:
         """This function's value at each row of X."""
         return self._prepare(X) @ self._single_w + self.bias
 
-    def contributions(self, x: Any, top: int | None = 5) -> Table:
+    def contributions(self, x: Given, top: int | None = 5) -> Table:
         """The features that weigh most in f(x), for one row x.
 
         The columns are `feature`, `weight`, `value` and their product, `contribution`. With

@@ -1,59 +1,72 @@
-"""Measure a `LinearSVC` or `LinearSVR` afresh, from its parameters and public coefficients."""
+"""Measure a `LinearSVC` or `LinearSVR` afresh, for `certify` and `explain`.
+
+Only its parameters and public coefficients are read, so a model that has been changed since its fit
+is measured as it now is.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
+from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from karush.certificate import Certificate
 from karush.estimators.linear import LinearSVC
+from karush.estimators.linear_base import LinearEstimator
 from karush.inspection.reading import other_data, prepared
 from karush.linear.audit import LinearAudit
 from karush.linear.data import LinearData, LinearModel
-from karush.linear.problem import LinearProblem, Verdict
+from karush.linear.problem import Evaluation, LinearProblem
 from karush.runtime import threads
-from karush.runtime.arrays import Floats
+from karush.runtime.arrays import Floats, Given, Matrix
 from karush.runtime.caching import cached_property
+from karush.tolerances_linear import LINEAR_FINGERPRINT_ROUNDING
 from karush.training.formulations import Task
+
+#: The labels for which a function is positive and negative. None for a regression.
+_Classes: TypeAlias = tuple[object, object] | None
 
 
 class LinearFunction:
-    """What a `Function` is to a kernel model, worked out only if a report asks for it.
+    """One decision function on the training rows, worked out only if a report asks for it.
 
-    For a joint problem, it is each row's margin over the best of the other classes.
+    For Crammer and Singer's loss, it is each row's margin over the best of the other classes.
     """
 
     shift = 0.0
 
-    def __init__(self, reading: LinearAudit, functions: slice, classes: Any) -> None:
-        self.reading, self.functions, self.joint = reading, functions, reading.data.task.joint
+    def __init__(self, audit: LinearAudit, functions: slice, classes: _Classes) -> None:
+        self.audit, self.functions, self.joint = audit, functions, audit.data.task.joint
         self.classes = None if self.joint else classes
-        self.intercept = 0.0 if self.joint else float(reading.model.intercepts[functions.start])
+        self.intercept = 0.0 if self.joint else float(audit.model.intercepts[functions.start])
 
     @cached_property
-    def judged(self) -> tuple[LinearProblem, Verdict]:
-        return self.reading.judge(self.functions)[:2]
+    def evaluated(self) -> tuple[LinearProblem, Evaluation]:
+        return self.audit.evaluate(self.functions)[:2]
 
     @cached_property
     def task(self) -> Task:
-        loss = self.judged[0].loss
-        rows = np.flatnonzero(loss.costs[:, 0])
+        """The rows that have weight, with their targets and their C."""
+        loss = self.evaluated[0].loss
+        rows = np.flatnonzero(loss.C[:, 0])
         targets = np.ones(len(rows)) if self.joint else loss.targets[rows, 0]
-        return Task(rows, targets, loss.costs[rows, 0])
+        return Task(rows, targets, loss.C[rows, 0])
 
     @cached_property
     def coefficients(self) -> Floats:
-        (problem, verdict), rows = self.judged, self.task.rows
+        """β for each of those rows."""
+        (problem, evaluation), rows = self.evaluated, self.task.rows
         columns = problem.loss.targets[rows].argmax(axis=1)
-        return self.task.weights * verdict.point.shares[rows, columns]
+        return self.task.weights * evaluation.point.u[rows, columns]
 
     @cached_property
     def sums(self) -> Floats:
-        (problem, verdict), rows = self.judged, self.task.rows
-        values = verdict.values[rows]
+        """w·x for each of those rows."""
+        (problem, evaluation), rows = self.evaluated, self.task.rows
+        values = evaluation.values[rows]
         if not self.joint:
             return values[:, 0] - self.intercept
         own = problem.loss.targets[rows] > 0
@@ -67,14 +80,14 @@ class LinearPart:
     function: LinearFunction
     certificate: Certificate
     #: Takes new rows, as the user would give them, to the form of X.
-    prepare: Callable[[Any], Any]
+    prepare: Callable[[Given], Matrix]
 
 
-def _public_model(estimator: Any, data: LinearData) -> LinearModel:
+def _public_model(estimator: LinearEstimator, data: LinearData) -> LinearModel:
     # A model from a file that has no fingerprint is measured on whatever it is given.
     if (kept := getattr(estimator, "fingerprint_", None)) is not None:
         found = data.fingerprint()
-        if not (np.abs(found - kept) <= 1e-12 * found).all():
+        if not (np.abs(found - kept) <= LINEAR_FINGERPRINT_ROUNDING * found).all():
             raise other_data("X does not have the fingerprint of its training rows")
     model, count = estimator._public_model(), data.task.n_functions
     if (np.diff(model.support, prepend=-1, append=data.design.n_rows) <= 0).any():
@@ -88,19 +101,26 @@ def _public_model(estimator: Any, data: LinearData) -> LinearModel:
 
 
 def audit_linear(
-    model: Any, transforms: list[Any], X: Any, y: Any, weights: Any, tol: float | None
+    model: LinearEstimator,
+    transforms: list[BaseEstimator],
+    X: Given,
+    y: Given,
+    weights: Given,
+    tol: float | None,
 ) -> list[LinearPart]:
     """An audit of each class against the rest, or else of the model's one problem."""
     check_is_fitted(model, "support_")
     prepare = partial(prepared, model, model, transforms)
     X = prepare(X)
-    names: list[Any] = [None]
+    names: list[_Classes] = [None]
     if isinstance(model, LinearSVC):
         classes, task = model._labelled_task(y, weights, X.shape[0])
         if not np.array_equal(classes, model.classes_):
             raise other_data(f"its classes are {model.classes_}, and those of y are {classes}")
         labels = classes.tolist()
-        names = [(label, "rest") for label in labels] if len(labels) > 2 else [(*labels[::-1],)]
+        names = (
+            [(label, "rest") for label in labels] if len(labels) > 2 else [(labels[1], labels[0])]
+        )
     else:
         task = model._task(y, weights, X.shape[0])
     with threads.using(model.n_jobs):

@@ -1,21 +1,100 @@
-"""A linear model's training rows as the solvers read them, and the way to and from a model."""
+"""From a task and its rows to the solvers' problems, and from their results to a model.
 
+`LinearTask` says what an estimator's parameters and targets ask for. `LinearData` adds the design
+matrix, and converts between a `LinearModel`, in the caller's columns, and the solvers' own state.
+"""
+
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
 
+from karush.costs_linear import LINEAR_FINGERPRINT_ROWS
 from karush.data.moments import require_finite_values
-from karush.data.rows import Layout
-from karush.linear.losses import feasible
-from karush.linear.problem import LinearProblem, Point
-from karush.linear.task import LinearTask
+from karush.data.rows import Layout, Rows
+from karush.linear.design import Design
+from karush.linear.losses import CrammerSingerLoss, HingeLoss, nearest_feasible
+from karush.linear.problem import LinearProblem, PrimalDual
+from karush.problem import typical_spread
 from karush.runtime.arrays import Floats, Indices, Matrix
+from karush.runtime.caching import cached_property
 from karush.runtime.ragged import starts_of
+from karush.tolerances_linear import LINEAR_MAX_SCALE
 
-#: Rows whose entries, and not only their lengths, go into a fingerprint.
-_PROBED_ROWS = 64
+
+@dataclass(frozen=True)
+class LinearTask:
+    """What to fit."""
+
+    #: Numbers for a regression, or else class codes.
+    targets: Floats
+    #: For each row, the estimator's C times its weight.
+    C: Floats
+    #: None for a regression.
+    class_weights: Floats | None = None
+    epsilon: float = 0.0
+    squared: bool = False
+    #: Whether the penalty is |w|₁ instead of ½|w|².
+    l1: bool = False
+    #: Crammer and Singer's loss. With two classes, it is half of the hinge problem for 2·C.
+    crammer_singer: bool = False
+    #: The value of the constant feature: 0 for no intercept, and infinite for a free one.
+    intercept_scaling: float = 1.0
+
+    @property
+    def n_functions(self) -> int:
+        n_classes = 0 if self.class_weights is None else len(self.class_weights)
+        return n_classes if n_classes > 2 else 1
+
+    @property
+    def joint(self) -> bool:
+        """Whether all the functions make one problem."""
+        return self.crammer_singer and self.n_functions > 1
+
+    @property
+    def free_intercept(self) -> bool:
+        return math.isinf(self.intercept_scaling)
+
+    def design(self, rows: Rows, n_features: int) -> Design:
+        constant = self.intercept_scaling
+        if self.free_intercept:
+            # Any value will do. One near the rows' size conditions the problem well, and a power
+            # of two scales the intercept exactly.
+            constant = 2.0 ** (math.frexp(float(rows.norms.mean()))[1] // 2 - 2)
+        return Design(rows, n_features, constant)
+
+    def problem(self, design: Design, functions: slice) -> LinearProblem:
+        """The problem of some of the functions, or of all if they are joint."""
+        targets, C, weights = self.targets, self.C, self.class_weights
+        if weights is None:
+            targets, C = targets[:, None].copy(), C[:, None].copy()
+        else:
+            class_targets, factors = self._by_class(weights, functions)
+            targets, scaled = class_targets.take(targets, axis=0), factors.take(targets, axis=0)
+            C = np.multiply(scaled, C[:, None], out=scaled)
+        hinge = HingeLoss(targets, C, self.epsilon, self.squared, two_sided=weights is None)
+        loss = CrammerSingerLoss(targets, C) if self.joint else hinge
+        return LinearProblem(design, loss, self.free_intercept, self.l1, self._max_scale)
+
+    @cached_property
+    def _max_scale(self) -> float:
+        """About what a constant would cost if all the targets had a typical size."""
+        if self.class_weights is not None:
+            return math.inf
+        typical = 2 * max(typical_spread(self.targets[self.C > 0]), self.epsilon)
+        return float(self.C.sum()) * typical * (typical if self.squared else 1.0)
+
+    def _by_class(self, weights: Floats, functions: slice) -> tuple[Floats, Floats]:
+        """For each class, its target and its weight in each of the functions."""
+        if self.n_functions == 1:
+            return np.array([[-1.0], [1.0]]), weights[:, None] * (1.0 + self.crammer_singer)
+        classes = np.arange(len(weights))
+        own = classes[:, None] == classes[functions]
+        # As in LIBLINEAR, "the rest" goes without its classes' weights.
+        factors = np.where(own | self.joint, weights[:, None], 1.0)
+        return 1.0 * own if self.joint else 2.0 * own - 1, factors
 
 
 @dataclass(frozen=True)
@@ -31,28 +110,31 @@ class LinearModel:
     coefficients: Matrix
 
 
-class Functions(NamedTuple):
-    """The state of every function, in the columns of the design."""
+class LinearState(NamedTuple):
+    """A model as the solvers hold it: a column of the design's weights for each function."""
 
     weights: Floats
     #: For each function, the rows that have a multiplier, and those multipliers.
     multipliers: list[tuple[Indices, Floats]]
 
     def beta(self, problem: LinearProblem, functions: slice) -> Floats:
-        beta = np.zeros(problem.loss.costs.shape)
+        beta = np.zeros(problem.loss.C.shape)
         for column, (rows, values) in zip(beta.T, self.multipliers[functions], strict=True):
             column[rows] = values
         return beta
 
-    def point(self, problem: LinearProblem, functions: slice, beta: Floats | None = None) -> Point:
-        weights, costs = problem.design.zeros(problem.n_functions), problem.loss.costs
+    def point(
+        self, problem: LinearProblem, functions: slice, beta: Floats | None = None
+    ) -> PrimalDual:
+        """The weights of some functions, and the feasible u nearest to their β."""
+        weights = problem.design.zeros(problem.n_functions)
         weights[:, : problem.n_functions] = self.weights[:, functions]
         beta = self.beta(problem, functions) if beta is None else beta
-        return Point(weights, feasible(problem.loss, beta / np.where(costs > 0, costs, np.inf)))
+        return PrimalDual(weights, nearest_feasible(problem.loss, beta))
 
-    def keep(self, problem: LinearProblem, functions: slice, point: Point) -> None:
+    def keep(self, problem: LinearProblem, functions: slice, point: PrimalDual) -> None:
         self.weights[:, functions] = point.weights[:, : problem.n_functions]
-        beta = np.ascontiguousarray((problem.loss.costs * point.shares).T)
+        beta = np.ascontiguousarray((problem.loss.C * point.u).T)
         self.multipliers[functions] = [(rows := (b != 0).nonzero()[0], b[rows]) for b in beta]
 
 
@@ -67,7 +149,7 @@ class LinearData:
         rows = layout.rows(X)
         require_finite_values(X, rows.norms)
         self.design = task.design(rows, layout.n_columns)
-        if not task.costs.max() * max(self.design.mean_norm, 1.0) < 1e100:
+        if not task.C.max() * max(self.design.mean_norm, 1.0) < LINEAR_MAX_SCALE:
             raise ValueError(
                 "C times the squared size of the rows is beyond 1e100, too large a scale to work "
                 "with. Scale the features, or lower C or intercept_scaling."
@@ -76,7 +158,7 @@ class LinearData:
         self._columns = slice(-1) if layout.kept is None else slice(-2)
         self._features = slice(None) if layout.kept is None else layout.kept
 
-    def whole(self) -> "LinearData":
+    def with_all_columns(self) -> "LinearData":
         """The same data, with no column left out."""
         compacted = not isinstance(self._features, slice)
         return LinearData(self.task, self._X, compact=False) if compacted else self
@@ -100,13 +182,13 @@ class LinearData:
         numbers = np.arange(self.n_features) if isinstance(numbers, slice) else numbers
         probe = design.zeros(1)
         probe[self._columns, 0] = 1 + numbers / self.n_features
-        chosen = np.arange(0, design.n_rows, 1 + design.n_rows // _PROBED_ROWS)
-        shares = design.everything + 1.0
+        chosen = np.arange(0, design.n_rows, 1 + design.n_rows // LINEAR_FINGERPRINT_ROWS)
+        factors = design.all_rows + 1.0
         probed = np.abs(design.times(probe, 1, chosen)[:, 0] + design.rows.norms[chosen] ** 0.5)
-        sums = (shares * np.sqrt(design.rows.norms)).sum(), (shares[chosen] * probed).sum()
+        sums = (factors * np.sqrt(design.rows.norms)).sum(), (factors[chosen] * probed).sum()
         return np.array([design.n_rows, *sums])
 
-    def imported(self, model: LinearModel) -> Functions | None:
+    def state_of(self, model: LinearModel) -> LinearState | None:
         """As much of a model as fits this task, or None if its shape does not."""
         design, count = self.design, self.task.n_functions
         if model.weights.shape != (count, self.n_features):
@@ -117,20 +199,20 @@ class LinearData:
         end = np.searchsorted(model.support, design.n_rows)
         beta = model.coefficients[:, :end] if end < len(model.support) else model.coefficients
         if not sp.issparse(beta):
-            return Functions(weights, [(model.support[:end], values) for values in beta])
+            return LinearState(weights, [(model.support[:end], values) for values in beta])
         parts = map(slice, beta.indptr[:-1], beta.indptr[1:])
-        return Functions(weights, [(model.support[beta.indices[p]], beta.data[p]) for p in parts])
+        return LinearState(weights, [(model.support[beta.indices[p]], beta.data[p]) for p in parts])
 
-    def exported(self, found: Functions) -> LinearModel:
+    def model_of(self, state: LinearState) -> LinearModel:
         """The model, whose coefficients are sparse if X was."""
-        weights = found.weights[self._columns]
+        weights = state.weights[self._columns]
         if not isinstance(self._features, slice):
             weights = np.zeros((self.n_features, weights.shape[1]))
-            weights[self._features] = found.weights[self._columns]
-        intercepts = found.weights[-1] * self.design.constant + 0.0
-        return LinearModel(weights.T, intercepts, *self._table(found.multipliers))
+            weights[self._features] = state.weights[self._columns]
+        intercepts = state.weights[-1] * self.design.constant + 0.0
+        return LinearModel(weights.T, intercepts, *self._coefficients(state.multipliers))
 
-    def _table(self, multipliers: list[tuple[Indices, Floats]]) -> tuple[Indices, Matrix]:
+    def _coefficients(self, multipliers: list[tuple[Indices, Floats]]) -> tuple[Indices, Matrix]:
         """The rows that have any multiplier, and each function's multipliers for them."""
         used = np.zeros(self.design.n_rows, bool)
         for rows, _ in multipliers:
@@ -141,7 +223,7 @@ class LinearData:
             rows, values = map(np.concatenate, zip(*multipliers, strict=True))
             starts = starts_of([len(each) for each, _ in multipliers])
             return support, sp.csr_array((values, places[rows], starts), shape=shape)
-        table = np.zeros(shape)
-        for line, (rows, values) in zip(table, multipliers, strict=True):
-            line[places[rows] if len(rows) < len(support) else ...] = values
-        return support, table
+        coefficients = np.zeros(shape)
+        for out, (rows, values) in zip(coefficients, multipliers, strict=True):
+            out[places[rows] if len(rows) < len(support) else ...] = values
+        return support, coefficients

@@ -1,29 +1,42 @@
-"""Fit a linear model: one function, one for each class against the rest, or all classes jointly."""
+"""Fit a linear model: one function, one for each class against the rest, or all classes jointly.
 
+`LinearFit` serves the linear estimators. `linear_multipliers` solves the problem of a kernel SVM
+whose kernel is linear, which on all but small data is far quicker than the kernel solver.
+"""
+
+import math
 from dataclasses import replace
 
 import numpy as np
 
-from karush.certificate import CODES, FIGURES, Status, overrule
+from karush.certificate import CODES, FIGURES, Status, converged, overrule
+from karush.costs_linear import (
+    LINEAR_THREADED_GROUP_VALUES,
+    LINEAR_THREADED_SINGLE_VALUES,
+    LINEAR_TINY_ROWS,
+    LINEAR_TINY_VALUES,
+)
+from karush.data.rows import Rows
 from karush.limits import Limits
-from karush.linear.audit import LinearAudit
-from karush.linear.budget import Budget
-from karush.linear.data import Functions, LinearData, LinearModel
-from karush.linear.problem import Goal, LinearProblem, Verdict
-from karush.linear.solve import attempt, finish, group_size
+from karush.linear.audit import LinearAudit, figures_of
+from karush.linear.data import LinearData, LinearModel, LinearState, LinearTask
+from karush.linear.losses import nearest_feasible
+from karush.linear.problem import Budget, Evaluation, Goal, LinearProblem, PrimalDual
+from karush.linear.solve import group_size, solve, solve_alone, solve_together
 from karush.runtime import threads
 from karush.runtime.arrays import Floats
 from karush.runtime.progress import Progress
-
-#: With no more rows and values than these, going on to a gap of rounding size costs little.
-_TINY_ROWS, _TINY_VALUES, _EXACT = 60, 2000, 1e-13
-#: Values in the rows and their state, below which a group's fit and a single function's are so
-#: much Python that threads only contend.
-_THREADED_GROUPS, _THREADED_ENDS = 20_000, 300_000
+from karush.tolerances_linear import (
+    LINEAR_KERNEL_GAP,
+    LINEAR_KERNEL_ITERATIONS,
+    LINEAR_KERNEL_VIOLATION,
+    LINEAR_RESUMED_ITERATIONS,
+    LINEAR_TINY_GAP,
+)
 
 
 class LinearFit:
-    """Groups of functions begin together, and any that they leave unfinished ends alone."""
+    """Groups of functions are solved together, and then any that are unfinished, one at a time."""
 
     def __init__(
         self,
@@ -35,41 +48,46 @@ class LinearFit:
     ) -> None:
         """Any `start` will do: it is used where it fits the data and is better than nothing."""
         self._data, self._limits, self._seed, self._progress = data, limits, seed, progress
-        self._warm = data.imported(start) if start else None
+        self._warm = data.state_of(start) if start else None
         design, count = data.design, data.task.n_functions
-        self._found = Functions(np.empty((design.n_columns, count)), [(np.empty(0),) * 2] * count)
+        self._found = LinearState(np.empty((design.n_columns, count)), [(np.empty(0),) * 2] * count)
         self._figures = np.zeros(1 if data.task.joint else count, FIGURES)
-        self._begun, self._settled = np.zeros((2, len(self._figures)), bool)
+        #: For each problem, whether it has a result, and whether rounding leaves no doubt of it.
+        self._begun, self._certain = np.zeros((2, len(self._figures)), bool)
         self._iterations = [0] * count
-        self._tiny = design.n_rows <= _TINY_ROWS and design.rows.values.size <= _TINY_VALUES
+        self._tiny = (
+            design.n_rows <= LINEAR_TINY_ROWS and design.rows.values.size <= LINEAR_TINY_VALUES
+        )
 
     def run(self) -> tuple[LinearModel, Floats, int]:
         """The model, the `FIGURES` of each separate problem, and the most iterations of any."""
         data = self._data
-        size = data.design.n_rows * (data.design.row_length + 3)
+        size = data.design.n_rows * (data.design.row_length + 3)  # with each row's target, C and u
         with threads.serial_blas():
             groups = data.groups(group_size(data.design))
-            threads.side_by_side(self._begin, groups, 1 if size < _THREADED_GROUPS else None)
-            left = list(filter(self._unfinished, data.groups(1)))
-            threads.side_by_side(self._end, left, 1 if size < _THREADED_ENDS else None)
-        model = data.exported(self._found)
-        if not self._settled.all():
-            audit = LinearAudit.of(data.whole(), model, self._limits.tol)
+            n_threads = 1 if size < LINEAR_THREADED_GROUP_VALUES else None
+            threads.side_by_side(self._solve_together, groups, n_threads)
+            unfinished = list(filter(self._unfinished, data.groups(1)))
+            n_threads = 1 if size < LINEAR_THREADED_SINGLE_VALUES else None
+            threads.side_by_side(self._solve_alone, unfinished, n_threads)
+        model = data.model_of(self._found)
+        if not self._certain.all():
+            audit = LinearAudit.of(data.with_all_columns(), model, self._limits.tol)
             overrule(self._figures, audit.figures())
         return model, self._figures, max(self._iterations)
 
     def _pose(self, functions: slice) -> tuple[LinearProblem, Budget]:
-        limits, first = self._limits.resumed(16), functions.start
+        limits, first = self._limits.resumed(LINEAR_RESUMED_ITERATIONS), functions.start
         if self._progress:
             limits = replace(limits, report=self._progress.reporter(first))
         return self._data.problem(functions), Budget(limits, self._seed, self._iterations[first])
 
     @np.errstate(all="ignore")
-    def _begin(self, functions: slice) -> None:
+    def _solve_together(self, functions: slice) -> None:
         problem, budget = self._pose(functions)
         start = self._warm.point(problem, functions) if self._warm else None
-        if verdict := attempt(problem, start, Goal(budget.limits.tol), budget):
-            self._keep(problem, functions, verdict, budget)
+        if evaluation := solve_together(problem, start, Goal(budget.limits.tol), budget):
+            self._keep(problem, functions, evaluation, budget)
 
     def _unfinished(self, functions: slice) -> bool:
         code = self._figures["status"][functions.start]
@@ -78,22 +96,69 @@ class LinearFit:
         return self._tiny and code == CODES[Status.OPTIMAL]
 
     @np.errstate(all="ignore")
-    def _end(self, functions: slice) -> None:
+    def _solve_alone(self, functions: slice) -> None:
         problem, budget = self._pose(functions)
         states = self._found if self._begun[functions.start] else None, self._warm
         starts = [state.point(problem, functions) for state in states if state]
-        goal = Goal(min(budget.limits.tol, _EXACT) if self._tiny else budget.limits.tol)
-        self._keep(problem, functions, finish(problem, starts, goal, budget), budget)
+        goal = Goal(min(budget.limits.tol, LINEAR_TINY_GAP) if self._tiny else budget.limits.tol)
+        self._keep(problem, functions, solve_alone(problem, starts, goal, budget), budget)
 
     def _keep(
-        self, problem: LinearProblem, functions: slice, verdict: Verdict, budget: Budget
+        self, problem: LinearProblem, functions: slice, evaluation: Evaluation, budget: Budget
     ) -> None:
-        otherwise = CODES[budget.reached() or Status.PRECISION_LIMIT]
-        point, figures, settled = problem.conclude(verdict, budget.limits.tol, otherwise)
-        self._found.keep(problem, functions, point)
-        self._figures[functions], self._settled[functions] = figures, settled
+        """Record a solver's result, with slightly longer weights if that is all it lacks."""
+        tol, otherwise = budget.limits.tol, CODES[budget.reached() or Status.PRECISION_LIMIT]
+        figures, certain = figures_of(problem, evaluation, tol, otherwise)
+        longer = evaluation if converged(figures).all() else problem.lengthened(evaluation, tol)
+        if longer is not evaluation:
+            figures, certain = figures_of(problem, longer, tol, otherwise)
+        self._found.keep(problem, functions, longer.point)
+        self._figures[functions], self._certain[functions] = figures, certain
         self._begun[functions] = True
         for number, gap in enumerate(figures["gap"].tolist(), functions.start):
             self._iterations[number] = budget.iterations
             if self._progress:
                 self._progress.reporter(number)(gap)
+
+
+def linear_multipliers(
+    rows: Rows,
+    n_columns: int,
+    targets: Floats,
+    C: Floats,
+    epsilon: float | None,
+    limits: Limits,
+    start: Floats | None = None,
+) -> tuple[Floats | None, int]:
+    """Signed multipliers β at or near the optimum of C-SVC or ε-SVR, and the iterations taken.
+
+    `targets`, `C`, `start` and β have an item for each row. `epsilon` is None for a classifier,
+    whose targets count by their sign. β is None if nothing better than zero was found.
+    """
+    if epsilon is None:
+        task = LinearTask((targets > 0).astype(np.intp), C, np.ones(2), intercept_scaling=math.inf)
+    else:
+        task = LinearTask(
+            targets - np.median(targets), C, None, epsilon, intercept_scaling=math.inf
+        )
+    problem = task.problem(task.design(rows, n_columns), slice(1))
+    budget = Budget(replace(limits, max_iter=LINEAR_KERNEL_ITERATIONS))
+    goal = Goal(LINEAR_KERNEL_GAP * limits.tol, LINEAR_KERNEL_VIOLATION * limits.tol)
+    with threads.serial_blas(), np.errstate(all="ignore"):
+        point = _point_of(problem, start) if start is not None and start.any() else None
+        evaluation = solve(problem, point, goal, budget)
+    beta = C * evaluation.point.u[:, 0]
+    useful = evaluation.dual[0] > 0 and np.isfinite(beta).all()
+    return beta if useful else None, budget.iterations
+
+
+def _point_of(problem: LinearProblem, beta: Floats) -> PrimalDual:
+    """Multipliers with their weights Aᵀβ, and the intercept that the free ones ask for."""
+    loss, design = problem.loss, problem.design
+    u = nearest_feasible(loss, beta[:, None])
+    evaluation = problem.evaluate(PrimalDual(design.zeros(1), u), weights_from_u=True)
+    intercepts = loss.targets - evaluation.values - loss.epsilon * np.sign(u)
+    free = (u != 0) & (np.abs(u) < 1)
+    intercept = np.median(intercepts[free] if free.any() else intercepts)
+    evaluation.point.weights[-1] = intercept / design.constant
+    return evaluation.point

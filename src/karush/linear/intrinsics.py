@@ -1,49 +1,62 @@
-"""What the linear solvers need of the compiler, beyond `runtime.simd`."""
+"""LLVM instructions that the linear solvers' compiled loops need, beyond `runtime.simd`.
 
-from typing import Any
+Those loops do little work on each row and visit rows out of order. So they prefetch, avoid calls,
+and read the end of an array as a partial vector. Numba has no way to say any of that.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
 
 import numba
 from llvmlite import ir
 from numba.core import cgutils, types
+from numba.core.base import BaseContext
+from numba.core.typing import Context, Signature
 from numba.extending import intrinsic
 
 from karush.runtime.simd import VectorType
 
+#: What an intrinsic returns: its signature, and the function that generates its code.
+_Definition: TypeAlias = tuple[Signature, Callable[..., ir.Value | None]]
+_Values: TypeAlias = Sequence[ir.Value]
+
 _INT32 = ir.IntType(32)
 
 
-def _call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
+def _call(builder: ir.IRBuilder, name: str, result: ir.Type, *arguments: ir.Value) -> ir.Value:
     kind = ir.FunctionType(result, [argument.type for argument in arguments])
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
 
 
 @intrinsic
-def prefetch(_: Any, array: Any, offset: Any) -> Any:
+def prefetch(_: Context, array: types.Array, offset: types.Integer) -> _Definition:
     """Start fetching the item at a flat offset into the cache. Any offset is harmless."""
 
-    def generate(context: Any, builder: Any, _: Any, values: Any) -> None:
+    def generate(
+        context: BaseContext, builder: ir.IRBuilder, _: Signature, values: _Values
+    ) -> None:
         data = context.make_array(array)(context, builder, values[0]).data
         address = builder.bitcast(builder.gep(data, [values[1]]), cgutils.voidptr_t)
-        flags = map(_INT32, (0, 3, 1))  # to read, keep close, data
+        flags = map(_INT32, (0, 3, 1))  # for reading, into every cache level, as data
         _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, *flags)
 
     return types.none(array, types.intp), generate
 
 
 @intrinsic
-def inlined(_: Any) -> Any:
-    """Have the function that says this copied into its callers: a call costs as much as a row."""
+def always_inline(_: Context) -> _Definition:
+    """Inline the function that says this: a call would cost as much as the work on a row."""
     return types.none(), lambda _, builder, *__: builder.function.attributes.add("alwaysinline")
 
 
 @intrinsic
-def rolled(_: Any) -> Any:
+def never_unroll(_: Context) -> _Definition:
     """Keep the loop that says this from being unrolled.
 
     Over a short sparse row, the second loop that unrolling needs is a second branch to mispredict.
     """
 
-    def generate(context: Any, builder: Any, *_: Any) -> None:
+    def generate(context: BaseContext, builder: ir.IRBuilder, *_: object) -> None:
         nothing = ir.InlineAsm(ir.FunctionType(ir.VoidType(), []), "", "", side_effect=True)
         builder.call(nothing, [], attrs=("convergent", "nounwind"))
 
@@ -51,8 +64,12 @@ def rolled(_: Any) -> Any:
 
 
 @intrinsic
-def lane_sum(_: Any, vector: Any) -> Any:
-    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+def lane_sum(_: Context, vector: VectorType) -> _Definition:
+    """The sum of a vector's lanes, added pairwise in a fixed order."""
+
+    def generate(
+        context: BaseContext, builder: ir.IRBuilder, _: Signature, values: _Values
+    ) -> ir.Value:
         parts = [builder.extract_element(values[0], _INT32(i)) for i in range(vector.lanes)]
         while half := len(parts) // 2:
             parts = list(map(builder.fadd, parts[:half], parts[half:]))
@@ -62,19 +79,21 @@ def lane_sum(_: Any, vector: Any) -> Any:
 
 
 @intrinsic
-def doubles(_: Any, width: Any) -> Any:
+def float64_zeros(_: Context, width: types.containers.UniTuple) -> _Definition:
     """A float64 vector of zeros, with a lane for each item of a tuple. One lane is scalar code."""
     vector = VectorType(types.float64, len(width))
     return vector(width), lambda context, *_: context.get_constant_null(vector)
 
 
-class _Stretch:
-    """The first lanes of a vector's place in an array, from (vector, array, offset, count).
+class _PartialAccess:
+    """The pointer and mask of a load or store whose arguments are (vector, array, offset, count).
 
     A whole vector goes without its mask, since masked accesses do not set off the CPU's prefetcher.
     """
 
-    def __init__(self, context: Any, builder: Any, signature: Any, values: Any) -> None:
+    def __init__(
+        self, context: BaseContext, builder: ir.IRBuilder, signature: Signature, values: _Values
+    ) -> None:
         like, kind = signature.args[:2]
         array, (offset, count) = context.make_array(kind)(context, builder, values[1]), values[2:]
         self.lanes, self.alignment = like.lanes, _INT32(4)
@@ -97,11 +116,15 @@ class _Stretch:
 
 
 @intrinsic
-def load_some(_: Any, like: Any, array: Any, offset: Any, count: Any) -> Any:
+def load_partial(
+    _: Context, like: VectorType, array: types.Array, offset: types.Integer, count: types.Integer
+) -> _Definition:
     """A float64 vector of at most `count` ≥ 1 items from a flat offset, and then zeros."""
 
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        at = _Stretch(context, builder, signature, values)
+    def generate(
+        context: BaseContext, builder: ir.IRBuilder, signature: Signature, values: _Values
+    ) -> ir.Value:
+        at = _PartialAccess(context, builder, signature, values)
         result = cgutils.alloca_once(builder, at.type)
         with builder.if_else(at.partial) as (partial, whole):
             with partial:
@@ -117,11 +140,15 @@ def load_some(_: Any, like: Any, array: Any, offset: Any, count: Any) -> Any:
 
 
 @intrinsic
-def store_some(_: Any, vector: Any, array: Any, offset: Any, count: Any) -> Any:
+def store_partial(
+    _: Context, vector: VectorType, array: types.Array, offset: types.Integer, count: types.Integer
+) -> _Definition:
     """Write at most `count` ≥ 1 lanes of a float64 vector at a flat offset."""
 
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        at = _Stretch(context, builder, signature, values)
+    def generate(
+        context: BaseContext, builder: ir.IRBuilder, signature: Signature, values: _Values
+    ) -> None:
+        at = _PartialAccess(context, builder, signature, values)
         value = builder.fptrunc(values[0], at.type) if at.converts else values[0]
         with builder.if_else(at.partial) as (partial, whole):
             with partial:

@@ -1,25 +1,35 @@
-"""Choose between the linear solvers. Effort is counted in cycles and never in seconds, so a fit
-does not depend on the machine's load.
+"""Choose between the linear solvers, by an estimate of the cycles that each would take.
+
+Coordinate descent and batched Newton steps serve a group of functions together, but may stop short.
+The augmented Lagrangian method and the L1 solver take one problem alone, and finish it. Effort is
+never counted in seconds, so a fit does not depend on the machine's load.
 """
 
 from dataclasses import replace
 
 import numpy as np
 
-from karush.linear.batch import batch_cost, step_together
-from karush.linear.budget import Budget
-from karush.linear.descent import descend, likely_cost
+from karush.costs_linear import (
+    LINEAR_CACHE_LINE_VALUES,
+    LINEAR_GROUP_CYCLES,
+    LINEAR_GROUP_WEIGHT_CYCLES,
+    LINEAR_HINGE_STEP_CYCLES,
+    LINEAR_L1_SLOWDOWN,
+    LINEAR_SAMPLE_C_FACTOR,
+    LINEAR_SAMPLE_STRIDE,
+)
+from karush.linear.coordinate_descent import coordinate_descent, descent_cycles
 from karush.linear.design import Design
-from karush.linear.lasso import lasso
-from karush.linear.newton import gains_by_sample, newton, newton_cost
-from karush.linear.problem import Goal, LinearProblem, Point, Verdict
-
-#: Cycles that a pass may take for a group that is wider than a cache line.
-_GROUP_WORK = 1e6
-#: How many times as long as Newton's method the L1 solver takes.
-_LASSO_COST = 3
-#: A sample takes one row in so many.
-_STRIDE = 11
+from karush.linear.l1 import solve_l1
+from karush.linear.newton import (
+    batch_cycles,
+    batched_newton,
+    gains_by_sample,
+    newton,
+    newton_cycles,
+)
+from karush.linear.problem import Budget, Evaluation, Goal, LinearProblem, PrimalDual
+from karush.tolerances_linear import LINEAR_NEAR_START_GAP
 
 
 def group_size(design: Design) -> int:
@@ -28,51 +38,55 @@ def group_size(design: Design) -> int:
     A feature's weights for a group fill a cache line, in float32 if the rows are sparse. Small
     problems take several lines, and so share Python's time too.
     """
-    line = 8 if design.dense else 16
-    work = design.n_rows * (50 + 2 * design.row_cost(line)) + 4 * line * design.n_columns
-    return line * max(1, int(_GROUP_WORK / work))
+    line = LINEAR_CACHE_LINE_VALUES * (1 if design.dense else 2)
+    rows = design.n_rows * (2 * LINEAR_HINGE_STEP_CYCLES + 2 * design.row_cycles(line))
+    weights = LINEAR_GROUP_WEIGHT_CYCLES * line * design.n_columns
+    return line * max(1, int(LINEAR_GROUP_CYCLES / (rows + weights)))
 
 
-def attempt(
-    problem: LinearProblem, start: Point | None, goal: Goal, budget: Budget
-) -> Verdict | None:
+def solve_together(
+    problem: LinearProblem, start: PrimalDual | None, goal: Goal, budget: Budget
+) -> Evaluation | None:
     """The methods that serve a group, for as long as they seem the quicker way. None if never."""
-    alone = (_LASSO_COST if problem.lasso else 1) * newton_cost(problem)
-    together, reached = batch_cost(problem), None
-    if not problem.lasso and problem.n_parts * min(alone, together) > likely_cost(problem):
-        reached = descend(problem, start, goal, budget, min(alone, together))
-    left = (goal.distance(reached) > 1).sum() if reached else problem.n_parts
-    if together * problem.n_parts < alone * left and not budget.reached():
-        return step_together(problem, reached.point if reached else start, goal, budget)
+    alone = (LINEAR_L1_SLOWDOWN if problem.l1 else 1) * newton_cycles(problem)
+    batched, reached = batch_cycles(problem), None
+    if not problem.l1 and problem.n_problems * min(alone, batched) > descent_cycles(problem):
+        reached = coordinate_descent(problem, start, goal, budget, min(alone, batched))
+    left = (goal.distance(reached) > 1).sum() if reached else problem.n_problems
+    if batched * problem.n_problems < alone * left and not budget.reached():
+        return batched_newton(problem, reached.point if reached else start, goal, budget)
     return reached
 
 
-def finish(problem: LinearProblem, starts: list[Point], goal: Goal, budget: Budget) -> Verdict:
-    """Solve one function, or a joint problem, from the best of the starts and the origin.
-
-    With none, and a squared loss, a sample of the rows takes the first and dearest steps.
-    """
-    design, loss = problem.design, problem.loss
+def solve_alone(
+    problem: LinearProblem, starts: list[PrimalDual], goal: Goal, budget: Budget
+) -> Evaluation:
+    """Solve one function, or a joint problem, from the best of the starts and the origin."""
     if gains_by_sample(problem) and not starts:
-        rows = np.arange(0, design.n_rows, _STRIDE)
-        # Low costs keep the sample from overfitting, and make it quick to solve.
-        sample = replace(
-            problem,
-            design=design.of_rows(rows),
-            loss=loss._replace(targets=loss.targets[rows], costs=0.3 * loss.costs[rows]),
-        )
-        if sample.loss.costs.any():
-            aside = Budget(replace(budget.limits, report=None))
-            weights = finish(sample, [], Goal(0.1), aside).point.weights
-            starts = [Point(weights, np.zeros_like(loss.targets))]
-    best = min([problem.at_origin(), *map(problem.judge, starts)], key=lambda each: each.primal[0])
-    return (lasso if problem.lasso else newton)(problem, best, goal, budget)
+        starts = _starts_from_sample(problem, budget)
+    candidates = [problem.at_origin(), *map(problem.evaluate, starts)]
+    best = min(candidates, key=lambda each: each.primal[0])
+    return (solve_l1 if problem.l1 else newton)(problem, best, goal, budget)
 
 
-def solve(problem: LinearProblem, start: Point | None, goal: Goal, budget: Budget) -> Verdict:
+def _starts_from_sample(problem: LinearProblem, budget: Budget) -> list[PrimalDual]:
+    """Weights that roughly solve a sample of the rows, unless none of those has any weight."""
+    loss, rows = problem.loss, np.arange(0, problem.design.n_rows, LINEAR_SAMPLE_STRIDE)
+    sampled = loss._replace(targets=loss.targets[rows], C=LINEAR_SAMPLE_C_FACTOR * loss.C[rows])
+    if not sampled.C.any():
+        return []
+    sample = replace(problem, design=problem.design.of_rows(rows), loss=sampled)
+    uncounted = Budget(replace(budget.limits, report=None))
+    weights = solve_alone(sample, [], Goal(LINEAR_NEAR_START_GAP), uncounted).point.weights
+    return [PrimalDual(weights, np.zeros_like(loss.targets))]
+
+
+def solve(
+    problem: LinearProblem, start: PrimalDual | None, goal: Goal, budget: Budget
+) -> Evaluation:
     """Solve one problem with the L2 penalty."""
-    reached = attempt(problem, start, goal, budget)
+    reached = solve_together(problem, start, goal, budget)
     if reached and (goal.distance(reached)[0] <= 1 or budget.reached()):
         return reached
     starts = [point for point in (start, reached and reached.point) if point]
-    return finish(problem, starts, goal, budget)
+    return solve_alone(problem, starts, goal, budget)
