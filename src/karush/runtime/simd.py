@@ -8,7 +8,7 @@ place, and takes the vector's precision. `like` is any vector of the wanted type
 import math
 import operator
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 import numba
 import numpy as np
