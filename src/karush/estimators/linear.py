@@ -20,7 +20,7 @@ from karush.estimators.validation import (
     check_sample_weights,
     check_targets,
 )
-from karush.linear.task import LinearTask
+from karush.linear.data import LinearTask
 from karush.runtime.arrays import Floats
 
 
@@ -111,7 +111,7 @@ class LinearSVC(LazyScoreMixin, ClassifierMixin, SparseCoefMixin, LinearEstimato
             price_of_slack(self, weights) * weights,
             class_weights,
             squared=self.loss == "squared_hinge" and not joint,
-            lasso=self.penalty == "l1" and not joint,
+            l1=self.penalty == "l1" and not joint,
             crammer_singer=joint,
             intercept_scaling=self._constant(),
         )

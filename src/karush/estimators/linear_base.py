@@ -18,9 +18,8 @@ from karush.estimators.base import POSITIVE, KernelEstimator, as_sparse
 from karush.estimators.refitting import refitting
 from karush.estimators.stopping import limits_of, warn_unless_converged, with_allowance
 from karush.estimators.validation import check_features, check_new_rows, match_columns
-from karush.linear.data import LinearData, LinearModel
+from karush.linear.data import LinearData, LinearModel, LinearTask
 from karush.linear.fit import LinearFit
-from karush.linear.task import LinearTask
 from karush.runtime import threads
 from karush.runtime.arrays import Floats, Matrix
 from karush.runtime.progress import Progress
