@@ -164,8 +164,7 @@ def test_certify(model, fitted):
     assert found["primal"] == pytest.approx(fitted[model]["certificate"]["primal"], rel=1e-6)
     assert "not trained on these data" in run(f"certify {model} new.csv", 1).stdout
     tampered = karush.load(model)
-    tampered.estimator.attributes["intercept_"] += 0.3
-    tampered.estimator.attributes["_model"].intercepts[:] += 0.3
+    tampered.estimator.model.intercepts[:] += 0.3
     karush.save(tampered, "tampered")
     assert "suboptimal" in run("certify tampered train.csv", 1).stdout
 

@@ -53,8 +53,8 @@ def client():
 @pytest.fixture(autouse=True)
 def small_allowance(monkeypatch):
     """So that these small problems are too large to be fetched."""
-    monkeypatch.setattr(cluster, "_LOCAL_ROWS", 300)
-    monkeypatch.setattr(cluster, "_TRIP_OVERHEAD", 1e5)
+    monkeypatch.setattr(cluster, "DRIVER_ROWS", 300)
+    monkeypatch.setattr(cluster, "TRIP_CYCLES", 1e5)
 
 
 def chunked(X):
@@ -181,6 +181,7 @@ def test_search_on_one_worker_even_from_inside_it():
 
     with in_process(1) as client, joblib.parallel_config(backend="dask"):
         assert (small_search().best_score_, client.submit(nested).result(60)) == expected
+        client.cluster.workers[0].client.close()  # or it would outlive its cluster
 
 
 @pytest.mark.filterwarnings("ignore:Waiting for a worker")
@@ -213,7 +214,7 @@ def test_waiting_for_workers_is_told_and_ends_at_max_time(monkeypatch):
     monkeypatch.setattr(workers, "_QUIET_WAIT", 0.0)
     X, y = blobs(0)
     with in_process(0), joblib.parallel_config(backend="dask"):
-        for model, rows in [(SVCCV(max_time=0.45), X)]:
+        for model, rows in [(SVCCV(max_time=0.45), X), (SVC(max_time=0.45), chunked(X))]:
             with (
                 pytest.warns(UserWarning, match="Waiting for a worker"),
                 pytest.raises(TimeoutError, match="max_time"),
@@ -227,8 +228,8 @@ def test_chunks_of_unknown_size(client):
     kept = da.from_array(X[:, 0] > -1, chunks=130)
     lazy = [da.from_array(column, chunks=130)[kept] for column in columns]
     plain = [column[X[:, 0] > -1] for column in columns]
-    for model in [SVCCV(Cs=[1], gammas=[0.5], cv=GroupKFold(2))]:
-        model.fit(*plain)
+    search = SVCCV(Cs=[1], gammas=[0.5], cv=GroupKFold(2)).fit(*lazy)
+    for model in [search, SVR().fit(*lazy[:3]), LinearSVC().fit(*plain[:3])]:
         assert model.score(*lazy[:3]) == model.score(*plain[:3])
 
 

@@ -91,7 +91,7 @@ def test_models_agree_and_go_both_ways(options, labels):
         np.testing.assert_allclose(
             ours.lists[key], theirs.lists[key], atol=0.2 if "marks" in key else 2e-3
         )
-    np.testing.assert_allclose(ours.table, theirs.table, atol=2e-2)
+    np.testing.assert_allclose(ours.lines, theirs.lines, atol=2e-2)
     for probability in range(1 + ("-b 1" in options)):
         results = [predictions(name, probability) for name in ("ours", "theirs")]
         for by_us, by_them in results:

@@ -8,29 +8,30 @@ from problems import blobs, trend
 from reference import assert_optimal, kernel_matrix, optimum
 
 from karush import SVC, SVR, NuSVC, NuSVR
-from karush.dual.search import Start
+from karush.dual.solution import Start
 from karush.dual.solve import as_it_is, solve
 from karush.gram import make_gram
-from karush.kernels import Kernel
+from karush.kernels import RBF
 from karush.limits import Limits
 from karush.measurement import measure
-from karush.training.formulations import SoftMargin, Task
+from karush.training.formulations import SoftMargin
+from karush.training.tasks import Task
 
 X, y = blobs(0, n=80)
 SIGNS, K = 2.0 * y - 1, kernel_matrix(X, X, gamma=0.5)
-PROBLEM = SoftMargin(2.0).problem(Task(np.arange(80), SIGNS, np.ones(80)))
+PROBLEM = SoftMargin(2.0).problem(Task(np.arange(80)[None], SIGNS[None], np.ones((1, 80))))
 
 
 def solved(start=None):
-    gram = make_gram(Kernel("rbf", 0.5), X)[0]
+    gram = make_gram(RBF(0.5), X)
     return solve(PROBLEM, gram, Limits(), partial(as_it_is, 1e-3), start).iterate
 
 
 @pytest.mark.parametrize("spoil", ["bias", "scale", "swap"])
 def test_certificate_rejects_a_spoiled_model(spoil):
     solution = solved()
-    beta, bias = solution.beta.copy(), solution.measurement.multipliers
-    assert measure(PROBLEM, beta, K @ beta, bias).distance < 1e-9
+    beta, bias = solution.beta[0].copy(), solution.measurement.multipliers
+    assert measure(PROBLEM, beta[None], (K @ beta)[None], bias).distance < 1e-9
     if spoil == "bias":
         bias = bias + 0.05
     elif spoil == "scale":
@@ -38,7 +39,7 @@ def test_certificate_rejects_a_spoiled_model(spoil):
     else:
         used, unused = beta.argmax(), np.flatnonzero((beta == 0) & (SIGNS > 0))[0]
         beta[[used, unused]] = beta[[unused, used]]
-    found = measure(PROBLEM, beta, K @ beta, bias)
+    found = measure(PROBLEM, beta[None], (K @ beta)[None], bias)
     hinge = np.maximum(0, 1 - SIGNS * (K @ beta + bias)).sum()
     assert found.primal == pytest.approx(beta @ K @ beta / 2 + 2 * hinge)
     assert found.dual == pytest.approx(np.abs(beta).sum() - beta @ K @ beta / 2)
@@ -48,7 +49,7 @@ def test_certificate_rejects_a_spoiled_model(spoil):
 
 @pytest.mark.parametrize("seed", range(5))
 def test_any_start_reaches_the_same_optimum(seed):
-    start = Start(5 * np.random.default_rng(seed).normal(size=80))
+    start = Start(5 * np.random.default_rng(seed).normal(size=(1, 80)))
     assert solved(start).measurement.dual == pytest.approx(solved().measurement.dual, rel=1e-10)
 
 

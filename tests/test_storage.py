@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 from problems import ESTIMATORS, blobs, data_for
 
 import karush
+from karush.formats import schema, table_schema
 from karush.runtime.ragged import Ragged
 
 METHODS = ["predict", "decision_function", "predict_proba", "score_samples"]
@@ -171,7 +172,7 @@ def rewrite(path, original, edit):
 def test_newer_foreign_and_pickled_files_are_named(files):
     path, ((original, _), *_) = files
     rewrite(path, original, lambda document, _: document.update(version=4))
-    with pytest.raises(ValueError, match=r"version 3 .* Upgrade karush"):
+    with pytest.raises(ValueError, match=r"version 4 .* Upgrade karush"):
         karush.load(path)
     np.save(buffer := io.BytesIO(), np.array([{}], object))
     rewrite(
@@ -255,3 +256,32 @@ def test_inconsistent_files_are_refused_or_predict_soundly(files, which):
             else np.isfinite(predicted).all()
         )
     assert 50 < refused < 150
+
+
+def test_version_3_files_load_whole():
+    """A search with one cell, and a table model, of problems that can be solved by hand."""
+    search = karush.load(FIXTURES / "version3-search.karush")  # linear, on a = 0, b = 2 and c = 6
+    assert search.predict([[0.9], [1.1], [4.1], [9]]).tolist() == list("abcc")
+    primals = {pair: part.primal for pair, part in search.certificate_.pairs.items()}
+    assert primals == pytest.approx({("a", "b"): 2 / 4, ("a", "c"): 2 / 36, ("b", "c"): 2 / 16})
+    assert (search.best_params_, search.n_splits_, search.best_score_) == ({"C": 100.0}, 2, 1.0)
+    linear = karush.load(FIXTURES / "version3-linear.karush")  # hinge, on -1 and 1
+    assert linear.decision_function([[3]]) == pytest.approx([3], abs=1e-3)
+    assert karush.certify(linear, [[-1], [1]], [0, 1]).converged
+    table = karush.load(FIXTURES / "version3-table.karush")  # price = 2·size + 10 if red
+    rows = {"colour": ["red", "blue"], "size": [2.5, 7]}
+    assert table.predict(rows) == pytest.approx([15, 14], abs=0.01)
+
+
+def test_the_docs_name_every_key_of_the_format():
+    page = (FIXTURES.parents[1] / "docs" / "formats.md").read_text("utf-8")
+    sections = {**schema.KEYS, **{kind: keys for kind, (_, keys) in table_schema.COLUMNS.items()}}
+    for name, keys in sections.items():
+        (line,) = (line for line in page.splitlines() if line.startswith(f"| `{name}` |"))
+        assert all(f"`{key}`" in line for key in keys), name
+
+
+def test_dates_as_labels_of_a_linear_model_are_saved(tmp_path):
+    X, y = blobs(0, 45, classes=3)
+    model = karush.LinearSVC().fit(X, np.datetime64("2020-01-01") + y)
+    assert_round_trip(model, X, tmp_path / "model")

@@ -98,8 +98,7 @@ def test_joblibs_threads_use_one_thread_each():
 def test_threads_are_not_counted_for_one_row(monkeypatch):
     model = SVC().fit([[0], [1]], [0, 1])
     monkeypatch.setattr(cores, "_share", lambda: pytest.fail("that takes microseconds"))
-    with threads.using(None):
-        assert model._model.classes(model.support_vectors_[:1]) == 0
+    assert model.predict([[0]]) == 0
 
 
 def test_each_item_is_run_once():

@@ -279,14 +279,19 @@ def test_labels_are_scored_by_the_vote_whatever_the_probabilities(scoring, break
 def test_interrupted_search_keeps_its_last_fit(monkeypatch):
     search = SVCCV(Cs=[1], gammas=[0.5], cv=2).fit(*blobs(0))
     before, steps = dict(vars(search)), []
-    monkeypatch.setattr(SVCCV, "__setattr__", lambda self, name, _: steps.append(name))
+
+    def record(self, name, value):
+        steps.extend([name] * (self is search))
+        object.__setattr__(self, name, value)
+
+    monkeypatch.setattr(SVCCV, "__setattr__", record)
     with monkeypatch.context() as patch:
         patch.setattr(SVC, "_fit", lambda *_: (_ for _ in ()).throw(KeyboardInterrupt))
         with pytest.raises(KeyboardInterrupt):
             search.fit(*blobs(1))
     assert all(vars(search)[name] is value for name, value in before.items())
     assert search.fit(*blobs(1)).best_estimator_ is not before["best_estimator_"]
-    assert not steps  # no attribute is set on its own
+    assert steps == ["__dict__"]  # no attribute is set on its own
 
 
 def test_memory_for_many_classes_does_not_grow_with_the_grid():

@@ -10,18 +10,18 @@ if TYPE_CHECKING:
     from karush import plot as plot
     from karush.certificate import Certificate as Certificate
     from karush.certificate import Status as Status
+    from karush.estimators.base import DegenerateWarning as DegenerateWarning
     from karush.estimators.classifiers import SVC as SVC
     from karush.estimators.classifiers import NuSVC as NuSVC
     from karush.estimators.feature_map import PolynomialMap as PolynomialMap
     from karush.estimators.linear import LinearSVC as LinearSVC
     from karush.estimators.linear import LinearSVR as LinearSVR
     from karush.estimators.linear import l1_min_c as l1_min_c
-    from karush.estimators.one_class import OneClassSVM as OneClassSVM
     from karush.estimators.path import SVMPath as SVMPath
     from karush.estimators.path import svm_path as svm_path
-    from karush.estimators.regressors import SVR as SVR
-    from karush.estimators.regressors import NuSVR as NuSVR
-    from karush.estimators.stopping import DegenerateWarning as DegenerateWarning
+    from karush.estimators.single import SVR as SVR
+    from karush.estimators.single import NuSVR as NuSVR
+    from karush.estimators.single import OneClassSVM as OneClassSVM
     from karush.estimators.storage import load as load
     from karush.estimators.storage import save as save
     from karush.estimators.tuning import SVCCV as SVCCV
@@ -37,16 +37,16 @@ _HOMES = {
     "LinearSVR": "estimators.linear",
     "l1_min_c": "estimators.linear",
     "NuSVC": "estimators.classifiers",
-    "NuSVR": "estimators.regressors",
-    "OneClassSVM": "estimators.one_class",
+    "NuSVR": "estimators.single",
+    "OneClassSVM": "estimators.single",
     "SVC": "estimators.classifiers",
-    "SVR": "estimators.regressors",
+    "SVR": "estimators.single",
     "SVCCV": "estimators.tuning",
     "SVMPath": "estimators.path",
     "SVRCV": "estimators.tuning",
     "svm_path": "estimators.path",
     "Status": "certificate",
-    "DegenerateWarning": "estimators.stopping",
+    "DegenerateWarning": "estimators.base",
     "NotSeparableError": "training.hard_margin",
     "PolynomialMap": "estimators.feature_map",
     "certify": "inspection.certification",

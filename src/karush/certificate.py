@@ -1,17 +1,17 @@
 """What a fit says of itself: why it ended, and how far from optimal it may be."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
 
-from karush.runtime.arrays import Floats, Indices, Mask
+from karush.runtime.arrays import Floats, Indices, Labels, Mask
 from karush.runtime.caching import cached_property
 
-#: A relative breach of the dual's constraints that is only rounding.
-FEASIBLE = 1e-9
+#: The labels for which a decision function is positive and negative.
+Pair: TypeAlias = tuple[Hashable, Hashable]
 
 
 class Status(StrEnum):
@@ -40,14 +40,14 @@ class Status(StrEnum):
 
 #: Model files hold these numbers, so a new status must come last.
 CODES = {status: code for code, status in enumerate(Status)}
-#: A certificate as a record, for tables of thousands of class pairs.
+#: A certificate as a record, for arrays of thousands of class pairs.
 FIGURES = np.dtype(
     [(name, "<f8") for name in ("primal", "dual", "gap", "kkt_violation")]
     + [("status", "u1"), ("degenerate", "?")]
 )
 
 
-def status_codes(passed: Any, doubtful: Any, otherwise: Any) -> Any:
+def status_codes(passed: Mask, doubtful: Mask | bool, otherwise: Indices | int) -> Indices:
     """The one rule for a status, in a fit and in `certify`, for kernel and linear models.
 
     A function has `passed` if it is feasible and its figures are within the tolerance. That is
@@ -87,17 +87,17 @@ class Certificate:
     kkt_violation: float
     status: Status
     definite: bool | None = True
-    pairs: Mapping[tuple[Any, Any], "Certificate"] = field(default_factory=dict, repr=False)
+    pairs: Mapping[Pair, "Certificate"] = field(default_factory=dict, repr=False)
     degenerate: bool = False
 
     @classmethod
-    def of(cls, figures: Any, definite: bool | None) -> "Certificate":
+    def of(cls, figures: np.void, definite: bool | None) -> "Certificate":
         """From a record of `FIGURES`."""
         primal, dual, gap, violation, code, degenerate = figures.item()
         status = list(CODES)[code]
         if status is Status.OPTIMAL and definite is False:
             status = Status.STATIONARY
-        return cls(primal, dual, gap, violation, status, definite, degenerate=degenerate)
+        return cls(primal, dual, gap, violation, status, definite, degenerate=bool(degenerate))
 
     @property
     def converged(self) -> bool:
@@ -132,23 +132,23 @@ def overrule(figures: Floats, audited: Floats) -> None:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class PairCertificates(Mapping[tuple[Any, Any], Certificate]):
+class PairCertificates(Mapping[Pair, Certificate]):
     """A certificate for each pair of labels, made when it is asked for."""
 
-    labels: Any
+    labels: Labels
     #: For each record of `figures`, the places of its two labels.
     places: Indices
     figures: Floats
     definite: bool | None
 
     @cached_property
-    def _numbers(self) -> dict[tuple[Any, Any], int]:
+    def _numbers(self) -> dict[Pair, int]:
         return {pair: number for number, pair in enumerate(self)}
 
-    def __getitem__(self, pair: tuple[Any, Any]) -> Certificate:
+    def __getitem__(self, pair: Pair) -> Certificate:
         return Certificate.of(self.figures[self._numbers[pair]], self.definite)
 
-    def __iter__(self) -> Iterator[tuple[Any, Any]]:
+    def __iter__(self) -> Iterator[Pair]:
         names = self.labels.tolist()
         return ((names[first], names[second]) for first, second in self.places.tolist())
 
@@ -165,13 +165,8 @@ class PairCertificates(Mapping[tuple[Any, Any], Certificate]):
         return replace(Certificate.of(self.figures[gaps.argmax()], self.definite), pairs=self)
 
 
-def tabulated(pairs: Mapping[tuple[Any, Any], Certificate]) -> PairCertificates:
-    """Certificates of one model that are already made."""
-    labels = np.fromiter((label for pair in pairs for label in pair), object)
-    records = [
-        (c.primal, c.dual, c.gap, c.kkt_violation, CODES[c.status], c.degenerate)
-        for c in pairs.values()
-    ]
-    places = np.arange(len(labels)).reshape(-1, 2)
-    definite = next(iter(pairs.values())).definite
-    return PairCertificates(labels, places, np.array(records, FIGURES), definite)
+def certificate_of(
+    figures: Floats, definite: bool | None, labels: Labels, places: Indices
+) -> Certificate:
+    """The certificate of the worst of the pairs that are at those places in `labels`."""
+    return PairCertificates(labels.copy(), places, figures, definite).worst()

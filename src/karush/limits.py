@@ -12,7 +12,9 @@ from karush.certificate import Status
 class Limits:
     tol: float = 1e-3
     max_iter: float = math.inf
-    #: A time on the `time.monotonic` clock.
+    #: Seconds for a whole fit.
+    max_time: float = math.inf
+    #: When they are over, on the `time.monotonic` clock.
     deadline: float = math.inf
     #: Bytes for kernel values that are kept: blocks and factors.
     memory: float = 200e6
@@ -23,6 +25,18 @@ class Limits:
     allowance: float = 0.0
     #: The deadline is ignored until there have been so many iterations.
     min_iter: int = 0
+
+    def from_now(self) -> "Limits":
+        """With the clock started."""
+        return replace(self, deadline=time.monotonic() + self.max_time)
+
+    def shared(self, n_functions: int) -> "Limits":
+        """For a warm start, in which each function is sure of its share of `max_time`."""
+        return (
+            self
+            if math.isinf(self.max_time)
+            else replace(self, allowance=self.max_time / n_functions)
+        )
 
     def resumed(self, min_iter: int) -> "Limits":
         """The limits of a search that has just caught up with where an earlier fit stopped.

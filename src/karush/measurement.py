@@ -5,38 +5,35 @@ With b a group's multiplier and r = Kβ + linear + b, the duality gap is a sum o
     Σ max(r, 0)·(β − lower) + max(−r, 0)·(upper − β),
 
 and each term is one variable's violation of complementary slackness. Nothing here is shared with
-the solvers' own bookkeeping. For a stack of problems, every figure is an array.
+the solvers' own bookkeeping. Every figure is an array, with an item for each problem.
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from karush.certificate import FEASIBLE, FIGURES, status_codes
-from karush.gram.screening import SAFETY
-from karush.problem import DualProblem, Stacked, less, stacked
-from karush.runtime.arrays import Floats
+from karush.certificate import FIGURES, status_codes
+from karush.problem import DualProblem, less
+from karush.runtime.arrays import Floats, Indices, Mask
 from karush.runtime.jit import inner, jit
-
-#: Scaling a model may leave a variable this share of its bound away from it. It counts as there.
-AT_BOUND = 1e-11
+from karush.tolerances import AT_BOUND, FEASIBLE, SAFETY, UNDOUBTED
 
 
 class Measurement(NamedTuple):
     """The figures of a certificate, and the multipliers that they hold for."""
 
-    primal: Any
-    dual: Any
-    gap: Any
-    violation: Any
+    primal: Floats
+    dual: Floats
+    gap: Floats
+    violation: Floats
     #: How far β breaks the constraints, relative to its size.
-    infeasibility: Any
+    infeasibility: Floats
     #: The smallest tolerance at which the point counts as converged. Infinite if it is infeasible.
-    distance: Any
+    distance: Floats
     #: The most that `distance` changes for an error of one in each of the values.
-    sensitivity: Any
-    degenerate: Any
+    sensitivity: Floats
+    degenerate: Mask
     multipliers: Floats
 
 
@@ -45,19 +42,19 @@ class Verdict(NamedTuple):
 
     measurement: Measurement
     #: Whether the figures are within the tolerance, and if so whether rounding may be the reason.
-    passed: Any
-    doubtful: Any
+    passed: Mask
+    doubtful: Mask
     #: Whether every float64 evaluation of the function would give this same verdict.
-    settled: Any
+    settled: Mask
 
     @property
-    def optimal(self) -> Any:
+    def optimal(self) -> Mask:
         return self.passed & ~self.doubtful
 
-    def figures(self, otherwise: Any) -> Floats:
+    def figures(self, otherwise: Indices | int) -> Floats:
         """A record of `FIGURES` for each function. One that has not passed gets the given code."""
         found = self.measurement
-        table = np.empty(np.size(found.primal), FIGURES)
+        table = np.empty(len(found.primal), FIGURES)
         table["primal"], table["dual"], table["gap"] = found.primal, found.dual, found.gap
         table["kkt_violation"], table["degenerate"] = found.violation, found.degenerate
         table["status"] = status_codes(self.passed, self.doubtful, otherwise)
@@ -78,21 +75,16 @@ def judge(
     change of bias can make up for. Figures below a millionth are never doubted.
     """
     found = measure_sums(sums)
-    passed = np.less_equal(found.distance, tol)
-    settled = abs(found.distance - tol) > SAFETY * (noise.max(axis=-1) + 1e-16) * found.sensitivity
+    passed = found.distance <= tol
+    settled = abs(found.distance - tol) > SAFETY * (noise.max(axis=1) + 1e-16) * found.sensitivity
     doubtful = passed & ~settled
     if doubtful.any():
         sizes = 0.3 * noise + 2.3e-16 * np.abs(sums)
-        scattered = sizes * np.sin(np.arange(sums.shape[-1]) ** 2 + 1.0)
+        scattered = sizes * np.sin(np.arange(sums.shape[1]) ** 2 + 1.0)
         errors = scattered, -scattered, -sizes * np.sign(coefficients)
         worst = np.max([measure_sums(sums + error).distance for error in errors], axis=0)
-        doubtful &= worst > max(2 * tol, 1e-6)
+        doubtful &= worst > max(2 * tol, UNDOUBTED)
     return Verdict(found, passed, doubtful, settled)
-
-
-def residuals_of(problem: DualProblem, values: Floats, multipliers: Floats) -> Floats:
-    """r, which must be at least 0 where β can rise, and at most 0 where it can fall."""
-    return problem.gradient(values) + multipliers[problem.group]
 
 
 def measure(
@@ -101,15 +93,14 @@ def measure(
     """Measure β, given values = Kβ for each row. The multipliers default to the best."""
     choose = multipliers is None
     multipliers = np.empty(problem.totals.shape) if multipliers is None else multipliers
-    point = stacked(beta), stacked(values), stacked(np.ascontiguousarray(multipliers))
-    figures = np.empty((8, len(point[0])))
-    _measure(problem.stacked, problem.unit, *point, choose, figures)
-    *numbers, flat = figures if beta.ndim == 2 else figures[:, 0].tolist()
+    figures = np.empty((8, len(beta)))
+    _measure(problem, beta, values, multipliers, choose, figures)
+    *numbers, flat = figures
     return Measurement._make((*numbers, flat > 0, multipliers))
 
 
 @inner
-def _room(problems: Stacked, k: int, beta: Floats, i: int) -> tuple[float, float]:
+def _room(problems: DualProblem, k: int, beta: Floats, i: int) -> tuple[float, float]:
     """How far a variable can fall, and how far it can rise."""
     lower, upper = problems.lower[k, i], problems.upper[k, i]
     down, up = beta[i] - lower, upper - beta[i]
@@ -117,7 +108,7 @@ def _room(problems: Stacked, k: int, beta: Floats, i: int) -> tuple[float, float
 
 
 @inner
-def _multiplier(problems: Stacked, k: int, beta: Floats, values: Floats, group: int) -> float:
+def _multiplier(problems: DualProblem, k: int, beta: Floats, values: Floats, group: int) -> float:
     """The mean of the biases that the free variables ask for.
 
     With none, it is the middle of the optimal interval, or the interval's only end.
@@ -138,7 +129,7 @@ def _multiplier(problems: Stacked, k: int, beta: Floats, values: Floats, group: 
 
 @inner
 def _slackness(
-    problems: Stacked, k: int, beta: Floats, values: Floats, group: int, multiplier: float
+    problems: DualProblem, k: int, beta: Floats, values: Floats, group: int, multiplier: float
 ) -> tuple[float, float, float]:
     """A group's part of the gap, its KKT violation, and how far its sum is below its total."""
     gap = highest = lowest = lost = 0.0
@@ -156,7 +147,7 @@ def _slackness(
 
 
 @inner
-def _box(problems: Stacked, k: int, beta: Floats) -> tuple[float, float, float]:
+def _box(problems: DualProblem, k: int, beta: Floats) -> tuple[float, float, float]:
     """Σ|β|, the sum of the intervals' widths, and the largest share of one that β is outside it."""
     size = widths = outside = 0.0
     for i in range(len(beta)):
@@ -182,14 +173,14 @@ def _relative(part: float, whole: float) -> float:
 
 @jit
 def _measure(
-    problems: Stacked,
-    unit: float,
+    problems: DualProblem,
     betas: Floats,
     sums: Floats,
     multipliers: Floats,
     choose: bool,
     out: Floats,
 ) -> None:
+    unit = problems.unit
     for k in range(len(betas)):
         beta, values, linear = betas[k], sums[k], problems.linear[k]
         size, widths, infeasibility = _box(problems, k, beta)

@@ -1,40 +1,22 @@
 """The one quadratic programme that every kernel SVM is."""
 
 import math
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from karush.runtime.arrays import Floats, Indices
-from karush.runtime.caching import cached_property
 from karush.runtime.jit import inner, jit
 
 
-class Stacked(NamedTuple):
-    """Problems for compiled code, with a row of each array for each problem."""
-
-    linear: Floats
-    lower: Floats
-    upper: Floats
-    group: Indices
-    totals: Floats
-
-
-def stacked(array: Floats) -> Floats:
-    """A view with a row for each problem, even if there is only one."""
-    return array if array.ndim == 2 else array[None]
-
-
-@dataclass(frozen=True)
-class DualProblem:
+class DualProblem(NamedTuple):
     """Minimise ½ βᵀKβ + linear·β, with lower ≤ β ≤ upper and each group's sum fixed.
 
-    `rows` are rows of a Gram matrix. There may be several variables to a row: variable v belongs
-    to rows[v % len(rows)]. All bounds are finite, and each variable's interval contains 0.
+    This is always a *batch* of such problems, often of one: the first axis of each array, and of
+    every β and Kβ, counts the problems. The shorter ones are padded with variables held at 0.
 
-    With one more axis in front, the arrays hold a *stack* of problems, of one variable a row. The
-    shorter ones are padded with variables that are held at 0.
+    `rows` are rows of a Gram matrix. There may be several variables to a row: with n rows,
+    variable v belongs to row v % n. All bounds are finite, and each interval contains 0.
     """
 
     rows: Indices
@@ -47,29 +29,24 @@ class DualProblem:
     #: that matter are tiny, since a large constant in the objective can hide them from the gap.
     unit: float = 1.0
 
-    @cached_property
-    def stacked(self) -> Stacked:
-        return Stacked(
-            *map(stacked, (self.linear, self.lower, self.upper, self.group, self.totals))
-        )
-
     def part(self, number: int) -> "DualProblem":
-        """One problem of a stack."""
-        return DualProblem(self.rows[number], *(array[number] for array in self.stacked))
+        """A batch of only that problem."""
+        return DualProblem._make((*(array[number : number + 1] for array in self[:-1]), self.unit))
 
     def coefficients(self, beta: Floats) -> Floats:
         """Each row's coefficient in the model: the sum of its variables."""
         if beta.shape == self.rows.shape:
             return beta
-        return beta.reshape(-1, len(self.rows)).sum(axis=0)
+        return beta.reshape(len(beta), -1, self.rows.shape[1]).sum(axis=1)
 
     def gradient(self, values: Floats) -> Floats:
         """Kβ + linear for each variable, from Kβ for each row."""
-        return (self.linear.reshape(-1, *values.shape) + values).reshape(self.linear.shape)
+        by_row = self.linear.reshape(len(values), -1, values.shape[1])
+        return (by_row + values[:, None]).reshape(self.linear.shape)
 
     def excess(self, beta: Floats) -> Floats:
         """How far each group's sum is above its total."""
-        sums = [(beta * (self.group == g)).sum(axis=-1) for g in range(self.totals.shape[-1])]
+        sums = [(beta * (self.group == g)).sum(axis=1) for g in range(self.totals.shape[1])]
         return np.array(sums).T - self.totals
 
     def feasible(self, beta: Floats) -> Floats:
@@ -78,7 +55,7 @@ class DualProblem:
         Each variable that moves costs a row of kernel values.
         """
         beta = np.minimum(np.maximum(beta, self.lower), self.upper)
-        _balance(self.stacked, stacked(beta))
+        _balance(self, beta)
         return beta
 
 
@@ -91,7 +68,7 @@ def less(total: float, lost: float, term: float) -> tuple[float, float]:
 
 
 @jit
-def _balance(problems: Stacked, betas: Floats) -> None:
+def _balance(problems: DualProblem, betas: Floats) -> None:
     for k in range(len(betas)):
         beta, lower, upper = betas[k], problems.lower[k], problems.upper[k]
         for group in range(problems.totals.shape[1]):

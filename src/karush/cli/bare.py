@@ -1,16 +1,13 @@
 """An estimator that was saved from Python, in the form that the commands work with."""
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
 from karush.cli.errors import warn
-from karush.estimators.storage import restore
-from karush.formats.soundness import Saved
 from karush.libsvm.text import widened
-from karush.runtime.arrays import Floats, Matrix
-from karush.runtime.caching import cached_property
+from karush.model import Saved
+from karush.runtime.arrays import Given, Matrix
 from karush.tables.cells import FEATURES, LABEL, Findings
 from karush.tables.encode import Labels, Numeric
 from karush.tables.model import TableModel
@@ -25,6 +22,8 @@ class AsGiven:
 
     width: int
     first_index: int
+    #: A precomputed kernel's values must be dense.
+    sparse: bool
     name = FEATURES
 
     def encode(self, X: Matrix, findings: Findings) -> Matrix:
@@ -34,29 +33,8 @@ class AsGiven:
                 f"The model's features have the indices {self.first_index} to {stop - 1}, and "
                 "the data has others."
             )
-        return widened(X, stop)[:, self.first_index :]
-
-
-@dataclass(frozen=True)
-class _BareModel(TableModel):
-    """It takes its columns as they are, and predicts through the estimator itself."""
-
-    @cached_property
-    def _restored(self) -> Any:
-        return restore(self.estimator)
-
-    @property
-    def calibrated(self) -> bool:
-        return hasattr(self._restored, "predict_proba")
-
-    def predictions(self, X: Matrix) -> Floats:
-        predicted = self._restored.predict(X)
-        if isinstance(self.target, Labels):
-            return np.searchsorted(self._restored.classes_, predicted)
-        return predicted
-
-    def probabilities(self, X: Matrix) -> Floats:
-        return self._restored.predict_proba(X)
+        X = widened(X, stop)[:, self.first_index :]
+        return X if self.sparse else X.toarray()
 
 
 def _first_index(source: Source, width: int) -> int:
@@ -69,15 +47,19 @@ def _first_index(source: Source, width: int) -> int:
 
 def as_table_model(saved: Saved, source: Source, name: str | None) -> TableModel:
     """`name` is that of the target's column, if the user has given one."""
-    saved = saved.attributes.get("best_estimator_", saved)
-    found = dict(saved.attributes)
-    names, width = found.pop("feature_names_in_", None), found["n_features_in_"]
-    features: Any
+    names, width = (
+        None if saved.feature_names is None else saved.feature_names.tolist(),
+        saved.shape[1],
+    )
+    features: Given
     layout = () if names is None else tuple(map(str, names))
     if names is None and source.path.is_fifo():
         raise ValueError(f"A model of unnamed features reads {source.path} twice. Give it a file.")
     if not (source.tabular or source.no_header) and names is None and name is None:
-        features, name = [AsGiven(width, _first_index(source, width))], LABEL
+        features, name = (
+            [AsGiven(width, _first_index(source, width), saved.model.spec.kernel.built_in)],
+            LABEL,
+        )
     else:
         if names is None:
             table = next(stream_table(source, [name] if name else [], others=True))
@@ -89,8 +71,8 @@ def as_table_model(saved: Saved, source: Source, name: str | None) -> TableModel
             )
         features = [Numeric(str(column)) for column in names]
     target: Labels | Numeric = Numeric(name or "prediction")
-    if "classes_" in found:
-        words = tuple(map(as_word, found["classes_"].tolist()))
-        target = Labels(target.name, words, tuple(map(str, found["classes_"].tolist())))
-    estimator = replace(saved, attributes=found)
-    return _BareModel(tuple(features), target, (), estimator, {}, layout=layout)
+    if saved.labels is not None:
+        labels = saved.labels.tolist()
+        target = Labels(target.name, tuple(map(as_word, labels)), tuple(map(str, labels)))
+    estimator = replace(saved, feature_names=None, search=None)
+    return TableModel(tuple(features), target, (), estimator, {}, layout=layout)

@@ -1,7 +1,7 @@
 """karush certify."""
 
 from types import SimpleNamespace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import karush
 from karush.cli.inputs import model_of, tables_for
@@ -9,6 +9,7 @@ from karush.cli.scoring import actual
 from karush.cli.summary import certificate_summary
 from karush.cli.terminal import show, working
 from karush.estimators.storage import restore
+from karush.runtime.archive import Plain
 from karush.runtime.arrays import Floats, Matrix
 from karush.tables.cells import LABEL, Findings
 from karush.tables.column_types import usable_rows
@@ -46,7 +47,7 @@ def encoded(model: TableModel, given: SimpleNamespace) -> Encoded:
     return Encoded(X, y, actual(target, cells), plan.notes + findings.lines())
 
 
-def recomputed(model: TableModel, data: Encoded, tol: float | None = None) -> dict[str, Any]:
+def recomputed(model: TableModel, data: Encoded, tol: float | None = None) -> dict[str, Plain]:
     """The summary of a fresh certificate, or else of why there is none."""
     estimator, y = restore(model.estimator), data.y
     try:

@@ -5,7 +5,8 @@ import warnings
 from dataclasses import dataclass, replace
 from functools import cache
 from types import SimpleNamespace
-from typing import Any
+
+from sklearn.base import BaseEstimator
 
 import karush
 from karush.cli.inputs import number_columns, source_of
@@ -14,6 +15,8 @@ from karush.cli.splits import Shuffled, copies_of
 from karush.cli.summary import summarise
 from karush.cli.terminal import show, working
 from karush.estimators.storage import save, snapshot
+from karush.kernels import BUILT_IN, kernel_named
+from karush.runtime.archive import Plain
 from karush.runtime.arrays import Floats, Indices, Matrix
 from karush.tables.cells import LABEL, Cells, Findings, Table, take_rows
 from karush.tables.column_types import Kind, Plan, make_plan
@@ -73,18 +76,20 @@ class _Training:
         how, findings = Preparation(given.scale, given.impute), Findings()
         features = tuple(kind.learn(table[name], how) for name, kind in plan.kinds.items())
         cells = table[plan.target]
-        target = Labels.learn(cells) if plan.classifies else Numeric.learn(cells, Preparation())
+        target = Labels.learn(cells) if plan.classifies else Numeric.learn_target(cells)
         X, y = encode_table(features, table, findings), target.encode(cells, findings).ravel()
         return cls(features, target, X, y, findings)
 
-    def settings(self, given: SimpleNamespace) -> dict[str, Any]:
+    def settings(self, given: SimpleNamespace) -> dict[str, Plain]:
         """The parameters that are not tuned."""
         settings = {"kernel": given.kernel, "verbose": sys.stderr.isatty()}
         if isinstance(self.target, Labels):
             return settings | {"class_weight": "balanced" if given.balanced else None}
         return settings | {"epsilon": given.epsilon}
 
-    def model(self, parameters: dict[str, Any], given: SimpleNamespace, history: Any) -> TableModel:
+    def model(
+        self, parameters: dict[str, Plain], given: SimpleNamespace, history: Plain
+    ) -> TableModel:
         if isinstance(self.target, Labels):
             estimator = karush.SVC(probability=given.calibrate, random_state=given.seed)
         else:
@@ -117,9 +122,9 @@ def _stage(message: str) -> None:
 
 def _search(
     training: _Training, n: int, folds: list[tuple[Indices, Indices]], given: SimpleNamespace
-) -> Any:
+) -> BaseEstimator:
     """A search on the first n rows."""
-    kind: Any
+    kind: type[BaseEstimator]
     kind, metric = karush.SVRCV, "r2"
     if isinstance(training.target, Labels):
         kind, metric = karush.SVCCV, "balanced_accuracy" if given.balanced else "accuracy"
@@ -129,14 +134,14 @@ def _search(
         return search.set_params(**training.settings(given)).fit(training.X[:n], training.y[:n])
 
 
-def _untuned(given: SimpleNamespace, why: str) -> tuple[dict[str, Any], dict[str, Any]]:
+def _untuned(given: SimpleNamespace, why: str) -> tuple[dict[str, Plain], dict[str, Plain]]:
     chosen = {"C": (given.C or [1.0])[0], "gamma": (given.gamma or ["scale"])[0]}
     return chosen, {"description": f"none: {why}"}
 
 
 def _tune(
     training: _Training, rows: Shuffled, given: SimpleNamespace
-) -> tuple[dict[str, Any], dict[str, Any]]:
+) -> tuple[dict[str, Plain], dict[str, Plain]]:
     """C and gamma, and an account of how they were found."""
     total = len(training.y)
     n = min(total, given.tune_rows)
@@ -152,7 +157,9 @@ def _tune(
     return search.best_params_, account
 
 
-def _held_out(plan: Plan, training: _Training, model: TableModel, rows: Indices) -> dict[str, Any]:
+def _held_out(
+    plan: Plan, training: _Training, model: TableModel, rows: Indices
+) -> dict[str, Plain]:
     table, target = take_rows(plan.table, rows), training.target
     X = encode_table(training.features, table, Findings())
     y = actual(target, table[plan.target])
@@ -174,13 +181,15 @@ def _why(plan: Plan, given: SimpleNamespace) -> str:
 
 def _choose(
     plan: Plan, whole: _Training, given: SimpleNamespace
-) -> tuple[dict[str, Any], dict[str, Any]]:
+) -> tuple[dict[str, Plain], dict[str, Plain]]:
     """C and gamma, and the history of their tuning and scoring."""
     copies = copies_of(whole.X, plan.notes)
     rows = Shuffled.of(copies, whole.y if plan.classifies else None, given.seed)
     kept, held = rows.split(given.holdout)
     training = cache(lambda: _Training.of(plan, take_rows(plan.table, kept), given))
-    fixed = len(given.C or ()) == 1 and (given.kernel == "linear" or len(given.gamma or ()) == 1)
+    fixed = len(given.C or ()) == 1 and (
+        not kernel_named(given.kernel).has_gamma or len(given.gamma or ()) == 1
+    )
     if fixed:
         parameters, tuning = _untuned(given, "given by flags")
     else:
@@ -195,6 +204,10 @@ def _choose(
 
 
 def fit(given: SimpleNamespace) -> None:
+    if given.kernel not in BUILT_IN:
+        raise ValueError(f"--kernel must be one of {listed(list(BUILT_IN))}, not {given.kernel!r}.")
+    if given.gamma and not kernel_named(given.kernel).has_gamma:
+        raise ValueError(f"The {given.kernel} kernel has no gamma. Leave out --gamma.")
     with working("Reading"):
         plan = _plan(given)
     training, decimal = _Training.of(plan, plan.table, given), _decimal_mark(plan)

@@ -5,8 +5,8 @@ from dataclasses import replace
 from types import SimpleNamespace
 
 from karush.cli.bare import AsGiven, as_table_model
-from karush.formats import archive
-from karush.formats.soundness import Saved
+from karush.formats import model_file
+from karush.model import Saved
 from karush.tables.cells import LABEL, Table
 from karush.tables.encode import Indexed
 from karush.tables.header import all_numbered, numbered
@@ -46,7 +46,7 @@ def source_of(given: SimpleNamespace, learned: NumberFormat | None = None) -> So
 
 
 def model_of(given: SimpleNamespace) -> TableModel:
-    model = archive.read(given.model)
+    model = model_file.read(given.model)
     if isinstance(model, Saved):
         if given.no_header:
             number_columns(given)

@@ -1,12 +1,12 @@
 """karush report: one page, which loads nothing and runs nothing."""
 
 from base64 import b64encode
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from html import escape
 from types import SimpleNamespace
-from typing import Any
 
 import numpy as np
+from sklearn.base import BaseEstimator
 
 from karush.cli import figures
 from karush.cli.certify import Encoded, encoded, recomputed
@@ -17,12 +17,13 @@ from karush.cli.sections import Section, abridged, sections
 from karush.cli.summary import summarise
 from karush.cli.terminal import show, working
 from karush.estimators.storage import restore
-from karush.runtime.arrays import Floats, Indices, Matrix
+from karush.runtime.archive import Plain
+from karush.runtime.arrays import Floats, Given, Indices, Matrix
 from karush.runtime.files import replacing
 from karush.tables.cells import counted
 from karush.tables.encode import Labels
 from karush.tables.model import TableModel
-from karush.training.pairs import class_pairs
+from karush.training.tasks import class_pairs
 
 #: With more classes, a table of their confusions is too large to read.
 _MOST_CLASSES = 30
@@ -55,7 +56,7 @@ img {{ width: 100% }}
 
 
 def _table(section: Section) -> str:
-    def row(tag: str, cells: Any) -> str:
+    def row(tag: str, cells: Iterable[str]) -> str:
         return f"<tr>{''.join(f'<{tag}>{escape(cell)}</{tag}>' for cell in cells)}</tr>\n"
 
     opening = f'<table class="figures">{row("th", section.header)}' if section.header else "<table>"
@@ -63,7 +64,7 @@ def _table(section: Section) -> str:
     return f"<h2>{escape(section.title)}</h2>\n<section>{opening}{body}</table></section>\n"
 
 
-def _figure(caption: str, *drawing: Any) -> str:
+def _figure(caption: str, *drawing: Given) -> str:
     source = f"data:image/png;base64,{b64encode(figures.png(*drawing)).decode()}"
     return f'<figure><img src="{source}" alt="A plot"><figcaption>{caption}</figcaption></figure>\n'
 
@@ -95,7 +96,7 @@ def _plots(model: TableModel, data: Encoded, predicted: Floats) -> Iterator[str]
         yield _figure(caption, figures.reliability, confidence, predicted == y)
 
 
-def _margins(estimator: Any, X: Matrix, y: Indices) -> Floats:
+def _margins(estimator: BaseEstimator, X: Matrix, y: Indices) -> Floats:
     """Each row's least signed value, over the decision functions that involve its class."""
     k, known = len(estimator.classes_), y >= 0
     if pairwise := hasattr(estimator, "decision_function_shape"):
@@ -109,7 +110,7 @@ def _margins(estimator: Any, X: Matrix, y: Indices) -> Floats:
     return np.where(signs, signs * values, np.inf).min(axis=1)[known]
 
 
-def _page(model: TableModel, given: SimpleNamespace) -> tuple[str, dict[str, Any]]:
+def _page(model: TableModel, given: SimpleNamespace) -> tuple[str, dict[str, Plain]]:
     summary, data, name = summarise(model), encoded(model, given), given.data.name
     predicted = model.predictions(data.X)
     certificate, rows = recomputed(model, data), counted(len(predicted))

@@ -1,7 +1,7 @@
 """Where a data set lies and how far it spreads, with a weight counting as that many copies."""
 
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
@@ -9,6 +9,7 @@ import scipy.sparse as sp
 from karush.data.rows import DenseRows, Layout, Rows, as_matrix, pieces
 from karush.runtime import threads
 from karush.runtime.arrays import Floats, Indices, Matrix
+from karush.tolerances import FAR_CENTRE
 
 
 class Summary(NamedTuple):
@@ -34,10 +35,10 @@ def summarise(X: Matrix, layout: Layout, shares: Floats) -> tuple[Rows, Summary]
     return rows, Summary(rows.norms, shares @ matrix, filled)
 
 
-class Features:
+class PreparedRows:
     """A training set in its layout, with its mean and spread."""
 
-    def __init__(self, X: Any, weights: Floats | None = None, centred: bool = False) -> None:
+    def __init__(self, X: Matrix, weights: Floats | None = None, centred: bool = False) -> None:
         """With `centred`, the origin moves to the data if they are far from it.
 
         That changes no distance, and saves |x|² + |z|² − 2 x·z from cancellation.
@@ -57,27 +58,27 @@ class Features:
                 self._measure(X, plain)
                 self._spread = spread
 
-    def keep_digits(self, X: Any, gamma: float) -> None:
+    def keep_digits(self, X: Matrix, gamma: float) -> None:
         """Undo the centring of any huge column that some rows lie far from, as a sentinel's is.
 
-        Subtracting the centre has rounded away the differences between such rows, and an RBF
+        Subtracting the centre has rounded away the differences between such rows, and a distance
         kernel with this gamma would notice.
         """
         if (centre := self.layout.centre) is None:
             return
         squares = np.square(centre)
-        lossy = (gamma * squares > 1e10) & (4 * self.summary.norms.max() > squares)
+        lossy = (gamma * squares > FAR_CENTRE) & (4 * self.summary.norms.max() > squares)
         if lossy.any():
             self._measure(X, replace(self.layout, centre=np.where(lossy, 0.0, centre)))
 
-    def _choose(self, X: Any) -> Layout:
+    def _choose(self, X: Matrix) -> Layout:
         return Layout.choose(X)
 
-    def _lay_out(self, X: Any, layout: Layout) -> tuple[Any, Summary]:
+    def _lay_out(self, X: Matrix, layout: Layout) -> tuple[Matrix, Summary]:
         return summarise(X, layout, self._shares)
 
-    def _measure(self, X: Any, layout: Layout) -> Summary:
-        self.rows: Any = None  # it may be a copy of the data, which goes before the next is made
+    def _measure(self, X: Matrix, layout: Layout) -> Summary:
+        self.rows: Matrix = None  # it may be a copy of the data, which goes before the next is made
         self.rows, summary = self._lay_out(X, layout)
         self.layout, self.summary = layout, summary
         square = (self._shares * summary.norms).sum()

@@ -5,19 +5,15 @@ the same data give the same model.
 """
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import scipy.sparse as sp
 
+from karush.costs import CACHED_VALUES, SPARSE_SHARE
 from karush.runtime import threads
 from karush.runtime.arrays import Floats, Indices, Matrix, frozen
 from karush.runtime.jit import jit
-
-#: Below this share of non-zeros, skipping the zeros is faster, and the dense form too large.
-_SPARSE_SHARE = 1 / 3
-#: Values handled at a time by passes over dense data: a piece stays in the cache.
-_PIECE = 2**17
 
 
 class DenseRows(NamedTuple):
@@ -36,7 +32,7 @@ Rows: TypeAlias = DenseRows | SparseRows
 
 
 def pieces(X: Matrix, least: int = 1) -> list[slice]:
-    step = max(least, _PIECE // max(1, X.shape[1]))
+    step = max(least, CACHED_VALUES // max(1, X.shape[1]))
     return [slice(start, start + step) for start in range(0, X.shape[0], step)]
 
 
@@ -148,12 +144,12 @@ class Layout:
     def choose(cls, X: Matrix) -> "Layout":
         n, d = X.shape
         if not sp.issparse(X):
-            sample = X[:: 1 + X.size // _PIECE]
-            return cls(np.count_nonzero(sample != 0) < _SPARSE_SHARE * sample.size, d)
-        if d > max(X.nnz, _PIECE):
+            sample = X[:: 1 + X.size // CACHED_VALUES]
+            return cls(np.count_nonzero(sample != 0) < SPARSE_SHARE * sample.size, d)
+        if d > max(X.nnz, CACHED_VALUES):
             kept = np.unique(X.indices)
             return cls(True, len(kept) + 1, kept)
-        return cls(np.count_nonzero(X.data != 0) < _SPARSE_SHARE * n * d, d)
+        return cls(np.count_nonzero(X.data != 0) < SPARSE_SHARE * n * d, d)
 
     def rows(self, X: Matrix) -> Rows:
         """The float64 rows of an array, or of a CSR matrix in canonical form."""
@@ -180,7 +176,9 @@ class Layout:
         some = sp.csr_array(table[:, :-1])
         return sp.csr_array((some.data, self.kept[some.indices], some.indptr), (len(table), width))
 
-    def _renumbered(self, values: Floats, columns: Indices, starts: Indices) -> Any:
+    def _renumbered(
+        self, values: Floats, columns: Indices, starts: Indices
+    ) -> tuple[Floats, Indices, Indices]:
         """The entries in the kept columns. A row's others become one last entry of their length."""
         assert self.kept is not None
         places = np.searchsorted(self.kept, columns)
@@ -194,7 +192,9 @@ class Layout:
         X.data[X.indices == last] **= 0.5  # the constructor has added up each row's squares
         return _entries(X)
 
-    def _centred(self, values: Floats, columns: Indices, starts: Indices) -> Any:
+    def _centred(
+        self, values: Floats, columns: Indices, starts: Indices
+    ) -> tuple[Floats, Indices, Indices]:
         assert self.centre is not None
         n = len(starts) - 1
         X = sp.csr_array((values, columns, starts), shape=(n, self.n_columns))

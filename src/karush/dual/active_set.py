@@ -8,18 +8,60 @@ The factored matrix is K, plus a constant within each group, which changes nothi
 groups' sums are kept, plus a ridge that only shortens steps along flat directions.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
-from karush.dual.cholesky import append, remove, solve_lower, solve_upper
+from karush.costs import ACTIVE_SET_CYCLES, MOST_FREE
 from karush.dual.working_set import Variables
 from karush.runtime.arrays import Floats, Indices
 from karush.runtime.jit import inner, jit
 from karush.runtime.loops import add_multiple, dot
 
-#: The most free variables, and the cycles that one call may take.
-MOST_FREE, _CALL_WORK = 768, 4e8
+
+@inner
+def solve_lower(U: Floats, size: int, x: Floats) -> None:
+    """x ← U⁻ᵀx."""
+    for row in range(size):
+        x[row] /= U[row, row]
+        add_multiple(x[row + 1 : size], -x[row], U[row, row + 1 : size])
+
+
+@inner
+def solve_upper(U: Floats, size: int, x: Floats) -> None:
+    """x ← U⁻¹x."""
+    for row in range(size - 1, -1, -1):
+        x[row] = (x[row] - dot(U[row, row + 1 : size], x[row + 1 : size])) / U[row, row]
+
+
+@inner
+def append(U: Floats, size: int, column: Floats, least: float) -> float:
+    """Border the matrix with a column, whose diagonal entry is last.
+
+    That entry is raised to keep the matrix safely definite. Returns by how much: at least `least`.
+    """
+    solve_lower(U, size, column)
+    pivot = column[size] - dot(column[:size], column[:size])
+    for row in range(size):
+        U[row, size] = column[row]
+    U[size, size] = math.sqrt(abs(pivot) + least)
+    return abs(pivot) - pivot + least
+
+
+@inner
+def remove(U: Floats, size: int, place: int) -> None:
+    """Take out a row and column of the matrix, and rotate the factor back to a triangle."""
+    for row in range(size):
+        for column in range(np.uintp(max(place, row - 1)), np.uintp(size - 1)):
+            U[row, column] = U[row, column + np.uintp(1)]
+    for row in range(place, size - 1):
+        upper, lower = U[row, row : size - 1], U[row + 1, row : size - 1]
+        length = math.sqrt(upper[0] ** 2 + lower[0] ** 2)
+        cosine, sine = upper[0] / length, lower[0] / length
+        for k in range(len(upper)):
+            a, b = upper[k], lower[k]
+            upper[k], lower[k] = cosine * a + sine * b, cosine * b - sine * a
 
 
 class _Block(NamedTuple):
@@ -199,7 +241,7 @@ def solve_by_newton(
     room = min(len(chosen), MOST_FREE, 2 * n_free + 60) | 7  # an odd width suits the cache
     U, places, rows = np.empty((room, room)), np.empty(room, np.intp), np.zeros((5, room))
     free = _Free(U, places, rows[0], rows[1], rows[2], rows[3:])
-    most = min(max_steps, _CALL_WORK / step_cost(room, len(chosen)))
+    most = min(max_steps, ACTIVE_SET_CYCLES / step_cost(room, len(chosen)))
     precision = 2 * float(np.finfo(K.dtype).eps)
     steps = _solve(block, free, int(group.max()) + 1, target, precision, int(most))
     v.beta[chosen] = beta

@@ -1,24 +1,70 @@
-"""Descend by solving one working set after another, and shrink the problem on the way."""
+"""Descend by solving one working set after another, and shrink the problem on the way.
+
+A working set is solved by SMO, and then by Newton's method once SMO has spent what that costs.
+"""
 
 import math
 
 import numpy as np
 
-from karush.dual.block import solve_working_set
+from karush.costs import (
+    LEAST_WORKING_SET,
+    MOST_FREE,
+    MOST_SMO_STEPS,
+    ONE_BLOCK_ROWS,
+    ROUND_STEPS,
+    SHRINK_BEYOND,
+    SHRINK_TO,
+    WHOLE_WORKING_SETS,
+    WORKING_SET_REDUCTION,
+)
+from karush.dual.active_set import solve_by_newton, step_cost
 from karush.dual.search import Search
+from karush.dual.smo import solve_by_smo
 from karush.dual.working_set import Survey, next_working_set, take_survey
 from karush.gram import Gram
-from karush.gram.stored import SMALL
 from karush.limits import Limits
 from karush.runtime.arrays import Floats, Indices, Mask
 
-#: A variable at a bound is set aside when it is this share of the violation from the middle,
-#: provided that no more than the second share of the variables would then be left.
-_SHRINK_BEYOND, _SHRINK_TO = 0.4, 0.85
-#: A working set is solved until its violation is this share of the whole problem's.
-_BLOCK_REDUCTION = 0.1
-#: The smallest working set, and the multiple of one up to which all the variables are taken.
-_LEAST_SIZE, _WHOLE = 256, 2.5
+
+def _steps_worth_newton(n_free: int, size: int) -> float:
+    if n_free > 0.8 * MOST_FREE:
+        return math.inf
+    return max(1000, (10 + n_free / 3) * step_cost(n_free, size) / (200 + size / 2))
+
+
+def solve_working_set(
+    search: Search,
+    survey: Survey,
+    chosen: Indices,
+    goal: float,
+    max_steps: float,
+    *,
+    complete: bool,
+    stiff: bool,
+) -> None:
+    """Move the chosen variables until their violation falls to `goal`, leaving `values` stale.
+
+    A `complete` set has all the active variables. On a `stiff` one, SMO is known to crawl.
+    """
+    v, size, before = search.variables, len(chosen), search.beta[chosen]
+    block = search.gram.block(search.rows[v.row[chosen]])
+    patience = _steps_worth_newton(min(survey.n_free[0], size), size)
+    allowed = 0 if stiff and patience < math.inf else int(min(patience, MOST_SMO_STEPS))
+    trace = solve_by_smo(v, chosen, block, survey, goal, int(min(allowed, max_steps)))
+    if complete:  # else the set's violation is not the problem's
+        search.history.append(trace[:-1] + np.array([search.iterations, search.dual, 0.0]))
+    steps, gained = int(trace[-1, 0]), trace[-1, 1]
+    search.work += size * (steps + size * search.gram.cost)
+    search.effort += max(steps, ROUND_STEPS)
+    if steps == allowed:
+        beta = v.beta[chosen]
+        n_free = int(np.count_nonzero((beta > v.lower[chosen]) & (beta < v.upper[chosen])))
+        if _steps_worth_newton(n_free, size) <= 3 * (allowed or patience):
+            more, gained = solve_by_newton(v, chosen, block, before, goal, max_steps - steps)
+            steps, work = steps + more, more * step_cost(n_free, size)
+            search.work, search.effort = search.work + work, search.effort + work / (400 + size)
+    search.iterations, search.dual = search.iterations + steps, search.dual + gained
 
 
 class _ActiveSet:
@@ -45,13 +91,13 @@ class _ActiveSet:
         in_play[search.variables.row[self.variables]] = True
         stays = in_play[before]
         self.rows = before[stays]
-        coefficients = search.problem.coefficients(search.beta)
+        coefficients = search.coefficients()
         self._cuts.append((before[~stays], self.rows, coefficients[self.rows]))
 
     def restore(self) -> None:
         """Bring each dropped row up to date, from only what has changed since it was dropped."""
         search = self._search
-        coefficients = search.problem.coefficients(search.beta)
+        coefficients = search.coefficients()
         for dropped, kept, then in self._cuts:
             change = coefficients[kept] - then
             moved = np.flatnonzero(change)
@@ -62,17 +108,19 @@ class _ActiveSet:
 def _working_set_size(n_active: int, n_free: int, gram: Gram, memory: float) -> int:
     """Room for the free variables twice over, and enough work to be worth a round."""
     wanted = min(2 * n_free, 1024 if n_free < 2048 else 2048)
-    size = max(math.sqrt(gram.overhead(n_active) / gram.cost), _LEAST_SIZE, wanted)
+    size = max(math.sqrt(gram.overhead(n_active) / gram.cost), LEAST_WORKING_SET, wanted)
     # One block of everything saves the last rounds. It makes each SMO step longer, though, which
     # matters where kernel values are cheap.
-    if n_active <= min(_WHOLE * size, max(1.6 * size, SMALL if gram.cost < 2 else 2560)):
+    if n_active <= min(
+        WHOLE_WORKING_SETS * size, max(1.6 * size, ONE_BLOCK_ROWS if gram.cost < 2 else 2560)
+    ):
         size = n_active
     return 64 * max(1, math.ceil(min(size, math.sqrt(memory / 8)) / 64))
 
 
 def _consider_storing(search: Search, scores: Floats) -> None:
     """At first every row is a violator, so a little is spent before they are counted."""
-    one_block = len(search.values) <= _LEAST_SIZE * _WHOLE
+    one_block = len(search.values) <= LEAST_WORKING_SET * WHOLE_WORKING_SETS
     if search.storing_cost < math.inf and (one_block or search.work > search.storing_cost / 8):
         search.expect(np.count_nonzero(search.beta) + np.count_nonzero(scores > 0))
 
@@ -85,9 +133,9 @@ def descend(
     On a `stiff` problem, SMO is known to crawl.
     """
     v, active = search.variables, _ActiveSet(search)
-    survey = Survey.empty(len(v.beta), len(search.problem.totals))
+    survey = Survey.empty(len(v.beta), search.problem.totals.shape[1])
     chosen, last_effort = active.variables[:0], search.effort + budget
-    search.dual = -(v.beta * search.problem.gradient(v.values / 2)).sum()
+    search.dual = -(v.beta * (search.gradient() + v.linear)).sum() / 2
     while True:
         violation, n_active = take_survey(v, active.variables, survey), len(active.variables)
         if limits.report:
@@ -105,14 +153,14 @@ def descend(
             # Extra digits are nearly free here, and leave room for rounding and for the gap.
             chosen, goal = active.variables, 0.25 * target
         else:
-            keep = survey.scores[:n_active] > -_SHRINK_BEYOND
-            if limits.shrinking and np.count_nonzero(keep) < _SHRINK_TO * n_active:
+            keep = survey.scores[:n_active] > -SHRINK_BEYOND
+            if limits.shrinking and np.count_nonzero(keep) < SHRINK_TO * n_active:
                 active.shrink(keep)
                 continue
             chosen = next_working_set(
                 v, active.variables, survey, chosen, size, search.gram.cost < 8
             )
-            goal = max(0.9 * target, _BLOCK_REDUCTION * violation)
+            goal = max(0.9 * target, WORKING_SET_REDUCTION * violation)
         search.history.append(np.array([[search.iterations, search.dual, violation]]))
         before, most = v.beta[chosen], limits.max_iter - search.iterations
         solve_working_set(search, survey, chosen, goal, most, complete=complete, stiff=stiff)

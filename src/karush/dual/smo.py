@@ -5,16 +5,17 @@ the least gradient. j gains most: with b = g_j − g_i and a = K_ii + K_jj − 2
 b / a and it gains b² / 2a (Fan, Chen and Lin, 2005). Groups take turns.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from karush.dual.working_set import Survey, Variables
-from karush.gram.blocks import gather_row
+from karush.gram.stored import gather_row
 from karush.runtime.arrays import Floats, Indices, Mask
 from karush.runtime.jit import inner, jit
 from karush.runtime.simd import (
     WIDE,
+    Vector,
     aligned,
     fma,
     if_greater,
@@ -33,7 +34,7 @@ from karush.runtime.simd import (
 _GRADIENT, _DIAGONAL, _BARRIERS = range(3)
 
 
-class Shelf(NamedTuple):
+class LazyRows(NamedTuple):
     """Where a block's rows come from, if it starts with only its diagonal: most are never used."""
 
     K: Floats
@@ -43,11 +44,11 @@ class Shelf(NamedTuple):
 
 
 @inner
-def fetch(shelf: Shelf | None, block: Floats, row: int) -> None:
-    if shelf is not None:  # noqa: SIM102 (Numba drops only a branch that tests nothing else)
-        if not shelf.fetched[row]:
-            shelf.fetched[row] = True
-            gather_row(shelf.K[shelf.places[row]], shelf.places, block[row])
+def fetch(lazy: LazyRows | None, block: Floats, row: int) -> None:
+    if lazy is not None:  # noqa: SIM102 (Numba drops only a branch that tests nothing else)
+        if not lazy.fetched[row]:
+            lazy.fetched[row] = True
+            gather_row(lazy.K[lazy.places[row]], lazy.places, block[row])
 
 
 @inner
@@ -58,7 +59,7 @@ def _set_barriers(v: Variables, variable: int, work: Floats, place: int) -> None
 
 
 @inner
-def _best_lane(scores: Any, offsets: Any) -> tuple[float, int]:
+def _best_lane(scores: Vector, offsets: Vector) -> tuple[float, int]:
     """The highest score and its place, given the offset at which each lane had its best."""
     best = largest(scores)
     places = if_greater(repeat(scores, best), scores, 0.0, offsets + lane_numbers(scores))
@@ -67,7 +68,7 @@ def _best_lane(scores: Any, offsets: Any) -> tuple[float, int]:
 
 @inner
 def _update_and_find_first(
-    block: Floats, work: Floats, i: int, j: int, step: float, group: int, zero: Any
+    block: Floats, work: Floats, i: int, j: int, step: float, group: int, zero: Vector
 ) -> tuple[float, int]:
     """Apply the last step to the gradient. Returns −g and the place of the next i."""
     width, barriers = work.shape[1], (_BARRIERS + 2 * group) * work.shape[1]
@@ -86,7 +87,7 @@ def _update_and_find_first(
 
 @inner
 def _find_second(
-    block: Floats, work: Floats, i: int, flat: float, group: int, zero: Any
+    block: Floats, work: Floats, i: int, flat: float, group: int, zero: Vector
 ) -> tuple[float, int]:
     """The group's violation, and the place of the best partner for i."""
     width, barriers = work.shape[1], (_BARRIERS + 2 * group + 1) * work.shape[1]
@@ -120,7 +121,7 @@ def take_steps(
     v: Variables,
     chosen: Indices,
     block: Floats,
-    shelf: Shelf | None,
+    lazy: LazyRows | None,
     work: Floats,
     ends: Floats,
     violation: float,
@@ -144,9 +145,9 @@ def take_steps(
         work[_DIAGONAL, place] = block[place, place]
         _set_barriers(v, variable, work, place)
     i = j = len(chosen) - 1
-    fetch(shelf, block, i)
+    fetch(lazy, block, i)
     steps, resting, group, step = 0, 0, n_groups - 1, 0.0
-    gained, noted, next_note = 0.0, 0, 1 if shelf is None else 0
+    gained, noted, next_note = 0.0, 0, 1 if lazy is None else 0
     while resting < n_groups and steps < max_steps:
         group = group + 1 if group + 1 < n_groups else 0
         score, i = _update_and_find_first(block, work, i, j, step / violation, group, zero)
@@ -155,14 +156,14 @@ def take_steps(
             continue
         # Curvature below this is rounding, or an indefinite kernel: the step is then long.
         flat = precision * abs(work[_DIAGONAL, i]) + precision**4
-        fetch(shelf, block, i)
+        fetch(lazy, block, i)
         left, partner = _find_second(block, work, i, flat, group, zero)
         if left > reduction:
             if steps >= next_note:
                 trace[noted, 0], trace[noted, 1], trace[noted, 2] = steps, gained, left * violation
                 noted, next_note = noted + 1, steps + 1 + steps // 3
             j = partner
-            fetch(shelf, block, j)
+            fetch(lazy, block, j)
             b = (np.float64(work[_GRADIENT, j]) - work[_GRADIENT, i]) * violation
             a = np.float64(work[_DIAGONAL, i]) + work[_DIAGONAL, j] - 2.0 * block[i, j]
             step = _move(v, chosen[i], chosen[j], b / max(a, flat))

@@ -1,23 +1,22 @@
-"""What the kernel solvers return.
-
-For a stack of problems, each number here is an array with an item for each problem.
-"""
+"""Where the dual solver starts, and what it returns. Every array has the batch axis first."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from karush.certificate import Status
 from karush.measurement import Measurement, Verdict
 from karush.problem import DualProblem
-from karush.runtime.arrays import Floats
+from karush.runtime.arrays import Floats, Indices, Mask
 from karush.runtime.ragged import Ragged
 
-#: Up to this many rows, solving far beyond `tol` costs almost nothing.
-TINY = 100
-#: The share of `tol` that such a problem is solved to.
-EXACT = 1e-9
+
+class Start(NamedTuple):
+    """A point to begin near, which need not be feasible, and Kβ there if that is known."""
+
+    beta: Floats | None = None
+    values: Floats | None = None
 
 
 class Iterate(NamedTuple):
@@ -30,20 +29,20 @@ class Iterate(NamedTuple):
     #: With the best multipliers.
     measurement: Measurement
     #: About the least difference in `values` that float64 can be relied on to show.
-    noise: Any
+    noise: Floats
 
     @property
-    def vanishes(self) -> Any:
+    def vanishes(self) -> Mask:
         """Whether the objective cannot be told from zero, so that no relative gap can be shown."""
-        size = np.abs(self.beta).sum(axis=-1)
+        size = np.abs(self.beta).sum(axis=1)
         return (abs(self.measurement.dual) <= self.noise * size) & (size > 0)
 
 
 class Published(NamedTuple):
     """The function scale·Σ β·K + bias that an iterate gives, and the verdict on that."""
 
-    scale: Any
-    bias: Any
+    scale: Floats
+    bias: Floats
     verdict: Verdict
 
 
@@ -55,7 +54,7 @@ class Solution(NamedTuple):
     published: Published
     #: Why the search ended, if the function is not optimal.
     reason: Status
-    iterations: Any
+    iterations: Indices
     #: For each problem, the course of its search in rows of (iterations, dual, KKT violation).
     history: Ragged
 
@@ -70,10 +69,12 @@ class Estimate(NamedTuple):
 
     beta: Floats
     values: Floats
-    bias: Any
-    converged: Any
+    bias: Floats
+    converged: Mask
 
 
-def tighter(violation: Any, distance: Any, tol: float, least_share: float) -> Any:
+def tighter(
+    violation: Floats | np.float64, distance: Floats | float, tol: float, least_share: float
+) -> Floats:
     """The violation to aim at next. The certificate's figures fall about in proportion to it."""
     return violation * np.maximum(0.7 * tol / np.maximum(distance, 0.7 * tol), least_share)

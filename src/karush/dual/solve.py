@@ -10,56 +10,53 @@ from functools import partial
 import numpy as np
 
 from karush.certificate import Status
+from karush.costs import TINY_ROWS
 from karush.dual.decomposition import descend
-from karush.dual.search import Search, Start
+from karush.dual.search import Search
 from karush.dual.solution import (
-    EXACT,
-    TINY,
     Estimate,
     Iterate,
     Publish,
     Published,
     Solution,
+    Start,
     tighter,
 )
 from karush.gram import Gram
 from karush.limits import Limits
 from karush.measurement import judge, measure
 from karush.problem import DualProblem
+from karush.runtime import forks
 from karush.runtime.ragged import Ragged
-
-#: Descents without progress before giving up.
-_PATIENCE = 3
+from karush.tolerances import PATIENCE, TINY_TOL
 
 
 def estimate(
-    problem: DualProblem, gram: Gram, limits: Limits, start: Start, rough: Gram | None = None
+    problem: DualProblem, gram: Gram, limits: Limits, start: Start, fast: Gram | None = None
 ) -> Estimate:
-    """Solve a one-group problem without a certificate, which is enough for a validation fold.
+    """Solve one problem of one group without a certificate, which is enough for a fold.
 
     The violation is within `tol`, of the linear term's size if that is below one. The search
-    leaves float32 only if rounding could be several times as much. `rough` is a faster form of
-    the matrix than `gram.rough`, if there is one.
+    leaves float32 only if rounding could be several times as much. `fast` is a faster form of the
+    matrix than its own float32 one, if there is one.
     """
-    search = Search(problem, gram, rough, start)
-    target = _first_target(problem, limits, 1.0) * min(
-        1.0, np.abs(problem.linear).mean() / problem.unit
-    )
-    reached = np.inf
+    search = Search(problem, gram, fast, start)
+    size = min(1.0, np.abs(problem.linear).mean() / problem.unit)
+    target, reached = size * _first_target(problem, limits, 1.0), np.inf
     while True:
-        if search.gram is not gram and search.sum_noise(search.gram, np.mean) > 30 * limits.tol:
-            search.settle()
+        lower = search.gram.precision < gram.precision
+        if lower and search.sum_noise(search.gram, np.mean) > 30 * limits.tol:
+            search.recompute()
             search.gram = gram
         elif reached <= target:
-            bias = measure(problem, search.beta, search.values).multipliers[0]
-            return Estimate(search.beta, search.values, bias, True)
+            bias = search.measured().multipliers[:, 0]
+            return Estimate(search.beta[None], search.values[None], bias, np.ones(1, bool))
         reached = descend(search, target, _first_budget(problem), limits)
         if not reached <= target:
             break
-    _, beta, values, found, _ = _pursue(
-        search, limits, partial(as_it_is, limits.tol), reached
-    ).iterate
-    return Estimate(beta, values, found.multipliers[0], found.violation <= limits.tol)
+    solution = _pursue(search, limits, partial(as_it_is, limits.tol), reached)
+    _, beta, values, found, _ = solution.iterate
+    return Estimate(beta, values, found.multipliers[:, 0], found.violation <= limits.tol)
 
 
 def as_it_is(tol: float, iterate: Iterate) -> Published:
@@ -68,7 +65,7 @@ def as_it_is(tol: float, iterate: Iterate) -> Published:
     verdict = judge(
         partial(measure, problem, beta), problem.coefficients(beta), values, 0 * values, tol
     )
-    return Published(1.0, found.multipliers[0], verdict)
+    return Published(np.ones(1), found.multipliers[:, 0], verdict)
 
 
 def solve(
@@ -88,44 +85,44 @@ def solve(
 
 def _first_target(problem: DualProblem, limits: Limits, share: float = 0.8) -> float:
     """A share of `tol` leaves room for what the float64 check will find."""
-    return limits.tol * problem.unit * (EXACT if len(problem.rows) <= TINY else share)
+    return limits.tol * problem.unit * (TINY_TOL if problem.rows.shape[1] <= TINY_ROWS else share)
 
 
 def _first_budget(problem: DualProblem) -> float:
     """A well-conditioned problem takes a few steps a row."""
-    return 20_000 + 20 * len(problem.rows)
+    return 20_000 + 20 * problem.rows.shape[1]
 
 
 def _pursue(search: Search, limits: Limits, publish: Publish, reached: float) -> Solution:
     """Judge the point after a first descent, and go on from it until there is a verdict."""
     problem = search.problem
     target, budget = _first_target(problem, limits), _first_budget(problem)
-    record, exhausted = _Record(), False
+    progress, exhausted = _Progress(), False
     while True:
-        finished, rough_error = reached <= target, search.settle()
+        finished, correction = reached <= target, search.recompute()
         now = _solution(search, publish, limits)
         # With fixed sums the objective only falls, so nothing can follow once it has vanished.
         if (
-            (not finished or record.idle)
+            (not finished or progress.idle)
             and not _ended(now)
             and not (problem.totals.any() and now.iterate.vanishes)
         ):
-            exhausted = _second_order(search, now, record.idle, limits)
+            exhausted = _second_order(search, now, progress.idle, limits)
             now = _solution(search, publish, limits)
         if _ended(now):
             return now
-        violation, noise = now.iterate.measurement.violation, now.iterate.noise
-        at_floor = violation <= noise or now.iterate.vanishes
-        best = record.enter(now, at_floor)
-        if record.idle >= _PATIENCE or _hopeless(search, record.least_gap):
+        violation, noise = now.iterate.measurement.violation[0], now.iterate.noise[0]
+        at_floor = violation <= noise or now.iterate.vanishes[0]
+        best = progress.enter(now, at_floor)
+        if progress.idle >= PATIENCE or _hopeless(search, progress.least_gap):
             reason = Status.PRECISION_LIMIT if exhausted or finished or at_floor else Status.STALLED
             return best._replace(reason=reason, iterations=now.iterations, history=now.history)
         if finished:
-            target = tighter(reached, _distance(now), limits.tol, 0.01)
+            target = float(tighter(np.float64(reached), _distance(now), limits.tol, 0.01))
         elif not exhausted:
             budget *= 2
         target = max(target, 0.01 * noise)
-        if rough_error > 0.1 * (target if finished else violation):
+        if correction > 0.1 * (target if finished else violation):
             search.gram = search.exact
         reached = descend(search, target, budget, limits)
 
@@ -135,10 +132,10 @@ def _ended(now: Solution) -> bool:
 
 
 def _distance(now: Solution) -> float:
-    return now.published.verdict.measurement.distance
+    return now.published.verdict.measurement.distance[0]
 
 
-class _Record:
+class _Progress:
     """The best point so far, and how long it is since the search got anywhere."""
 
     def __init__(self) -> None:
@@ -149,17 +146,17 @@ class _Record:
     def enter(self, now: Solution, at_floor: bool) -> Solution:
         """Returns the best point. A violation at rounding level leaves one more try."""
         found, distance = now.iterate.measurement, _distance(now)
-        gap = found.primal - found.dual
+        gap, dual = (found.primal - found.dual)[0], found.dual[0]
         closer = gap < 0.9 * self._gap or distance < 0.5 * self._distance
         if at_floor:
             self.idle += 2
         else:
-            self.idle = 0 if closer or found.dual - self._dual > 0.02 * self._gap else self.idle + 1
+            self.idle = 0 if closer or dual - self._dual > 0.02 * self._gap else self.idle + 1
         if self.best is None or gap < self._gap:
             self.best = now
         self._gap, self._distance = min(self._gap, gap), min(self._distance, distance)
-        self._dual = max(self._dual, found.dual)
-        self.least_gap = min(self.least_gap, now.published.verdict.measurement.gap)
+        self._dual = max(self._dual, dual)
+        self.least_gap = min(self.least_gap, now.published.verdict.measurement.gap[0])
         return self.best
 
 
@@ -180,11 +177,11 @@ def _solution(search: Search, publish: Publish, limits: Limits) -> Solution:
         again = publish(longer)
         if again.verdict.optimal:
             iterate, published = longer, again
-    violation = published.verdict.measurement.violation
-    search.history.append(np.array([[search.iterations, iterate.measurement.dual, violation]]))
+    dual, violation = iterate.measurement.dual[0], published.verdict.measurement.violation[0]
+    search.history.append(np.array([[search.iterations, dual, violation]]))
     history = Ragged.one(np.concatenate(search.history))
     reason = limits.reached(search.iterations) or Status.STALLED
-    return Solution(iterate, published, reason, search.iterations, history)
+    return Solution(iterate, published, reason, np.array([search.iterations]), history)
 
 
 def _stretched(iterate: Iterate, tol: float) -> Iterate | None:
@@ -194,7 +191,7 @@ def _stretched(iterate: Iterate, tol: float) -> Iterate | None:
     rounding. Scaling β up removes that slack, at a cost that does not depend on C.
     """
     problem, beta, values, found, noise = iterate
-    stretch = 1 + min(tol / 4, 1e-12 + 100 * (found.violation + noise))
+    stretch = 1 + min(tol / 4, 1e-12 + 100 * (found.violation + noise)[0])
     if not found.violation < tol or problem.totals.any():
         return None
     beta, values = stretch * beta, stretch * values
@@ -205,9 +202,10 @@ def _stretched(iterate: Iterate, tol: float) -> Iterate | None:
 
 def _second_order(search: Search, now: Solution, idle: int, limits: Limits) -> bool:
     """Spend as much on second-order steps as SMO has had, and more once SMO is stuck."""
-    from karush.dual.second_order import finish  # SciPy's LAPACK is slow to import
+    with forks.importing:  # SciPy's LAPACK is slow to import
+        from karush.dual.second_order import finish
 
     work = max(2 * search.work, 1e8) * 16**idle
-    violation = now.published.verdict.measurement.violation
+    violation = now.published.verdict.measurement.violation[0]
     gap_share = limits.tol / min(max(_distance(now), limits.tol), 1e100)
     return finish(search, min(limits.tol, violation * gap_share) / 100, work, limits)

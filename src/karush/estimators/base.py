@@ -1,97 +1,62 @@
-"""What every kernel estimator shares: parameters, the steps of a fit, and fitted attributes."""
+"""What every estimator shares: the steps of a fit, its parameters, and its warnings."""
 
 import contextlib
+import copy
 import math
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from numbers import Integral, Real
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self, TypeAlias, TypeVar
 
 import numpy as np
 import scipy.sparse as sp
 from sklearn import get_config
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, is_classifier, is_regressor
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils._param_validation import Interval, StrOptions
-from sklearn.utils.validation import check_is_fitted
+from sklearn.utils._param_validation import Interval
 
-from karush.certificate import Certificate, Status
-from karush.estimators.refitting import refitting
-from karush.estimators.stopping import (
-    limits_of,
-    warn_if_degenerate,
-    warn_unless_converged,
-    with_allowance,
-)
+from karush.certificate import Certificate, PairCertificates, Status, converged
 from karush.estimators.validation import (
     TrainingSet,
+    check_class_weights,
     check_features,
-    check_new_rows,
+    check_labels,
     check_sample_weights,
+    check_targets,
     match_columns,
 )
-from karush.gram import Gram, make_gram
-from karush.kernels import Kernel
+from karush.gram import Gram
 from karush.limits import Limits
+from karush.model import Model
 from karush.runtime import threads
-from karush.runtime.arrays import Floats, Indices, length
-from karush.runtime.progress import Progress
-from karush.runtime.ragged import Ragged
-from karush.training.assembly import assemble
-from karush.training.audit import conclude
-from karush.training.definiteness import refuse_distances
-from karush.training.fitting import Fitting
-from karush.training.formulations import Formulation
-from karush.training.machines import Machines
-from karush.training.pairs import OneTask, Tasks
-from karush.training.trainer import Trainer
-from karush.training.warm import Footing
+from karush.runtime.arrays import Floats, Given, Labels, Matrix, length
+from karush.spec import Spec
+from karush.training.train import Options, train
+
+Constraints: TypeAlias = dict[str, list[object]]
+Seed: TypeAlias = int | np.random.RandomState | None
+AnEstimator = TypeVar("AnEstimator", bound=BaseEstimator)
 
 POSITIVE = Interval(Real, 0.0, None, closed="neither")
 POSITIVE_OR_INFINITE = Interval(Real, 0.0, None, closed="right")
 FRACTION = Interval(Real, 0.0, 1.0, closed="right")
 
-_ADVICE = {
-    Status.MAX_ITER: "Solver terminated early (max_iter={max_iter}).  Consider pre-processing "
-    "your data with StandardScaler or MinMaxScaler. Or raise max_iter.",
-    Status.MAX_TIME: "Solver terminated early (max_time={max_time}). Raise max_time, or make the "
-    "problem easier: scale the features, lower C or raise tol.",
-    Status.PRECISION_LIMIT: "The precision of float64 ran out before tol={tol} could be "
-    "certified. Centre and scale the features, lower C, gamma or degree, or raise nu or tol.",
-    Status.STALLED: "The solver stopped making progress before reaching tol={tol}. Centre and "
-    "scale the features, lower C or degree, or raise nu, tol or cache_size.",
-    Status.ZERO_MARGIN: "The margin is zero at nu={nu}: classes overlap too much for this kernel "
-    "to tell them apart. Raise nu, or use a more flexible kernel.",
-}
+#: Parameters that change how a fitted model is used, and not what it is.
+_FOR_USE = {"break_ties", "decision_function_shape", "n_jobs", "verbose", "warm_start"}
 
 
-def price_of_slack(estimator: Any, weights: Floats) -> float:
-    """C, divided by the number of rows if the loss is an average. A weight counts as copies."""
-    average = getattr(estimator, "average_loss", False)
-    return float(estimator.C / weights.sum() if average else estimator.C)
+class DegenerateWarning(UserWarning):
+    """The optimum has w = 0, so the model predicts a constant."""
 
 
-def keep_arguments(estimator: Any, arguments: dict[str, Any]) -> None:
-    """Store a constructor's arguments, which scikit-learn reads back by their names."""
-    for name, value in arguments.items():
-        if name != "self":
-            setattr(estimator, name, value)
+class Estimator(BaseEstimator, ABC):
+    """The base of every SVM. A subclass states its `Spec`, and shows a `Model` as attributes."""
 
-
-class KernelEstimator(BaseEstimator, ABC):
-    """The base of the kernel SVMs. A subclass gives the formulation and the targets."""
-
-    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
-        "kernel": [StrOptions({"linear", "poly", "rbf", "sigmoid", "precomputed"}), callable],
-        "degree": [Interval(Integral, 0, 2**31, closed="left")],
-        "gamma": [StrOptions({"scale", "auto"}), Interval(Real, 0.0, None, closed="left")],
-        "coef0": [Interval(Real, None, None, closed="neither")],
+    _parameter_constraints: ClassVar[Constraints] = {
         "tol": [POSITIVE],
-        "shrinking": ["boolean"],
-        "cache_size": [POSITIVE],
         "verbose": ["verbose"],
-        "max_iter": [Interval(Integral, -1, None, closed="left")],
         "n_jobs": [
             None,
             Interval(Integral, 1, None, closed="left"),
@@ -101,201 +66,169 @@ class KernelEstimator(BaseEstimator, ABC):
         "warm_start": ["boolean"],
     }
 
-    _advice: ClassVar[dict[Status, str]] = _ADVICE
+    #: What to do about each status. It may name parameters in braces.
+    _advice: ClassVar[dict[Status, str]]
+    _most_classes: ClassVar[int]
 
-    kernel: Any
-    degree: int
-    gamma: Any
-    coef0: float
     tol: float
-    shrinking: bool
-    cache_size: float
-    verbose: bool
+    verbose: int
     max_iter: int
     n_jobs: int | None
     max_time: float | None
     warm_start: bool
-    dual_coef_: Any
     certificate_: Certificate
-    fit_status_: int
-    _price: float
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.pairwise = self.kernel == "precomputed"
-        tags.input_tags.sparse = self.kernel != "precomputed"
-        return tags
+    _model: Model
+    _shape: tuple[int, ...]
 
     @abstractmethod
-    def _formulation(self, weights: Floats) -> Formulation:
+    def _spec(self, weights: Floats) -> Spec:
         """The problem that the parameters state, for rows of these sample weights."""
 
     @abstractmethod
-    def _targets(self, y: Any, n: int) -> tuple[Floats, Any]:
-        """The checked targets, and the labels if they stand for classes."""
+    def _adopt(self, model: Model, labels: Labels | None, shape: tuple[int, ...]) -> None:
+        """Become this model of a training set of that shape, and show it as attributes."""
 
-    def _training_set(self, given: Any, y: Any, sample_weight: Any) -> TrainingSet:
+    @abstractmethod
+    def _options(self) -> Options: ...
+
+    def _current_model(self) -> Model:
+        """The model that predicts."""
+        return self._model
+
+    def _gram(self, spec: Spec, data: TrainingSet) -> Gram | None:
+        return None
+
+    def _limits(self) -> Limits:
+        """Their clock starts now."""
+        max_iter = math.inf if self.max_iter < 0 else self.max_iter
+        return Limits(float(self.tol), max_iter, float(self.max_time or math.inf)).from_now()
+
+    def _training_set(self, given: Given, y: Given, sample_weight: Given) -> TrainingSet:
         self._validate_params()
-        X = check_features(self, given)
-        if self.kernel == "precomputed" and X.shape[0] != X.shape[1]:
-            raise ValueError(
-                f"Precomputed matrix must be a square matrix. Input is a {X.shape[0]}x{X.shape[1]} "
-                "matrix. Pass the kernel values between all pairs of training rows."
+        X, labels = self._check_training_rows(given), None
+        if is_classifier(self):
+            labels, targets = check_labels(self, y, length(X), self._most_classes)
+        else:
+            targets = (
+                check_targets(self, y, length(X)) if is_regressor(self) else np.zeros(length(X))
             )
-        targets, labels = self._targets(y, length(X))
         weights = check_sample_weights(sample_weight, length(X))
-        return self._weighed(TrainingSet(given, X, targets, weights, labels), weights)
+        return self._weighed(TrainingSet(X, targets, weights, given=given, labels=labels), weights)
+
+    def _check_training_rows(self, given: Given) -> Given:
+        return check_features(self, given)
 
     def _weighed(self, data: TrainingSet, weights: Floats) -> TrainingSet:
         """The training set under these sample weights."""
-        return data._replace(weights=weights)
+        if data.labels is None:
+            return replace(data, weights=weights)
+        by_class = check_class_weights(self.class_weight, data.labels, data.targets, weights)
+        data = replace(data, weights=weights, class_weights=by_class)
+        self._check_classes(np.bincount(data.targets, weights, len(by_class)), by_class)
+        return data
 
-    def _tasks(self, data: TrainingSet) -> Tasks:
-        return OneTask.of(data.targets, data.weights)
-
-    def _limits(self) -> Limits:
-        return limits_of(self, memory=self.cache_size * 2.0**20, shrinking=bool(self.shrinking))
-
-    def _gram(
-        self, X: Any, weights: Floats | None, formulation: Formulation, memory: float = 0.0
-    ) -> tuple[Gram, Kernel]:
-        if callable(self.kernel):
-            kernel = Kernel("callable", function=self.kernel)
-        else:
-            gamma = 1 / X.shape[1] if isinstance(self.gamma, str) else float(self.gamma)
-            kernel = Kernel(self.kernel, gamma, int(self.degree), float(self.coef0))
-        return make_gram(
-            kernel,
-            X,
-            weights=weights,
-            scale_gamma=self.gamma == "scale",
-            free_origin=formulation.balanced,
-            memory=memory,
-        )
-
-    def _fit(self, data: TrainingSet) -> Self:
-        formulation, tasks = self._formulation(data.weights), self._tasks(data)
-        limits = self._limits()
-        progress = Progress(len(tasks), self.tol) if self.verbose else None
-        price = price_of_slack(self, data.weights) if hasattr(self, "C") else math.nan
-        with refitting(self) as new, threads.using(self.n_jobs):
-            gram, kernel = self._gram(data.X, data.weights, formulation, limits.memory)
-            if not kernel.built_in:
-                _check_supplied(gram, np.flatnonzero(data.weights))
-            if footing := self._footing(len(tasks), price):
-                limits = with_allowance(limits, self, len(tasks))
-            trainer = Trainer(formulation.using(gram), gram, limits, footing)
-            machines = self._solve(Fitting(trainer, tasks, progress=progress), data)
-            new._adopt(data, kernel, gram, machines)
-            codes = None if data.labels is None else data.targets
-            definite = conclude(new._model, machines, trainer, tasks, codes)
-            new.certificate_, new._price = self._certificate(data, machines, definite), price
-            new.fit_status_ = int(not new.certificate_.converged)
-            self._check_outcome(new.certificate_)
-        self._report(progress, machines)
-        return self
-
-    def _footing(self, n_functions: int, price: float) -> Footing | None:
-        """What the last fit leaves for a warm start."""
-        model = vars(self).get("_model") if self.warm_start else None
-        if model is None or len(model.intercepts) != n_functions:
-            return None
-        growth, terms = price / vars(self).get("_price", price), model.coefficients
-        support = Ragged(model.support[terms.indices], terms.indptr)
-        return Footing(support, Ragged(terms.data, terms.indptr), growth)
-
-    def _solve(self, fitting: Fitting, data: TrainingSet) -> Machines:
-        return fitting.run()
-
-    def _certificate(
-        self, data: TrainingSet, machines: Machines, definite: bool | None
-    ) -> Certificate:
-        return Certificate.of(machines.figures[0], definite)
+    def _check_classes(self, totals: Floats, class_weights: Floats) -> None:
+        """Refuse classes that leave nothing to fit, given each one's total sample weight."""
 
     def _check_outcome(self, certificate: Certificate) -> None:
         """Refuse a fit that has no model to give."""
-        collapsed = certificate.status is Status.ZERO_MARGIN
-        if collapsed and all(
-            part.status is certificate.status for part in certificate.pairs.values()
-        ):
-            raise ValueError(self._advice[Status.ZERO_MARGIN].format(**vars(self)))
 
-    def _adopt(self, data: TrainingSet, kernel: Kernel, gram: Gram, machines: Machines) -> None:
-        """Become the model of these machines, and set the attributes that describe it."""
-        codes = None if data.labels is None else data.targets
-        model = assemble(kernel, gram, data.X, machines, codes, getattr(self, "C", 0) == math.inf)
+    def _fit(self, data: TrainingSet) -> Self:
+        limits, spec, notes = self._limits(), self._spec(data.weights), list[tuple[str, bool]]()
+        options = self._options()._replace(
+            verbose=bool(self.verbose), warn=lambda *note: notes.append(note)
+        )
+        if self.warm_start and "support_" in vars(self):
+            options = options._replace(start=self._current_model())
+        with threads.using(self.n_jobs):
+            model = train(spec, data, self._gram(spec, data), limits, options)
+        with refitting(self) as new:
+            new._adopt_fit(model, data)
+            self._check_outcome(new.certificate_)
+        self._warn(notes)
+        return self
+
+    def _adopt_fit(self, model: Model, data: TrainingSet) -> None:
         match_columns(self, data.given, reset=True)
-        self._model, self.intercept_ = model, model.intercepts.copy()
-        self.support_: Indices = model.support.astype(np.int32)
-        self.support_vectors_ = model.vectors if kernel.built_in else np.empty((0, 0))
-        self.shape_fit_ = getattr(data.X, "shape", (length(data.X),))
-        self.history_ = machines.history
-        self._describe(data, machines)
-        if sp.issparse(model.vectors) and kernel.built_in:
-            self.support_vectors_, self.dual_coef_ = (
-                as_sparse(model.vectors),
-                as_sparse(self.dual_coef_),
-            )
+        self._adopt(model, data.labels, getattr(data.X, "shape", (length(data.X),)))
 
-    def _describe(self, data: TrainingSet, machines: Machines) -> None:
-        """Set the attributes whose layout depends on whether there are classes."""
-        self.dual_coef_ = machines.coefficients.joined[None, :]
-        self.n_support_ = np.array([len(self.support_)], np.int32)
-        self.n_iter_: Any = int(machines.iterations[0])
-
-    def _report(self, progress: Progress | None, machines: Machines) -> None:
+    def _warn(self, notes: list[tuple[str, bool]]) -> None:
         certificate = self.certificate_
-        if progress is not None:
-            progress.close(certificate.kkt_violation, certificate.status)
-        more = f" and its KKT violation {certificate.kkt_violation:.3g}."
-        if math.isinf(certificate.primal) and getattr(self, "C", None) == math.inf:
-            more += " No separator was found, and there may be none: use a finite C."
-        warn_unless_converged(self, self._advice, more, stacklevel=4)
-        warn_if_degenerate(certificate, stacklevel=4)
-        if machines.cut_short.any():
+        for message, cut_short in notes:
+            warnings.warn(message, ConvergenceWarning if cut_short else UserWarning, stacklevel=4)
+        if not certificate.converged:
             message = (
-                f"The calibration was cut short (max_time={self.max_time}, max_iter="
-                f"{self.max_iter}), so predict_proba may be far off. Raise that limit."
+                f"{self._advice[certificate.status].format(**vars(self))} The model is not "
+                f"certified optimal: its relative duality gap is {certificate.gap:.3g}"
+                f"{self._more_figures()}"
             )
             warnings.warn(message, ConvergenceWarning, stacklevel=4)
+        _warn_if_degenerate(certificate)
 
-    def _require_fitted(self) -> None:
-        if "_model" not in vars(self):
-            check_is_fitted(self, "certificate_")
-
-    @contextlib.contextmanager
-    def _predicting(self, X: Any) -> Iterator[Any]:
-        """Gives X checked against the training set, with the threads made available."""
-        self._require_fitted()
-        X = check_new_rows(self, X)
-        with threads.using(self.n_jobs):
-            yield X
-
-    @property
-    def coef_(self) -> Any:
-        """w, with a row for each decision function. It exists only for the linear kernel."""
-        if self.kernel != "linear":
-            raise AttributeError("coef_ is only available when using a linear kernel")
-        self._require_fitted()
-        model = self._model
-        weights = model.coefficients @ model.vectors if model.weights is None else model.weights
-        weights = as_sparse(weights) if sp.issparse(model.vectors) else weights.view()
-        entries: Any = weights.data if sp.issparse(weights) else weights
-        entries.flags.writeable = False
-        return weights
+    def _more_figures(self) -> str:
+        """The end of the sentence that gives the gap of a model that has not converged."""
+        return "."
 
 
-def _check_supplied(gram: Any, rows: Indices) -> None:
-    refuse_distances(gram, rows)
-    if not gram.symmetric:
-        message = (
-            "The kernel matrix is not symmetric, so the model is fitted to its symmetric part, "
-            "(K + K.T) / 2. If that is not just noise, check the order of its rows and columns."
+def _warn_if_degenerate(certificate: Certificate) -> None:
+    pairs, where = certificate.pairs, ""
+    flat = [0] if certificate.degenerate and certificate.converged else []
+    if isinstance(pairs, PairCertificates):
+        flat = np.flatnonzero(pairs.figures["degenerate"] & converged(pairs.figures)).tolist()
+        if flat:
+            example = tuple(pairs.labels[pairs.places[flat[0]]].tolist())
+            where = f" for {len(flat)} of the class pairs, such as {example}"
+    if flat:
+        warnings.warn(
+            f"The model predicts a constant{where}: w = 0 is optimal, to within tol. Try a more "
+            "flexible kernel, scaled features, a larger C, class_weight='balanced' for classes, "
+            "or a smaller epsilon for regression.",
+            DegenerateWarning,
+            stacklevel=5,
         )
-        warnings.warn(message, stacklevel=4)
 
 
-def as_sparse(matrix: Any) -> Any:
+def cost_of_slack(estimator: BaseEstimator, weights: Floats) -> float:
+    """C, divided by the number of rows if the loss is an average. A weight counts as copies."""
+    return float(estimator.C / weights.sum() if estimator.average_loss else estimator.C)
+
+
+def keep_arguments(estimator: BaseEstimator, arguments: Mapping[str, object]) -> None:
+    """Store a constructor's arguments, which scikit-learn reads back by their names."""
+    for name, value in arguments.items():
+        if name != "self":
+            setattr(estimator, name, value)
+
+
+@contextlib.contextmanager
+def refitting(estimator: AnEstimator) -> Iterator[AnEstimator]:
+    """Gives a draft to set fitted attributes on, which the estimator then becomes in one step.
+
+    So an error or Ctrl-C leaves one whole fit, old or new.
+    """
+    draft = object.__new__(type(estimator))
+    vars(draft).update(vars(estimator))
+    yield draft
+    remember_parameters(draft)
+    estimator.__dict__ = vars(draft)
+
+
+def remember_parameters(estimator: BaseEstimator) -> None:
+    """Record the parameters as they are now. Containers are copied, as users may change them."""
+    estimator._fitted_with = {
+        name: copy.copy(value) if type(value) in (dict, list) else value
+        for name, value in vars(estimator).items()
+        if name[0] != "_" != name[-1] and name not in _FOR_USE
+    }
+
+
+def fitted_parameters(estimator: BaseEstimator) -> dict[str, object]:
+    """`get_params`, without any change to the problem that `set_params` has made since the fit."""
+    then = vars(estimator).get("_fitted_with", {})
+    return {name: then.get(name, now) for name, now in estimator.get_params(deep=False).items()}
+
+
+def as_sparse(matrix: Matrix) -> Matrix:
     """CSR, of the flavour that scikit-learn is set to return."""
     arrays = get_config().get("sparse_interface") == "sparray"
     return (sp.csr_array if arrays else sp.csr_matrix)(matrix)

@@ -53,7 +53,7 @@ n_splits_ : int
     The number of folds.""",
     "average_loss": """\
 average_loss : bool, default=False
-    Whether C prices the mean loss instead of the sum, so that each α lies in [0, C / n]. n is the
+    Whether C weighs the mean loss instead of the sum, so that each α lies in [0, C / n]. n is the
     number of training rows, or their total sample weight.""",
     "classifier_parameters": """\
 probability : bool, default=False
@@ -96,7 +96,7 @@ probA_, probB_ : ndarray
     Each pair's sigmoid in LIBSVM's convention. Empty without `probability`.""",
     "linear_parameters": """\
 C : float, default=1.0
-    The price of a unit of loss.
+    The cost of a unit of loss.
 tol : float, default=1e-4
     The fit has converged when the relative duality gap is this small.
 fit_intercept : bool, default=True

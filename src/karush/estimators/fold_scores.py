@@ -2,36 +2,39 @@
 
 import inspect
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self, TypeAlias
 
 import numpy as np
-from sklearn.base import is_classifier
+from sklearn.base import BaseEstimator, is_classifier
 from sklearn.metrics import check_scoring
 from sklearn.utils.validation import _check_method_params
 
 from karush.estimators.validation import TrainingSet
-from karush.runtime.arrays import Floats, Indices, take
+from karush.runtime.arrays import Floats, Given, Indices, take
+
+#: A metric's name, or a function of (estimator, X, y).
+Scorer: TypeAlias = str | Callable[..., float] | None
 
 
 @dataclass(frozen=True)
 class Scoring:
     #: None for accuracy or R², which need no estimator.
-    scorer: Any
+    scorer: Callable[..., float] | None
     #: The scorer's keyword arguments, for all the rows.
-    metadata: dict[str, Any]
+    metadata: dict[str, Given]
     #: Each row's weight in a score. A row of no weight is not scored at all.
     weights: Floats
 
     @classmethod
     def of(
         cls,
-        estimator: Any,
-        scoring: Any,
+        estimator: BaseEstimator,
+        scoring: Scorer,
         data: TrainingSet,
         weighted: bool,
-        requested: dict[str, Any] | None,
+        requested: dict[str, Given] | None,
     ) -> Self:
         """`requested` is the metadata that routing has for the scorer, if it takes part in that."""
         if scoring in (None, "accuracy" if is_classifier(estimator) else "r2"):
@@ -49,8 +52,9 @@ class Scoring:
         methods = getattr(self.scorer, "_response_method", "predict_proba")
         return "proba" in (methods if isinstance(methods, str) else methods[0])
 
-    def score(self, model: Any, data: TrainingSet, rows: Indices) -> float:
+    def score(self, model: BaseEstimator, data: TrainingSet, rows: Indices) -> float:
         """The scorer's verdict on some rows."""
+        assert self.scorer is not None
         X = take(data.given if hasattr(data.given, "iloc") else data.X, rows)
         y = data.targets[rows] if data.labels is None else data.labels[data.targets[rows]]
         try:
@@ -63,7 +67,7 @@ class Scoring:
             raise
 
 
-def _takes_weights(scorer: Any) -> bool:
+def _takes_weights(scorer: Callable[..., float]) -> bool:
     """As GridSearchCV decides it, with the same kind of warning."""
     if hasattr(scorer, "_accept_sample_weight"):
         takes = scorer._accept_sample_weight()

@@ -1,38 +1,37 @@
 """Score cells of (gamma, C) by cross-validation, for an estimator whose data is already checked."""
 
 import copy
-import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from joblib.parallel import get_active_backend
+from joblib.parallel import ParallelBackendBase, get_active_backend
 
-from karush.estimators.base import KernelEstimator
 from karush.estimators.fold_scores import Scoring, accuracies, r2_scores
+from karush.estimators.kernel import KernelEstimator
 from karush.estimators.lazy import is_lazy
 from karush.estimators.validation import TrainingSet
 from karush.gram import Gram
+from karush.multiclass import class_pairs, tally
 from karush.runtime import threads
 from karush.runtime.arrays import Floats, Indices
 from karush.runtime.workers import SharedData, Workers
 from karush.training.cross_validation import (
+    CPath,
     Fold,
     GridSolver,
-    Path,
-    WarmStarts,
+    RecentSolutions,
     held_out_predictions,
 )
 from karush.training.formulations import Formulation
-from karush.training.machines import Machines
-from karush.training.pairs import class_pairs
-from karush.training.voting import tally
-from karush.training.warm import Footing
+from karush.training.functions import DecisionFunctions, assemble
+from karush.training.train import formulation_of
+from karush.training.warm import WarmStart
 
 #: (gamma, C). Gamma is None for a kernel that has none.
-Cell = tuple[Any, float]
+Cell = tuple[float | str | None, float]
 #: Told each share of the work that is done.
 Advance = Callable[[float], None]
 
@@ -51,11 +50,11 @@ class _Scored(NamedTuple):
     """What is kept of a path: a score and a warm start for each C, and how many fits fell short."""
 
     scores: Sequence[float] | Floats
-    footings: list[Footing]
+    starts: list[WarmStart]
     failures: int
 
 
-def _score_on_worker(path: Path, study: Study) -> _Scored:
+def _score_on_worker(path: CPath, study: Study) -> _Scored:
     return Grid(study)._score_together([path], lambda _: None)[0]
 
 
@@ -67,12 +66,10 @@ class Grid:
         self._study, self._estimator, self._data = study, estimator, data
         self._trains = [self._training_fold(rows) for rows in study.trains]
         limits = estimator._limits()
-        self.gram, self.kernel = estimator._gram(
-            data.X, data.weights, estimator._formulation(data.weights), limits.memory
-        )
-        folds = [Fold(estimator._tasks(fold), partial(self._at, fold)) for fold in self._trains]
-        self._solver = GridSolver(folds, limits, float(estimator.max_time or math.inf))
-        self._starts = WarmStarts(limits.memory)
+        self.gram = estimator._gram(estimator._spec(data.weights), data)
+        folds = [Fold(fold.tasks, partial(self._at, fold)) for fold in self._trains]
+        self._solver = GridSolver(folds, limits)
+        self._starts = RecentSolutions(limits.memory)
         self._shared: SharedData[Study] | None = None
         #: Each cell's score on each fold.
         self.scores: dict[Cell, Floats] = {}
@@ -91,28 +88,28 @@ class Grid:
                 "or give every class at least two rows."
             ) from error
 
-    def _with(self, **parameters: Any) -> Any:
-        estimator: Any = copy.copy(self._estimator)
-        vars(estimator).update(parameters)
+    def _with(self, **parameters: object) -> KernelEstimator:
+        estimator = copy.copy(self._estimator)
+        estimator.__dict__.update(parameters)
         return estimator
 
     def _at(self, fold: TrainingSet, C: float) -> Formulation:
-        return self._with(C=C)._formulation(fold.weights)
+        return formulation_of(self._with(C=C)._spec(fold.weights), self.gram)
 
-    def _grams(self, gamma: Any) -> list[Gram]:
+    def _grams(self, gamma: Hashable) -> list[Gram]:
         """Each fold's matrix. 'scale' is measured on the fold's own rows."""
-        gram: Any = self.gram
+        gram = self.gram
         if gamma is None:
             return [gram] * len(self._trains)
-        if not isinstance(gamma, str):
+        if isinstance(gamma, float):
             return [gram.with_gamma(gamma)] * len(self._trains)
         own = self._with(gamma=gamma)
-        settled = (own._gram(f.X, f.weights, self._at(f, 1.0))[1].gamma for f in self._trains)
+        settled = (own._gram(own._spec(fold.weights), fold).kernel.gamma for fold in self._trains)
         return [gram.with_gamma(value) for value in settled]
 
     def evaluate(self, cells: Iterable[Cell], advance: Advance) -> None:
         """Add the cells to `scores`. A path has no more values of C than fit in memory."""
-        by_gamma: dict[Any, set[float]] = {}
+        by_gamma: dict[float | str | None, set[float]] = {}
         for gamma, C in cells:
             by_gamma.setdefault(gamma, set()).add(C)
         # A large gamma is the slowest, and should not be left to run alone at the end.
@@ -121,14 +118,14 @@ class Grid:
         firsts = range(0, max(map(len, by_gamma.values())), step)
         for first in firsts:
             paths = [
-                Path(gamma, Cs, fold, self._starts.nearest(gamma, Cs[0], fold))
+                CPath(gamma, Cs, fold, self._starts.nearest(gamma, Cs[0], fold))
                 for gamma in gammas
                 if (Cs := sorted(by_gamma[gamma])[first : first + step])
                 for fold in range(len(self._trains))
             ]
             self._score(paths, _part_of(advance, 1 / len(firsts)))
 
-    def _score(self, paths: list[Path], advance: Advance) -> None:
+    def _score(self, paths: list[CPath], advance: Advance) -> None:
         backend = get_active_backend()[0]
         if hasattr(backend, "client") and not is_lazy(self._data.given):  # joblib's Dask backend
             results = self._score_on_cluster(backend, paths, advance)
@@ -136,14 +133,14 @@ class Grid:
             results = self._score_here(paths, advance)
         along_folds: dict[Cell, list[float]] = {}
         for path, result in zip(paths, results, strict=True):
-            self._starts.add(path, result.footings)
+            self._starts.add(path, result.starts)
             self.failures += result.failures
             for C, score in zip(path.Cs, result.scores, strict=True):
                 along_folds.setdefault((path.gamma, C), []).append(score)
         self.scores.update({cell: np.array(scores) for cell, scores in along_folds.items()})
 
     def _score_on_cluster(
-        self, backend: Any, paths: list[Path], advance: Advance
+        self, backend: ParallelBackendBase, paths: list[CPath], advance: Advance
     ) -> Iterator[_Scored]:
         """A task for each path. joblib's `Parallel` cannot send data again once it is lost."""
         if self._shared is None:
@@ -155,31 +152,31 @@ class Grid:
                 advance(1 / len(paths))
                 yield result
 
-    def _score_here(self, paths: list[Path], advance: Advance) -> Iterator[_Scored]:
+    def _score_here(self, paths: list[CPath], advance: Advance) -> Iterator[_Scored]:
         """As many paths at a time as fit in memory."""
         step = self._solver.most_solutions // max(len(path.Cs) for path in paths)
         for first in range(0, len(paths), step):
             batch = paths[first : first + step]
             yield from self._score_together(batch, _part_of(advance, len(batch) / len(paths)))
 
-    def _score_together(self, paths: list[Path], advance: Advance) -> list[_Scored]:
+    def _score_together(self, paths: list[CPath], advance: Advance) -> list[_Scored]:
         grams = {gamma: self._grams(gamma) for gamma in {path.gamma for path in paths}}
         solved = self._solver.solve(paths, grams, advance)
         plain = self._study.scoring.scorer is None
 
         def score(number: int) -> _Scored:
-            path, models = paths[number], [solution.machines for solution in solved[number]]
+            path, models = paths[number], [solution.functions for solution in solved[number]]
             rate = self._plain_scores if plain else self._scorers_scores
             return _Scored(
                 rate(path, grams[path.gamma][path.fold], models),
-                [Footing(machines.support, machines.beta, 1.0) for machines in models],
+                [WarmStart(functions.support, functions.beta, 1.0) for functions in models],
                 sum(not solution.converged for solution in solved[number]),
             )
 
         # A user's scorer need not be safe in threads.
         return threads.side_by_side(score, range(len(paths)), None if plain else 1)
 
-    def _plain_scores(self, path: Path, gram: Gram, models: list[Machines]) -> Floats:
+    def _plain_scores(self, path: CPath, gram: Gram, models: list[DecisionFunctions]) -> Floats:
         """Accuracy or R² at every C."""
         rows, data = self._study.tests[path.fold], self._data
         predicted = partial(held_out_predictions, gram, rows, models, self._estimator.tol)
@@ -194,13 +191,15 @@ class Grid:
 
         return accuracies(predicted(vote), *truth)
 
-    def _scorers_scores(self, path: Path, gram: Gram, models: list[Machines]) -> list[float]:
+    def _scorers_scores(
+        self, path: CPath, gram: Gram, models: list[DecisionFunctions]
+    ) -> list[float]:
         """The user's scorer at every C, on a real estimator that holds the fold's solution."""
         scoring, train = self._study.scoring, self._trains[path.fold]
-        kernel, scores = getattr(gram, "kernel", self.kernel), []
-        for C, machines in zip(path.Cs, models, strict=True):
-            model = self._with(C=C, gamma=kernel.gamma, probability=False, verbose=False)
-            model._adopt(train, kernel, gram, machines)
+        scores = []
+        for C, functions in zip(path.Cs, models, strict=True):
+            model = self._with(C=C, gamma=gram.kernel.gamma, probability=False, verbose=False)
+            model._adopt_fit(assemble(model._spec(train.weights), train, gram, functions), train)
             if hasattr(self._estimator, "predict_proba") and scoring.reads_probabilities:
                 model.probability = model.warm_start = True
                 model._fit(train)

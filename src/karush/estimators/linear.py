@@ -1,27 +1,158 @@
 """Linear SVMs that solve the same problems as scikit-learn's, and certify the result."""
 
-from numbers import Real
-from typing import Any, ClassVar, Self
+import contextlib
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from numbers import Integral, Real
+from typing import ClassVar, Self
 
 import numpy as np
+import scipy.sparse as sp
 from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.linear_model._base import SparseCoefMixin
+from sklearn.utils import Tags
 from sklearn.utils._param_validation import Interval, StrOptions, validate_params
+from sklearn.utils.validation import check_is_fitted
 
+from karush.certificate import Status
 from karush.data.moments import require_finite_values
-from karush.estimators.base import POSITIVE, keep_arguments, price_of_slack
+from karush.estimators.base import (
+    POSITIVE,
+    Constraints,
+    Estimator,
+    Seed,
+    as_sparse,
+    cost_of_slack,
+    keep_arguments,
+)
 from karush.estimators.docs import documented
 from karush.estimators.lazy import LazyScoreMixin, lazily
-from karush.estimators.linear_base import LinearEstimator
 from karush.estimators.validation import (
-    check_class_weights,
+    ClassWeight,
     check_features,
     check_labels,
-    check_sample_weights,
-    check_targets,
+    check_new_rows,
 )
-from karush.linear.task import LinearTask
-from karush.runtime.arrays import Floats
+from karush.kernels import Linear
+from karush.model import Model
+from karush.runtime import threads
+from karush.runtime.arrays import Floats, Given, Labels, Matrix
+from karush.spec import LinearForm, Spec
+from karush.training.train import Options
+
+_ADVICE = {
+    # Users' warning filters match scikit-learn's first sentence.
+    Status.MAX_ITER: "Liblinear failed to converge, increase the number of iterations. "
+    "(So scikit-learn words it: karush's solver reached max_iter={max_iter}.)",
+    Status.MAX_TIME: "Solver terminated early (max_time={max_time}). Raise max_time, or fit again "
+    "with warm_start=True to go on.",
+    Status.PRECISION_LIMIT: "The precision of float64 ran out before tol={tol} could be "
+    "certified. Centre and scale the features, lower C or raise tol.",
+}
+
+
+#: What predicts from a `coef_` that a user has given to an estimator that was never fitted.
+_UNFITTED = Model(
+    Spec("regression", Linear(), linear=LinearForm()), np.empty(0, np.intp), None, None, np.zeros(1)
+)
+
+
+class LinearEstimator(Estimator):
+    """The base of the linear SVMs."""
+
+    _parameter_constraints: ClassVar[Constraints] = {
+        **Estimator._parameter_constraints,
+        "C": [POSITIVE],
+        "average_loss": ["boolean"],
+        "dual": ["boolean", StrOptions({"auto"})],
+        "fit_intercept": ["boolean"],
+        "intercept_scaling": [POSITIVE],
+        "penalize_intercept": ["boolean"],
+        "random_state": ["random_state"],
+        "max_iter": [Interval(Integral, 0, None, closed="left")],
+    }
+    _advice: ClassVar[dict[Status, str]] = _ADVICE
+    #: Each class has a function, with a multiplier for up to every row.
+    _most_classes = 10_000
+
+    loss: str
+    dual: bool | str
+    fit_intercept: bool
+    intercept_scaling: float
+    penalize_intercept: bool
+    random_state: Seed
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    def _check_combination(self, penalty: str) -> None:
+        """Refuse what scikit-learn refuses."""
+        needs_dual, needs_primal = not self.loss.startswith("squared"), penalty == "l1"
+        if needs_dual and needs_primal:
+            remedy = "Use loss='squared_hinge' with the L1 penalty."
+        elif self.dual != "auto" and (needs_primal if self.dual else needs_dual):
+            remedy = "Use dual='auto'."
+        else:
+            return
+        raise ValueError(
+            f"Unsupported set of arguments: penalty={penalty!r} with loss={self.loss!r} and "
+            f"dual={self.dual!r}. {remedy}"
+        )
+
+    def _constant(self) -> float:
+        if not self.fit_intercept:
+            return 0.0
+        return float(self.intercept_scaling) if self.penalize_intercept else math.inf
+
+    def _options(self) -> Options:
+        seed = self.random_state or 0
+        return Options(
+            seed=int(seed) if isinstance(seed, int | np.integer) else seed.randint(2**31)
+        )
+
+    def _adopt(self, model: Model, labels: Labels | None, shape: tuple[int, ...]) -> None:
+        assert model.outcome is not None
+        self._model, self._shape, self.certificate_ = model, shape, model.certificate(labels)
+        weights: Matrix = model.weights
+        self.coef_: Matrix = weights[0] if labels is None and not sp.issparse(weights) else weights
+        self.intercept_: Floats | float = model.intercepts if self.fit_intercept else 0.0
+        self.support_, beta = model.support, model.coefficients
+        self.dual_coef_ = as_sparse(beta) if sp.issparse(beta) else beta
+        self.n_iter_ = int(model.outcome.iterations[0])
+        # A model from a file of the first version has its support vectors, and no fingerprint.
+        optional = {
+            "classes_": labels,
+            "fingerprint_": model.outcome.fingerprint,
+            "support_vectors_": model.vectors,
+        }
+        for name, value in optional.items():
+            self.__dict__.pop(name, None)
+            if value is not None:
+                setattr(self, name, value)
+
+    def _current_model(self) -> Model:
+        """As in scikit-learn, users may have replaced `coef_` and `intercept_`."""
+        coef, model = self.coef_, vars(self).get("_model", _UNFITTED)
+        weights = (
+            sp.csr_array(coef) if sp.issparse(coef) else np.atleast_2d(np.asarray(coef, np.float64))
+        )
+        intercepts = np.zeros(weights.shape[0]) + self.intercept_
+        support, beta = vars(self).get("support_", model.support), vars(self).get("dual_coef_")
+        return replace(
+            model, weights=weights, intercepts=intercepts, support=support, coefficients=beta
+        )
+
+    @contextlib.contextmanager
+    def _predicting(self, given: Given) -> Iterator[tuple[Model, Matrix]]:
+        """Gives the model and the checked rows, with the threads made available."""
+        if "coef_" not in vars(self):
+            check_is_fitted(self, "coef_")
+        X = check_new_rows(self, given, distinct=False)
+        with threads.using(self.n_jobs):
+            yield self._current_model(), X
 
 
 @documented
@@ -56,7 +187,7 @@ class LinearSVC(LazyScoreMixin, ClassifierMixin, SparseCoefMixin, LinearEstimato
     (array([[1.]]), array([-2.]))
     """
 
-    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
+    _parameter_constraints: ClassVar[Constraints] = {
         **LinearEstimator._parameter_constraints,
         "penalty": [StrOptions({"l1", "l2"})],
         "loss": [StrOptions({"hinge", "squared_hinge"})],
@@ -66,7 +197,7 @@ class LinearSVC(LazyScoreMixin, ClassifierMixin, SparseCoefMixin, LinearEstimato
 
     penalty: str
     multi_class: str
-    class_weight: Any
+    class_weight: ClassWeight
 
     def __init__(
         self,
@@ -80,9 +211,9 @@ class LinearSVC(LazyScoreMixin, ClassifierMixin, SparseCoefMixin, LinearEstimato
         fit_intercept: bool = True,
         intercept_scaling: float = 1,
         penalize_intercept: bool = True,
-        class_weight: Any = None,
+        class_weight: ClassWeight = None,
         verbose: int = 0,
-        random_state: Any = None,
+        random_state: Seed = None,
         max_iter: int = 1000,
         n_jobs: int | None = None,
         max_time: float | None = None,
@@ -91,42 +222,35 @@ class LinearSVC(LazyScoreMixin, ClassifierMixin, SparseCoefMixin, LinearEstimato
     ) -> None:
         keep_arguments(self, locals())
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: Given, y: Given, sample_weight: Given = None) -> Self:
         """Fit and certify the model. A weight counts as that many copies of its row."""
-        rows = self._checked_training_rows(X)
-        labels, task = self._labelled_task(y, sample_weight, rows.shape[0])
-        return self._fit(X, rows, task, labels)
+        return self._fit(self._training_set(X, y, sample_weight))
 
-    def _labelled_task(self, y: Any, sample_weight: Any, n: int) -> tuple[Any, LinearTask]:
-        joint = self.multi_class == "crammer_singer"
-        if not joint:
-            self._check_combination(self.penalty)
-        labels, codes = check_labels(self, y, n)
-        weights = check_sample_weights(sample_weight, n)
-        class_weights = check_class_weights(self.class_weight, labels, codes, weights)
-        if not (class_weights * np.bincount(codes, weights)).any():
+    def _check_classes(self, totals: Floats, class_weights: Floats) -> None:
+        if not (class_weights * totals).any():
             raise ValueError("No row has any weight. Give some class a positive class_weight.")
-        return labels, LinearTask(
-            codes,
-            price_of_slack(self, weights) * weights,
-            class_weights,
-            squared=self.loss == "squared_hinge" and not joint,
-            lasso=self.penalty == "l1" and not joint,
-            crammer_singer=joint,
-            intercept_scaling=self._constant(),
-        )
+
+    def _spec(self, weights: Floats) -> Spec:
+        form = LinearForm(crammer_singer=True, intercept_scaling=self._constant())
+        if self.multi_class != "crammer_singer":
+            self._check_combination(self.penalty)
+            form = LinearForm(
+                self.loss == "squared_hinge", self.penalty == "l1", False, self._constant()
+            )
+        return Spec("classification", Linear(), cost_of_slack(self, weights), linear=form)
 
     @lazily
-    def decision_function(self, X: Any) -> Floats:
+    def decision_function(self, X: Given) -> Floats:
         """A value for each class, or with two classes one that is positive for `classes_[1]`."""
-        values = self._decisions(X)
+        with self._predicting(X) as (model, X):
+            values = model.decisions(X)
         return values[:, 0] if values.shape[1] == 1 else values
 
     @lazily
-    def predict(self, X: Any) -> Any:
+    def predict(self, X: Given) -> Labels:
         """The class with the highest decision value, or the first of those tied."""
-        values = self.decision_function(X)
-        return self.classes_.take(values > 0 if values.ndim == 1 else values.argmax(axis=1))
+        with self._predicting(X) as (model, X):
+            return self.classes_.take(model.classes(X))
 
 
 @documented
@@ -153,7 +277,7 @@ class LinearSVR(LazyScoreMixin, RegressorMixin, LinearEstimator):
     array([7.])
     """
 
-    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
+    _parameter_constraints: ClassVar[Constraints] = {
         **LinearEstimator._parameter_constraints,
         "epsilon": [Interval(Real, 0.0, None, closed="left")],
         "loss": [StrOptions({"epsilon_insensitive", "squared_epsilon_insensitive"})],
@@ -173,7 +297,7 @@ class LinearSVR(LazyScoreMixin, RegressorMixin, LinearEstimator):
         penalize_intercept: bool = True,
         dual: bool | str = "auto",
         verbose: int = 0,
-        random_state: Any = None,
+        random_state: Seed = None,
         max_iter: int = 1000,
         n_jobs: int | None = None,
         max_time: float | None = None,
@@ -182,26 +306,21 @@ class LinearSVR(LazyScoreMixin, RegressorMixin, LinearEstimator):
     ) -> None:
         keep_arguments(self, locals())
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: Given, y: Given, sample_weight: Given = None) -> Self:
         """Fit and certify the model. A weight counts as that many copies of its row."""
-        rows = self._checked_training_rows(X)
-        return self._fit(X, rows, self._task(y, sample_weight, rows.shape[0]))
+        return self._fit(self._training_set(X, y, sample_weight))
 
-    def _task(self, y: Any, sample_weight: Any, n: int) -> LinearTask:
+    def _spec(self, weights: Floats) -> Spec:
         self._check_combination("l2")
-        targets, weights = check_targets(self, y, n), check_sample_weights(sample_weight, n)
-        return LinearTask(
-            targets,
-            price_of_slack(self, weights) * weights,
-            epsilon=float(self.epsilon),
-            squared=self.loss.startswith("squared"),
-            intercept_scaling=self._constant(),
-        )
+        form = LinearForm(self.loss.startswith("squared"), intercept_scaling=self._constant())
+        C = cost_of_slack(self, weights)
+        return Spec("regression", Linear(), C, epsilon=float(self.epsilon), linear=form)
 
     @lazily
-    def predict(self, X: Any) -> Floats:
+    def predict(self, X: Given) -> Floats:
         """The fitted function at each row."""
-        return self._decisions(X)[:, 0]
+        with self._predicting(X) as (model, X):
+            return model.decisions(X)[:, 0]
 
 
 @validate_params(
@@ -215,8 +334,8 @@ class LinearSVR(LazyScoreMixin, RegressorMixin, LinearEstimator):
     prefer_skip_nested_validation=True,
 )
 def l1_min_c(
-    X: Any,
-    y: Any,
+    X: Given,
+    y: Given,
     *,
     loss: str = "squared_hinge",
     fit_intercept: bool = True,

@@ -2,15 +2,17 @@
 
 import copy
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 from sklearn.base import clone
 
+from karush.estimators.base import (
+    Estimator,
+)
 from karush.estimators.classifiers import SVC
 from karush.estimators.validation import check_features
-from karush.runtime.arrays import Floats, Indices, take
+from karush.runtime.arrays import Floats, Given, Indices, take
 
 
 @dataclass(frozen=True)
@@ -32,14 +34,20 @@ class SVMPath:
     """
 
     Cs: Floats
-    models: list[Any] = field(repr=False)
+    models: list[Estimator] = field(repr=False)
     margins: Floats
     n_support: Indices
     objectives: Floats
 
 
 def svm_path(
-    X: Any, y: Any, Cs: Any, *, estimator: Any = None, sample_weight: Any = None, **parameters: Any
+    X: Given,
+    y: Given,
+    Cs: Given,
+    *,
+    estimator: Estimator | None = None,
+    sample_weight: Given = None,
+    **parameters: object,
 ) -> SVMPath:
     """Fit a certified model at each C, each starting from the one before.
 
@@ -83,7 +91,7 @@ def svm_path(
     )
 
 
-def _squared_norms(estimator: Any, X: Any) -> Floats:
+def _squared_norms(estimator: Estimator, X: Given) -> Floats:
     """|w|² of each decision function: Σ c·(f − b) over its support vectors."""
     if hasattr(estimator, "coef_"):
         w = estimator.coef_

@@ -2,22 +2,30 @@
 
 import importlib
 import warnings
-from typing import Any
+from dataclasses import replace
+from typing import TYPE_CHECKING
 
-from karush.estimators.refitting import fitted_parameters, remember_parameters
-from karush.formats import archive
-from karush.formats.soundness import Saved, check, need
+from karush.formats import model_file
+from karush.formats.schema import need
+from karush.model import Saved, SearchRecord
+from karush.runtime import archive
 from karush.runtime.files import PathLike
-from karush.training.model import Model
+
+if TYPE_CHECKING:
+    from sklearn.base import BaseEstimator
+
+    from karush.tables.model import TableModel
 
 
-def _estimator_class(name: str) -> Any:
+def _estimator_class(name: str) -> "type[BaseEstimator] | None":
     """The estimator of that name in karush, or None."""
     found = getattr(importlib.import_module("karush"), name, None)
     return found if isinstance(found, type) and hasattr(found, "predict") else None
 
 
-def _plain_parameters(estimator: Any) -> dict[str, Any]:
+def _plain_parameters(estimator: "BaseEstimator") -> dict[str, object]:
+    from karush.estimators.base import fitted_parameters
+
     parameters = fitted_parameters(estimator)
     if callable(parameters.get("kernel")):
         raise TypeError(
@@ -37,8 +45,8 @@ def _plain_parameters(estimator: Any) -> dict[str, Any]:
     return parameters
 
 
-def snapshot(estimator: Any) -> Saved:
-    """An estimator's parameters and fitted attributes, without any state for a warm start."""
+def snapshot(estimator: "BaseEstimator") -> Saved:
+    """A fitted estimator or search as plain data."""
     name = type(estimator).__name__
     if _estimator_class(name) is not type(estimator):
         kind = f"{type(estimator).__module__}.{name}"
@@ -47,28 +55,41 @@ def snapshot(estimator: Any) -> Saved:
         raise ValueError(f"This {name} is not fitted. Call fit before saving it.")
     estimator._validate_params()
     parameters = _plain_parameters(estimator)
-    attributes = {
-        key: snapshot(value) if hasattr(value, "get_params") else value
-        for key, value in vars(estimator).items()
-        if key.endswith("_") or (key == "_model" and isinstance(value, Model))
-    }
-    return Saved(name, parameters, attributes)
+    if hasattr(estimator, "best_estimator_"):
+        results = {key: value for key, value in vars(estimator).items() if key.endswith("_")}
+        best = snapshot(results.pop("best_estimator_"))
+        return replace(best, search=SearchRecord(name, parameters, results))
+    names, labels = (getattr(estimator, key, None) for key in ("feature_names_in_", "classes_"))
+    return Saved(name, parameters, estimator._current_model(), labels, names, estimator._shape)
 
 
-def restore(saved: Saved) -> Any:
-    """The inverse of `snapshot`."""
-    kind = _estimator_class(saved.name)
-    need(kind, f"this version has no estimator called {saved.name!r}")
-    estimator = kind(**saved.parameters)
+def _unfitted(name: str, parameters: dict[str, object]) -> "BaseEstimator":
+    from karush.estimators.base import remember_parameters
+
+    if (kind := _estimator_class(name)) is None:
+        raise ValueError(f"this version has no estimator called {name!r}")
+    estimator = kind(**parameters)
     estimator._validate_params()
     remember_parameters(estimator)
-    for key, value in saved.attributes.items():
-        need(key == "_model" or (key.endswith("_") and key[0] != "_"), f"{key} is no attribute")
-        setattr(estimator, key, restore(value) if isinstance(value, Saved) else value)
     return estimator
 
 
-def save(model: Any, path: PathLike) -> None:
+def restore(saved: Saved) -> "BaseEstimator":
+    """The inverse of `snapshot`."""
+    estimator = _unfitted(saved.name, saved.parameters)
+    estimator._adopt(saved.model, saved.labels, saved.shape)
+    estimator.n_features_in_ = saved.shape[1]
+    if saved.feature_names is not None:
+        estimator.feature_names_in_ = saved.feature_names
+    if saved.search is None:
+        return estimator
+    search, results = _unfitted(saved.search.name, saved.search.parameters), saved.search.results
+    need(all(key.endswith("_") and key[0] != "_" for key in results), "the search is malformed")
+    vars(search).update(results, best_estimator_=estimator)
+    return search
+
+
+def save(model: "BaseEstimator | TableModel", path: PathLike) -> None:
     """Write a fitted estimator, or a model from `load`, to a file that holds no code.
 
     The file appears whole or not at all. Loading it gives the same predictions, to the bit, and
@@ -80,10 +101,10 @@ def save(model: Any, path: PathLike) -> None:
         If the model is not one of karush's, or its kernel is a function.
     """
     is_estimator = type(model).__module__ != "karush.tables.model"  # spares importing pandas
-    archive.write(check(snapshot(model) if is_estimator else model), path)
+    model_file.write(snapshot(model) if is_estimator else model, path)
 
 
-def load(path: PathLike) -> Any:
+def load(path: PathLike) -> "BaseEstimator | TableModel":
     """Read an estimator written by `save`, or the `TableModel` written by `karush fit`.
 
     Raises
@@ -91,6 +112,6 @@ def load(path: PathLike) -> Any:
     ValueError
         If the file is damaged, inconsistent, or of a newer version of the format.
     """
-    model = archive.read(path)
-    with archive.blaming(path):
+    model = model_file.read(path)
+    with model_file.blaming(path):
         return restore(model) if isinstance(model, Saved) else model

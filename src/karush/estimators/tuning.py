@@ -4,14 +4,14 @@ import inspect
 import itertools
 import warnings
 from numbers import Integral
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 import numpy as np
 from scipy.stats import rankdata
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, is_classifier
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import check_cv
-from sklearn.utils import get_tags
+from sklearn.utils import Tags, get_tags
 from sklearn.utils._param_validation import Interval
 from sklearn.utils.metadata_routing import (
     MetadataRouter,
@@ -23,28 +23,29 @@ from sklearn.utils.metadata_routing import (
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from karush.estimators.base import KernelEstimator, keep_arguments
+from karush.estimators.base import (
+    Constraints,
+    Seed,
+    keep_arguments,
+    refitting,
+)
 from karush.estimators.classifiers import SVC, has_probabilities
 from karush.estimators.docs import documented
-from karush.estimators.fold_scores import Scoring, require_a_score
+from karush.estimators.fold_scores import Scorer, Scoring, require_a_score
 from karush.estimators.grid import Cell, Grid, Study
+from karush.estimators.kernel import KernelChoice, KernelEstimator
 from karush.estimators.lazy import LazyScoreMixin, collected, is_lazy
-from karush.estimators.refitting import refitting
-from karush.estimators.regressors import SVR
-from karush.estimators.validation import TrainingSet
+from karush.estimators.single import SVR
+from karush.estimators.validation import ClassWeight, TrainingSet
 from karush.runtime import threads
-from karush.runtime.arrays import Floats
+from karush.runtime.arrays import Floats, Given, Labels, Mask
 from karush.runtime.progress import Bar
-from karush.training import lattice
+from karush.training import grid_search
 
 _GRID = [None, Interval(Integral, 1, None, closed="left"), "array-like"]
 
 
-def _has_gamma(kernel: Any) -> bool:
-    return not (callable(kernel) or kernel in ("linear", "precomputed"))
-
-
-def _axis(name: str, given: Any, centre: float, below: int, above: int) -> list[Any] | None:
+def _axis(name: str, given: Given, centre: float, below: int, above: int) -> list[Given] | None:
     """The values to try. A count spreads them over so many octaves about the centre."""
     if given is None:
         return None
@@ -62,8 +63,8 @@ def _axis(name: str, given: Any, centre: float, below: int, above: int) -> list[
 class _Tuned(BaseEstimator):
     """A search over the C and gamma of `_plain`, whose other parameters it shares."""
 
-    _plain: ClassVar[Any]
-    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
+    _plain: ClassVar[type[KernelEstimator]]
+    _parameter_constraints: ClassVar[Constraints] = {
         "Cs": _GRID,
         "gammas": _GRID,
         "cv": ["cv_object"],
@@ -73,16 +74,16 @@ class _Tuned(BaseEstimator):
     best_index_: int
     best_params_: dict[str, float | str]
     best_score_: float
-    cv_results_: dict[str, Any]
+    cv_results_: dict[str, Given]
     n_splits_: int
     # With metadata routing, it is the splitter that asks for groups.
     __metadata_request__fit: ClassVar[dict[str, bool]] = {"groups": False}
 
-    def _estimator(self, **parameters: Any) -> Any:
+    def _estimator(self, **parameters: Given) -> KernelEstimator:
         shared = inspect.signature(self._plain).parameters.keys() & vars(self).keys()
         return self._plain(**{**{name: getattr(self, name) for name in shared}, **parameters})
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags = get_tags(self._estimator()).input_tags
         return tags
@@ -98,7 +99,7 @@ class _Tuned(BaseEstimator):
             router.add(scorer=self.scoring, method_mapping=scores)
         return router
 
-    def _route(self, **metadata: Any) -> tuple[dict[str, Any], dict[str, Any] | None]:
+    def _route(self, **metadata: Given) -> tuple[dict[str, Given], dict[str, Given] | None]:
         """The metadata that the splitter and the scorer have requested, if they can."""
         given = {name: collected(value) for name, value in metadata.items() if value is not None}
         if not (given and _routing_enabled()):
@@ -108,14 +109,17 @@ class _Tuned(BaseEstimator):
             routed.scorer.score
         ) if "scorer" in routed else None
 
-    def _study(self, X: Any, y: Any, sample_weight: Any, groups: Any, params: Any) -> Study:
+    def _study(
+        self, X: Given, y: Given, sample_weight: Given, groups: Given, params: Given
+    ) -> Study:
         """The checked data, with its folds and how to score them."""
-        if self.gammas is not None and not _has_gamma(self.kernel):
+        estimator = self._estimator()
+        estimator._validate_params()
+        if self.gammas is not None and not estimator._kernel().has_gamma:
             raise ValueError(
                 f"kernel={self.kernel!r} has no gamma, so gammas={self.gammas!r} would be ignored. "
                 "Leave gammas out, or choose the kernel 'rbf', 'poly' or 'sigmoid'."
             )
-        estimator = self._estimator()
         data = estimator._training_set(X, y, sample_weight)
         to_split, to_score = self._route(sample_weight=sample_weight, groups=groups, **params)
         targets = data.targets if data.labels is None else data.labels[data.targets]
@@ -131,7 +135,7 @@ class _Tuned(BaseEstimator):
         return Study(estimator, data, [every[train] for train, _ in splits], tests, scoring)
 
     def fit(
-        self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, **params: Any
+        self, X: Given, y: Given, sample_weight: Given = None, groups: Given = None, **params: Given
     ) -> Self:
         """Search, then fit and certify the best model on all the rows.
 
@@ -148,7 +152,7 @@ class _Tuned(BaseEstimator):
         scores = np.array([grid.scores[cell] for cell in cells])
         require_a_score(scores, data, study.tests)
         results = _results(cells, scores)
-        best = _smoothest(cells, results["rank_test_score"] == 1, grid.kernel.gamma)
+        best = _smoothest(cells, results["rank_test_score"] == 1, grid.gram.kernel.gamma)
         if grid.failures:
             message = (
                 f"{grid.failures} of the {len(cells) * n_splits} validation fits did not "
@@ -168,41 +172,43 @@ class _Tuned(BaseEstimator):
         """Score the given grids whole, and climb along any axis that has none."""
         # C is in the targets' units, and inverse to the kernel's.
         spread = 1.0 if data.labels is not None else data.targets[data.weights > 0].std() or 1.0
-        price = spread * (data.weights.sum() if self.average_loss else 1 / data.weights.mean())
-        if grid.kernel.name == "linear":
-            price *= grid.kernel.gamma
-        gamma, C = lattice.origin(grid.kernel.gamma), lattice.origin(2 * price)
+        cost = spread * (data.weights.sum() if self.average_loss else 1 / data.weights.mean())
+        if grid.gram.kernel.explicit:
+            cost *= grid.gram.kernel.gamma
+        gamma, C = grid_search.origin(grid.gram.kernel.gamma), grid_search.origin(2 * cost)
         Cs, gammas = _axis("Cs", self.Cs, C, 6, 14), _axis("gammas", self.gammas, gamma, 14, 4)
-        if not _has_gamma(self.kernel):
+        if not grid.gram.kernel.has_gamma:
             gammas = [None]
         progress = _SearchProgress(grid, bool(self.verbose))
 
-        def cells_at(point: lattice.Point) -> list[Cell]:
+        def cells_at(point: grid_search.GridPoint) -> list[Cell]:
             across, along = gammas or [gamma * 4.0 ** point[0]], Cs or [C * 4.0 ** point[1]]
             return [(g, c) for c in along for g in across]
 
-        def evaluate(points: list[lattice.Point]) -> list[Floats]:
+        def evaluate(points: list[grid_search.GridPoint]) -> list[Floats]:
             progress.begin(1.0 if Cs and gammas else 0.3)
             grid.evaluate(itertools.chain(*map(cells_at, points)), progress.advance)
             return [max((grid.scores[cell] for cell in cells_at(p)), key=np.mean) for p in points]
 
-        local = gammas is None and grid.kernel.name == "rbf"
-        finest = lattice.local_steps(grid.gram, np.flatnonzero(data.weights), gamma) if local else 1
-        lattice.climb(evaluate, (gammas is None, Cs is None), finest)
+        local = gammas is None and grid.gram.kernel.local
+        finest = (
+            grid_search.local_steps(grid.gram, np.flatnonzero(data.weights), gamma) if local else 1
+        )
+        grid_search.climb(evaluate, (gammas is None, Cs is None), finest)
         progress.close()
         return cells_at((0, 0)) if Cs and gammas else list(grid.scores)
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> Given:
         """The best estimator's fitted attributes are this one's too."""
         if name.endswith("_") and not name.startswith("_") and "best_estimator_" in vars(self):
             return getattr(self.best_estimator_, name)
         return super().__getattribute__(name)
 
-    def _best(self) -> Any:
+    def _best(self) -> KernelEstimator:
         check_is_fitted(self, "best_estimator_")
         return self.best_estimator_
 
-    def predict(self, X: Any) -> Any:
+    def predict(self, X: Given) -> Labels:
         """The best estimator's predictions."""
         return self._best().predict(X)
 
@@ -233,10 +239,10 @@ class _SearchProgress:
         return f"best score {best:.4f} of {len(self._scores)} cells"
 
 
-def _results(cells: list[Cell], scores: Floats) -> dict[str, Any]:
+def _results(cells: list[Cell], scores: Floats) -> dict[str, Given]:
     """`cv_results_`, laid out as GridSearchCV's."""
     params = [{"C": C} if gamma is None else {"C": C, "gamma": gamma} for gamma, C in cells]
-    results: dict[str, Any] = {"params": params}
+    results: dict[str, Given] = {"params": params}
     for name in params[0]:
         values = [cell[name] for cell in params]
         worded = any(isinstance(value, str) for value in values)
@@ -250,7 +256,7 @@ def _results(cells: list[Cell], scores: Floats) -> dict[str, Any]:
     return results
 
 
-def _smoothest(cells: list[Cell], tied: Any, scale: float) -> int:
+def _smoothest(cells: list[Cell], tied: Mask, scale: float) -> int:
     """Of the tied cells, the one of least C, and then of least gamma."""
 
     def roughness(index: int) -> tuple[float, float]:
@@ -289,18 +295,18 @@ class SVCCV(LazyScoreMixin, ClassifierMixin, _Tuned):
     def __init__(
         self,
         *,
-        Cs: Any = None,
-        gammas: Any = None,
-        cv: Any = None,
-        scoring: Any = None,
-        kernel: Any = "rbf",
+        Cs: Given = None,
+        gammas: Given = None,
+        cv: Given = None,
+        scoring: Scorer = None,
+        kernel: KernelChoice = "rbf",
         degree: int = 3,
         coef0: float = 0.0,
         probability: bool = False,
-        class_weight: Any = None,
+        class_weight: ClassWeight = None,
         decision_function_shape: str = "ovr",
         break_ties: bool = False,
-        random_state: Any = None,
+        random_state: Seed = None,
         average_loss: bool = False,
         tol: float = 1e-3,
         shrinking: bool = True,
@@ -312,17 +318,17 @@ class SVCCV(LazyScoreMixin, ClassifierMixin, _Tuned):
     ) -> None:
         keep_arguments(self, locals())
 
-    def decision_function(self, X: Any) -> Floats:
+    def decision_function(self, X: Given) -> Floats:
         """The best estimator's decision values."""
         return self._best().decision_function(X)
 
     @available_if(has_probabilities)
-    def predict_proba(self, X: Any) -> Floats:
+    def predict_proba(self, X: Given) -> Floats:
         """The best estimator's class probabilities."""
         return self._best().predict_proba(X)
 
     @available_if(has_probabilities)
-    def predict_log_proba(self, X: Any) -> Floats:
+    def predict_log_proba(self, X: Given) -> Floats:
         """The logarithm of `predict_proba`."""
         return self._best().predict_log_proba(X)
 
@@ -355,11 +361,11 @@ class SVRCV(LazyScoreMixin, RegressorMixin, _Tuned):
     def __init__(
         self,
         *,
-        Cs: Any = None,
-        gammas: Any = None,
-        cv: Any = None,
-        scoring: Any = None,
-        kernel: Any = "rbf",
+        Cs: Given = None,
+        gammas: Given = None,
+        cv: Given = None,
+        scoring: Scorer = None,
+        kernel: KernelChoice = "rbf",
         degree: int = 3,
         coef0: float = 0.0,
         epsilon: float = 0.1,

@@ -5,22 +5,27 @@ NaN and infinity in features are found later, by a pass that is made anyway.
 """
 
 import warnings
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import TypeAlias
 
 import numpy as np
 import scipy.sparse as sp
-from sklearn.base import clone
+from sklearn.base import BaseEstimator, clone
 from sklearn.utils import check_array, column_or_1d
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import validate_data
 
-from karush.estimators.lazy import is_lazy, on_cluster
-from karush.runtime.arrays import Floats, Indices, Matrix
+from karush.estimators.lazy import collected, is_lazy, on_cluster
+from karush.runtime.arrays import Floats, Given, Indices, Labels, Matrix
+from karush.training.tasks import Dataset
+
+ClassWeight: TypeAlias = Mapping[Hashable, float] | str | None
 
 
-def _plain(array: Any, ndim: int, kinds: str) -> bool:
+def _plain(array: Given, ndim: int, kinds: str) -> bool:
     is_array = type(array) is np.ndarray
     return is_array and array.ndim == ndim and array.size > 0 and array.dtype.kind in kinds
 
@@ -38,20 +43,17 @@ def _canonical(X: Matrix, distinct: bool = True) -> Matrix:
     return X
 
 
-class TrainingSet(NamedTuple):
+@dataclass(frozen=True, kw_only=True)
+class TrainingSet(Dataset):
     """What was given to `fit`, checked."""
 
     #: X as the user gave it.
-    given: Any
-    X: Any
-    #: For a classifier, each row's place in `labels`.
-    targets: Floats
-    weights: Floats
-    labels: Any = None
-    classes: Any = None
+    given: Given
+    #: For a classifier, the labels whose places are the targets.
+    labels: Labels | None
 
 
-def check_features(estimator: Any, X: Any, distinct: bool = True) -> Any:
+def check_features(estimator: BaseEstimator, X: Given, distinct: bool = True) -> Given:
     """X as an array or a canonical CSR matrix, or as a list if a kernel function is to read it.
 
     A Dask array stays on its cluster. A product with X needs no `distinct`
@@ -87,7 +89,7 @@ def check_features(estimator: Any, X: Any, distinct: bool = True) -> Any:
     return X
 
 
-def _numbers(X: Any) -> Any:
+def _numbers(X: Given) -> Given:
     """The values of a pandas frame or series that has only NumPy's numbers, and otherwise X."""
     if not hasattr(X, "iloc"):
         return X
@@ -96,7 +98,7 @@ def _numbers(X: Any) -> Any:
     return X.to_numpy(np.result_type(*dtypes)) if plain else X
 
 
-def _anything(X: Any) -> Any:
+def _anything(X: Given) -> Given:
     if sp.issparse(X):
         return _canonical(X)
     if isinstance(X, list | tuple):
@@ -104,7 +106,7 @@ def _anything(X: Any) -> Any:
     return X if hasattr(X, "iloc") else np.asarray(X)
 
 
-def match_columns(estimator: Any, X: Any, reset: bool) -> None:
+def match_columns(estimator: BaseEstimator, X: Given, reset: bool) -> None:
     """Record the number and names of X's columns, or hold X to those recorded."""
     unnamed = (type(X) is np.ndarray or sp.issparse(X)) and X.ndim == 2
     if unnamed and "feature_names_in_" not in vars(estimator):
@@ -118,7 +120,12 @@ def match_columns(estimator: Any, X: Any, reset: bool) -> None:
         validate_data(estimator, X, reset=reset, skip_check_array=True)
 
 
-def check_new_rows(estimator: Any, given: Any, distinct: bool = True, fitted: Any = None) -> Any:
+def check_new_rows(
+    estimator: BaseEstimator,
+    given: Given,
+    distinct: bool = True,
+    fitted: BaseEstimator | None = None,
+) -> Given:
     """`check_features`, for rows that must have the columns of the estimator, or of `fitted`."""
     fitted, named = estimator if fitted is None else fitted, hasattr(given, "columns")
     if named:
@@ -129,7 +136,7 @@ def check_new_rows(estimator: Any, given: Any, distinct: bool = True, fitted: An
     return X
 
 
-def _check_length(name: str, values: Any, n: int) -> None:
+def _check_length(name: str, values: Given, n: int) -> None:
     if values.shape != (n,):
         raise ValueError(
             f"Found input variables with inconsistent numbers of samples: X has {n} rows, but "
@@ -137,20 +144,20 @@ def _check_length(name: str, values: Any, n: int) -> None:
         )
 
 
-def _check_y(estimator: Any, y: Any, n: int) -> Any:
+def _check_y(estimator: BaseEstimator, y: Given, n: int) -> Given:
     if y is None:
         name = type(estimator).__name__
         raise ValueError(
             f"This {name} estimator requires y to be passed, but the target y is None."
         )
-    y = _numbers(y)
+    y = _numbers(collected(y))
     if not (_plain(y, 1, "biuU") or (_plain(y, 1, "f") and np.isfinite(y).all())):
         y = check_array(column_or_1d(y, warn=True), ensure_2d=False, dtype=None, input_name="y")
     _check_length("y", y, n)
     return y
 
 
-def check_targets(estimator: Any, y: Any, n: int) -> Floats:
+def check_targets(estimator: BaseEstimator, y: Given, n: int) -> Floats:
     y = _check_y(estimator, y, n)
     if y.dtype != np.float64:
         y = check_array(y, ensure_2d=False, dtype=np.float64, input_name="y")
@@ -159,7 +166,9 @@ def check_targets(estimator: Any, y: Any, n: int) -> Floats:
     return y
 
 
-def check_labels(estimator: Any, y: Any, n: int, most: int = 10_000) -> tuple[Any, Indices]:
+def check_labels(
+    estimator: BaseEstimator, y: Given, n: int, most: int = 10_000
+) -> tuple[Labels, Indices]:
     """The sorted classes, and each row's place among them. There may be at `most` so many."""
     y = _check_y(estimator, y, n)
     if not (y.dtype.kind in "biuU" or (y.dtype.kind == "f" and (y == np.round(y)).all())):
@@ -173,16 +182,16 @@ def check_labels(estimator: Any, y: Any, n: int, most: int = 10_000) -> tuple[An
             f"most {most:,} classes. The target looks like a regression: use SVR or LinearSVR, or "
             "group its values into classes."
         )
-    return classes, np.searchsorted(classes, y)
+    return classes, np.searchsorted(classes, np.asarray(y))
 
 
-def check_sample_weights(sample_weight: Any, n: int) -> Floats:
+def check_sample_weights(sample_weight: Given, n: int) -> Floats:
     """A weight of at least zero for each row."""
     if sample_weight is None:
         return np.ones(n)
     if np.isscalar(sample_weight):
         sample_weight = np.full(n, sample_weight)
-    weights = sample_weight
+    weights = collected(sample_weight)
     if not (_plain(weights, 1, "f") and weights.itemsize == 8 and np.isfinite(weights).all()):
         weights = check_array(
             weights, ensure_2d=False, dtype=np.float64, input_name="sample_weight"
@@ -199,7 +208,9 @@ def check_sample_weights(sample_weight: Any, n: int) -> Floats:
     return np.maximum(weights, 0.0)
 
 
-def check_class_weights(class_weight: Any, classes: Any, codes: Indices, weights: Floats) -> Floats:
+def check_class_weights(
+    class_weight: ClassWeight, classes: Labels, codes: Indices, weights: Floats
+) -> Floats:
     """A weight of at least zero for each class. "balanced" gives each the same total."""
     if class_weight is None:
         return np.ones(len(classes))

@@ -8,24 +8,20 @@ fetched, and the rounds on them need no cluster.
 import threading
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple, NoReturn
+from typing import NamedTuple, NoReturn
 
 import numpy as np
 
+from karush.costs import DRIVER_ROWS, DRIVER_VALUES, ROUND_CYCLES, TRIP_CYCLES
+from karush.data.exact_sums import exact_sums
 from karush.data.rows import DenseRows, Layout, as_matrix, gathered, single_precision
-from karush.gram.cpu import CpuGram
-from karush.gram.linear import LinearGram
-from karush.gram.protocol import ROUND_OVERHEAD
-from karush.gram.remote import RemoteFeatures, Shard
+from karush.gram.base import FeatureSpace, Precision
+from karush.gram.cpu import CpuGram, LinearGram
+from karush.gram.remote import RemoteRows, Shard
 from karush.kernels import Kernel
 from karush.runtime import threads
 from karush.runtime.arrays import Floats, Indices, Matrix
 from karush.runtime.ragged import Ragged
-
-#: The most values of rows that are kept here or sent in one message, and the most rows kept.
-_LOCAL_VALUES, _LOCAL_ROWS = 2**19, 2**15
-#: The cycles that a round's two trips to the cluster take.
-_TRIP_OVERHEAD = 3e7
 
 
 class _Resident(NamedTuple):
@@ -34,7 +30,7 @@ class _Resident(NamedTuple):
     rows: Indices
     matrix: Matrix
     #: Their matrix, for each kernel and precision that has been asked for.
-    grams: dict[Any, CpuGram]
+    grams: dict[tuple[Kernel, bool], CpuGram]
 
     def places(self, rows: Indices) -> Indices | None:
         places = self.rows.searchsorted(rows)
@@ -47,30 +43,30 @@ class _Here(threading.local):
 
 
 def _pick(n_columns: int, shard: Shard, rows: Indices) -> Matrix:
-    return as_matrix(gathered(shard.exact, rows.astype(np.intp)), n_columns)
+    return as_matrix(gathered(shard.float64, rows.astype(np.intp)), n_columns)
 
 
-def _gram_of(kernel: Kernel, layout: Layout, matrix: Matrix, rough: bool) -> CpuGram:
+def _gram_of(kernel: Kernel, layout: Layout, matrix: Matrix, float32: bool) -> CpuGram:
     rows = layout.rows(matrix)
-    if kernel.name == "linear":
+    if kernel.explicit:
         return LinearGram(kernel, layout, rows)
-    return CpuGram(kernel, layout, single_precision(rows) if rough else rows)
+    return CpuGram(kernel, layout, single_precision(rows) if float32 else rows)
 
 
 class _Message:
     """Source rows and their coefficients. It is no tuple, which Dask would search for tasks."""
 
-    def __init__(self, kernel: Kernel, layout: Layout, rough: bool, rows: Matrix, terms: Matrix):
-        self.kernel, self.layout, self.rough = kernel, layout, rough
+    def __init__(self, kernel: Kernel, layout: Layout, float32: bool, rows: Matrix, terms: Matrix):
+        self.kernel, self.layout, self.float32 = kernel, layout, float32
         self.rows, self.terms = rows, terms
 
     def __call__(self, shard: Shard, targets: Indices) -> Floats:
         """A task is one thread, so that a worker uses exactly the threads it was given."""
         sources = self.layout.rows(self.rows)
         gram = CpuGram(
-            self.kernel, self.layout, single_precision(sources) if self.rough else sources
+            self.kernel, self.layout, single_precision(sources) if self.float32 else sources
         )
-        gram = gram.aimed_at(shard.rough if self.rough else shard.exact)
+        gram = gram.aimed_at(shard.float32 if self.float32 else shard.float64)
         with threads.using(1):
             return gram.accumulate(
                 targets.astype(np.intp), np.arange(len(sources.norms)), self.terms
@@ -80,40 +76,41 @@ class _Message:
 class ClusterGram(CpuGram):
     """See `Gram`. Of the rows it keeps only the norms, which settle all but the kernel values."""
 
-    def __init__(self, kernel: Kernel, features: RemoteFeatures) -> None:
+    def __init__(self, kernel: Kernel, features: RemoteRows) -> None:
         norms, layout = features.summary.norms, features.layout
         no_values = DenseRows(np.empty((len(norms), 0)), norms)
         super().__init__(kernel, layout, no_values, int(features.summary.filled.sum()))
         self._matrix, self._shards, self._here = features.matrix, features.rows, _Here()
         # Rows that come from the shards are already centred, and their columns renumbered.
         self._fetched = replace(layout, centre=None, kept=None)
-        self.most_stored: int = max(1, int(min(_LOCAL_VALUES / self._row_length, _LOCAL_ROWS)))
+        self.most_stored: int = max(1, int(min(DRIVER_VALUES / self._row_length, DRIVER_ROWS)))
 
     @property
-    def rough(self) -> CpuGram:
-        return self if self.kernel.name == "linear" else super().rough
+    def features(self) -> FeatureSpace | None:
+        space = FeatureSpace(self.layout, self.rows_of, self._exact_sums, None)
+        return space if self.kernel.explicit else None
 
     @property
-    def _is_rough(self) -> bool:
-        return self.sources.values.dtype == np.float32
+    def _in_float32(self) -> bool:
+        return self.precision is Precision.FLOAT32
 
-    def facing(self, X: Matrix) -> NoReturn:
+    def against(self, X: Matrix) -> NoReturn:
         raise TypeError("This needs the training rows in memory. Pass X.compute().")
 
     def overhead(self, n_targets: int) -> float:
-        return ROUND_OVERHEAD if n_targets <= self.most_stored else _TRIP_OVERHEAD
+        return ROUND_CYCLES if n_targets <= self.most_stored else TRIP_CYCLES
 
     def rows_of(self, rows: Indices) -> Matrix:
         """Fetch some rows, measured from the layout's centre."""
         return self._matrix.collect(partial(_pick, self.layout.n_columns), self._shards, rows)
 
-    def _local(self, rows: Indices) -> tuple[Any, Indices]:
+    def _local(self, rows: Indices) -> tuple[CpuGram, Indices]:
         """A matrix here that has these rows, and their places in it."""
         resident = self._here.resident
         if (places := resident.places(rows)) is None:
             distinct, places = np.unique(rows, return_inverse=True)
             resident = self._here.resident = _Resident(distinct, self.rows_of(distinct), {})
-        key = self.kernel, self._is_rough
+        key = self.kernel, self._in_float32
         if key not in resident.grams:
             resident.grams[key] = _gram_of(self.kernel, self._fetched, resident.matrix, key[1])
         return resident.grams[key], places
@@ -122,15 +119,12 @@ class ClusterGram(CpuGram):
         gram, places = self._local(rows)
         return gram.block(places)
 
-    def weights(self, sources: Indices, coefficients: Floats) -> Floats:
-        return self.all_weights(Ragged.one(sources), coefficients)[0]
-
-    def all_weights(self, sources: Ragged, coefficients: Floats) -> Floats:
-        """See `LinearGram`."""
+    def _exact_sums(self, sources: Ragged, coefficients: Floats) -> Floats:
         if not len(coefficients):
             return np.zeros((len(sources), self.layout.n_columns))
         gram, places = self._local(sources.joined)
-        return gram.all_weights(Ragged(places, sources.starts), coefficients)
+        chosen = Ragged(places, sources.starts)
+        return exact_sums(gram.sources, self.layout.n_columns, chosen, coefficients)
 
     def accumulate(self, targets: Indices, sources: Indices, coefficients: Matrix) -> Floats:
         if not (len(targets) and len(sources)):
@@ -141,9 +135,9 @@ class ClusterGram(CpuGram):
         ):
             gram, places = self._local(np.concatenate([targets, sources]))
             return gram.accumulate(places[: len(targets)], places[len(targets) :], coefficients)
-        if self.kernel.name == "linear" and coefficients.ndim == 1:  # only w need travel
-            return self._send(targets, self.weights(sources, coefficients)[None, :], np.ones(1))
-        sums: Any = 0.0
+        if (space := self.features) and coefficients.ndim == 1:  # only w need travel
+            return self._send(targets, space.w(sources, coefficients)[None, :], np.ones(1))
+        sums = np.zeros((*coefficients.shape[:-1], len(targets)))
         for first in range(0, len(sources), self.most_stored):
             span, resident = slice(first, first + self.most_stored), self._here.resident
             known = resident.places(sources[span])
@@ -154,6 +148,6 @@ class ClusterGram(CpuGram):
     def _send(self, targets: Indices, rows: Matrix, coefficients: Matrix) -> Floats:
         threads.checkpoint()
         numbers, owns, places = self._matrix.split(targets)
-        message = _Message(self.kernel, self._fetched, self._is_rough, rows, coefficients)
+        message = _Message(self.kernel, self._fetched, self._in_float32, rows, coefficients)
         parts = self._matrix.run(message, [self._shards[number] for number in numbers], owns)
         return np.concatenate(parts, axis=-1)[..., places]

@@ -3,18 +3,16 @@
 import numpy as np
 import scipy.sparse as sp
 
-from karush.gram.linear import LinearGram
-from karush.gram.protocol import Gram
+from karush.gram.base import Gram
 from karush.runtime.arrays import Floats, Indices
-
-#: What is left of a diagonal entry, relative to it, when only rounding is left.
-_NEGLIGIBLE = 2e-14
+from karush.tolerances import NEGLIGIBLE_PIVOT
 
 
 def factor(gram: Gram, rows: Indices, max_rank: int) -> Floats | None:
     """A factor of K[rows, rows], or None if it is indefinite or needs over `max_rank` columns."""
-    if isinstance(gram, LinearGram) and gram.features.shape[1] <= min(max_rank, len(rows)):
-        features = gram.features[rows]
+    space = gram.features
+    if space and space.rows and space.layout.n_columns <= min(max_rank, len(rows)):
+        features = space.take(rows)
         return features.toarray() if sp.issparse(features) else features
     return _pivoted_cholesky(gram, rows, min(max_rank, len(rows)))
 
@@ -29,7 +27,7 @@ def _pivoted_cholesky(gram: Gram, rows: Indices, max_rank: int) -> Floats | None
         pivot = int(share.argmax())
         if share.min() < -1e-4:
             return None
-        if share[pivot] <= _NEGLIGIBLE:
+        if share[pivot] <= NEGLIGIBLE_PIVOT:
             return columns[: max(rank, 1)].T
         column = gram.accumulate(rows, rows[pivot : pivot + 1], np.ones(1))
         column -= columns[:rank, pivot] @ columns[:rank]

@@ -6,15 +6,17 @@ values are broadcast against it, so the zeros of a sparse source cost nothing.
 Each product starts at `shift`·(|x|² + |z|²). A shift of −½ gives −½|x − z|².
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from karush.costs import PANEL_COLUMNS
 from karush.data.rows import DenseRows, Rows, SparseRows
 from karush.runtime.arrays import Floats, Indices
 from karush.runtime.jit import by_type, inner
 from karush.runtime.simd import (
     NARROW,
+    Vector,
     aligned,
     fma,
     lane_count,
@@ -27,8 +29,6 @@ from karush.runtime.simd import (
 
 #: Sources in a batch. Their values stay in the first-level cache, and their sum keeps its digits.
 BATCH = 64
-#: Columns of a dense panel that a whole batch uses while they are in the second-level cache.
-_COLUMNS = 1024
 
 
 class Scratch(NamedTuple):
@@ -57,7 +57,7 @@ def make_scratch(rows: Rows, n_columns: int, width: tuple[int, ...]) -> Scratch:
     return Scratch(width, memory[BATCH * count :], memory[: BATCH * count], places)
 
 
-def _pack_dense(rows: DenseRows, targets: Indices, scratch: Scratch, zero: Any) -> None:
+def _pack_dense(rows: DenseRows, targets: Indices, scratch: Scratch, zero: Vector) -> None:
     panel, count, n_columns = scratch.panel, lanes(zero), rows.values.shape[1]
     side = lanes(zeros(panel, NARROW))
     in_squares = n_columns - n_columns % side
@@ -73,7 +73,7 @@ def _pack_dense(rows: DenseRows, targets: Indices, scratch: Scratch, zero: Any) 
             panel[np.uintp((2 + column) * count + lane)] = value
 
 
-def _pack_sparse(rows: SparseRows, targets: Indices, scratch: Scratch, zero: Any) -> None:
+def _pack_sparse(rows: SparseRows, targets: Indices, scratch: Scratch, zero: Vector) -> None:
     panel, places, count = scratch.panel, scratch.places, lanes(zero)
     store(zero, panel, count)
     used = 0
@@ -99,12 +99,12 @@ def _clear_sparse(rows: SparseRows, targets: Indices, scratch: Scratch) -> None:
 
 
 def _multiply_dense(
-    rows: DenseRows, sources: Indices, shift: float, scratch: Scratch, zero: Any
+    rows: DenseRows, sources: Indices, shift: float, scratch: Scratch, zero: Vector
 ) -> None:
     panel, tile, values = scratch.panel, scratch.tile, rows.values
     count, last, n_columns = lanes(zero), len(sources) - 1, values.shape[1]
     start = load(zero, panel, 0) * shift
-    for first in range(0, n_columns, _COLUMNS):
+    for first in range(0, n_columns, PANEL_COLUMNS):
         # Four sources share each load from the panel. A short batch repeats its last source.
         for j in range(0, len(sources), 4):
             a, b = sources[j], sources[min(j + 1, last)]
@@ -115,7 +115,7 @@ def _multiply_dense(
             else:
                 sum_a, sum_b = start + rows.norms[a] * shift, start + rows.norms[b] * shift
                 sum_c, sum_d = start + rows.norms[c] * shift, start + rows.norms[d] * shift
-            for column in range(np.uintp(first), np.uintp(min(first + _COLUMNS, n_columns))):
+            for column in range(np.uintp(first), np.uintp(min(first + PANEL_COLUMNS, n_columns))):
                 x = load(zero, panel, (2 + np.intp(column)) * count)
                 sum_a, sum_b = fma(x, values[a, column], sum_a), fma(x, values[b, column], sum_b)
                 sum_c, sum_d = fma(x, values[c, column], sum_c), fma(x, values[d, column], sum_d)
@@ -126,7 +126,7 @@ def _multiply_dense(
 
 
 def _multiply_sparse(
-    rows: SparseRows, sources: Indices, shift: float, scratch: Scratch, zero: Any
+    rows: SparseRows, sources: Indices, shift: float, scratch: Scratch, zero: Vector
 ) -> None:
     panel, places, count = scratch.panel, scratch.places, lanes(zero)
     start = load(zero, panel, 0) * shift
@@ -172,7 +172,7 @@ squared_distance = by_type({DenseRows: _distance_dense, SparseRows: _distance_sp
 
 
 @inner
-def pack(rows: Rows, targets: Indices, scratch: Scratch, zero: Any) -> None:
+def pack(rows: Rows, targets: Indices, scratch: Scratch, zero: Vector) -> None:
     """Fill the panel with the targets, and its spare lanes with any finite numbers."""
     store(zero, scratch.panel, 0)
     for lane in range(len(targets)):

@@ -13,13 +13,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from karush.data.moments import Features, Summary, summarise
+from karush.costs import SHARD_VALUES
+from karush.data.moments import PreparedRows, Summary, summarise
 from karush.data.rows import Layout, Rows, single_precision
-from karush.runtime.arrays import Floats, Indices, Matrix
+from karush.runtime.arrays import Floats, Given, Indices, Matrix
 from karush.runtime.workers import Workers
-
-#: The most stored values in a shard. Fewer shards mean fewer tasks in each round.
-_SHARD_VALUES = 2**25
 
 
 class RemoteMatrix:
@@ -27,18 +25,18 @@ class RemoteMatrix:
 
     ndim = 2
 
-    def __init__(self, X: Any, workers: Workers, check: Callable[[Any], Matrix]) -> None:
+    def __init__(self, X: Matrix, workers: Workers, check: Callable[[Given], Matrix]) -> None:
         """`check` turns a chunk into an array or a canonical CSR matrix."""
         self.shape, self.workers, self.client = X.shape, workers, workers.client
         n, n_values = X.shape[0], self._stored_values(X)
         n_threads = max(1, sum(self.client.nthreads().values()))
-        count = n_threads * math.ceil(max(1, n_values) / (n_threads * _SHARD_VALUES))
+        count = n_threads * math.ceil(max(1, n_values) / (n_threads * SHARD_VALUES))
         X = X.rechunk((math.ceil(n / min(count, n)), -1))
         self.edges = np.cumsum([0, *X.chunks[0]])
         chunks = self.client.compute(list(X.to_delayed().ravel()))
         self.shards = self.spread(check, chunks)
 
-    def _stored_values(self, X: Any) -> float:
+    def _stored_values(self, X: Matrix) -> float:
         """An estimate from the tallest chunks. A sparse one's `size` counts only what it stores."""
         tallest = np.argmax(X.chunks[0])
         sizes = self.client.compute([chunk.size for chunk in X.to_delayed()[tallest]])
@@ -81,8 +79,8 @@ class RemoteMatrix:
 class Shard(NamedTuple):
     """A shard's rows, laid out in both precisions."""
 
-    exact: Rows
-    rough: Rows
+    float64: Rows
+    float32: Rows
     #: The columns that have entries, which are the only ones that `summary` covers.
     columns: Indices
     summary: Summary
@@ -106,8 +104,8 @@ def _columns_and_count(X: Matrix) -> tuple[Indices, int]:
     return np.unique(columns), len(columns)
 
 
-class RemoteFeatures(Features):
-    """`Features` of a `RemoteMatrix`. Its `rows` are futures of `Shard`s."""
+class RemoteRows(PreparedRows):
+    """`PreparedRows` of a `RemoteMatrix`. Its `rows` are futures of `Shard`s."""
 
     def _choose(self, X: RemoteMatrix) -> Layout:
         self.matrix = X
@@ -121,7 +119,7 @@ class RemoteFeatures(Features):
         kept = np.unique(np.concatenate(columns))
         return replace(layout, n_columns=len(kept) + 1, kept=kept)
 
-    def _lay_out(self, X: RemoteMatrix, layout: Layout) -> tuple[Any, Summary]:
+    def _lay_out(self, X: RemoteMatrix, layout: Layout) -> tuple[Matrix, Summary]:
         shares = np.split(self._shares, X.edges[1:-1])
         shards = X.spread(_prepare, X.shards, [layout] * len(shares), shares)
         parts = X.run(_summary, shards)

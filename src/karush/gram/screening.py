@@ -7,23 +7,16 @@ errors actually seen on the sums that were computed again.
 """
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
-from karush.gram.protocol import Gram
+from karush.gram.base import Gram
 from karush.runtime.arrays import Floats, Indices, Mask, Matrix
-
-#: How many times the estimated or observed error a sum must be from mattering.
-SAFETY = 8.0
-#: So many of the closest sums are always computed again, to see real errors.
-_SAMPLE = 32
-#: One source in so many tells how many lie near a target.
-_ONE_IN = 64
+from karush.tolerances import CHECKED_SUMS, SAFETY, SOURCES_A_SAMPLE
 
 
-def size(terms: Matrix) -> Any:
+def size(terms: Matrix) -> Floats:
     """What the error of a sum is proportional to, for each row of an array or CSR matrix of terms.
 
     Independent errors add in squares, and those that all terms share follow their sum. The last
@@ -34,7 +27,7 @@ def size(terms: Matrix) -> Any:
 
 
 def errors(gram: Gram, rows: Indices, coefficients: Floats) -> Floats:
-    """The likely error of K[rows, rows]·coefficients at each row, for one problem or a stack."""
+    """The likely error of K[rows, rows]·coefficients at each row, along the last axis."""
     return gram.rounding[rows] * size(coefficients * gram.magnitudes[rows])[..., None]
 
 
@@ -43,19 +36,19 @@ def locality(
 ) -> Floats | float:
     """The share of its estimated error that each target's sums can really have.
 
-    An RBF value's error is proportional to the value, so only the sources near a target count.
+    A local kernel's error is proportional to its value, so only the sources near a target count.
     A random sample of them bounds Σ|c|·K. That is worth its cost only if many sums, by their
     `clearance` in units of the estimated error, would otherwise be computed again.
     """
-    few = np.count_nonzero(clearance < SAFETY) < _SAMPLE + 2 * len(targets) / _ONE_IN
-    if few or not gram.local or len(sources) < 16 * _ONE_IN:
+    few = np.count_nonzero(clearance < SAFETY) < CHECKED_SUMS + 2 * len(targets) / SOURCES_A_SAMPLE
+    if few or not gram.kernel.local or len(sources) < 16 * SOURCES_A_SAMPLE:
         return 1.0
-    (sample,) = (np.random.default_rng(0).random(len(sources)) < 1 / _ONE_IN).nonzero()
+    (sample,) = (np.random.default_rng(0).random(len(sources)) < 1 / SOURCES_A_SAMPLE).nonzero()
     terms = sp.csr_array(coefficients.reshape(-1, len(sources)))
     near = gram.accumulate(targets, sources[sample], abs(terms)[:, sample])
     # Three more of the largest terms allow for sources that the sample has missed.
     near += 3 * abs(terms).max(axis=1).toarray().reshape(-1, 1)
-    bounds = 2 * _ONE_IN * near / SAFETY
+    bounds = 2 * SOURCES_A_SAMPLE * near / SAFETY
     return np.minimum((bounds / np.maximum(size(terms), 1e-300)[:, None]).max(axis=0), 1.0)
 
 
@@ -69,8 +62,8 @@ def recheck(
     Returns the new `seen`.
     """
     closest = np.flatnonzero(~done)
-    if len(closest) > _SAMPLE:
-        closest = closest[np.argpartition(clearance[closest], _SAMPLE)[:_SAMPLE]]
+    if len(closest) > CHECKED_SUMS:
+        closest = closest[np.argpartition(clearance[closest], CHECKED_SUMS)[:CHECKED_SUMS]]
     doubtful = np.zeros(len(done), bool)
     doubtful[closest] = True
     while True:

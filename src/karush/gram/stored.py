@@ -1,27 +1,71 @@
-"""A block of kernel values kept in memory, for solving several problems on the same rows."""
+"""Square blocks of kernel values, and a `Gram` that keeps one for several problems to share."""
 
 import math
-from typing import Any
 
 import numpy as np
 
-from karush.gram.blocks import empty_block, gather
-from karush.gram.linear import is_linear
-from karush.gram.protocol import ROUND_OVERHEAD, Gram
-from karush.runtime.arrays import Floats, Indices, Matrix
+from karush.costs import DEAR, FLOAT64_BLOCK_ROWS, ONE_BLOCK_ROWS, VERY_DEAR
+from karush.gram.base import Gram, Precision
+from karush.runtime.arrays import Floats, Given, Indices, Matrix
 from karush.runtime.caching import cached_property
-from karush.runtime.jit import jit
-from karush.runtime.simd import WIDE, add_to, fma, lanes, load, zeros
+from karush.runtime.jit import inner, jit
+from karush.runtime.simd import (
+    NARROW,
+    WIDE,
+    add_to,
+    aligned,
+    fma,
+    lane_count,
+    lanes,
+    load,
+    transpose,
+    zeros,
+)
+
+
+def padded(count: int, lanes: int) -> int:
+    return -(-count // lanes) * lanes
+
+
+def empty_block(count: int, dtype: np.dtype) -> Floats:
+    """An aligned square of whole vectors. The first `count` rows must be given finite padding."""
+    width = padded(count, lane_count(dtype))
+    # One more cache line to a row keeps the rows from all falling in the same cache sets.
+    stride = width + 64 // dtype.itemsize
+    return aligned(width * stride, dtype).reshape(width, stride)
+
+
+@inner
+def gather_row(source: Floats, places: Indices, target: Floats) -> None:
+    """Fill a row of a block with source[places], and its padding with zeros."""
+    for j in range(len(places)):
+        target[j] = source[np.uintp(places[j])]
+    for j in range(np.uintp(len(places)), np.uintp(len(target))):
+        target[j] = 0
+
+
+@jit
+def gather(K: Floats, rows: Indices, block: Floats) -> None:
+    """Copy K[rows, rows] into a block."""
+    for i in range(len(rows)):
+        gather_row(K[rows[i]], rows, block[i])
+
+
+@jit
+def mirror(block: Floats, rows: Indices) -> None:
+    """Copy the lower triangle over the upper. `rows` counts up the rows that are filled."""
+    width, stride = block.shape
+    side, step = lanes(zeros(block, NARROW)), lanes(zeros(block, WIDE))
+    for start in range(0, width, step):
+        for first in range(start + step, width, step):
+            for column in range(start, start + step, side):
+                for row in range(first, first + step, side):
+                    some = rows[min(row, len(rows) - 1) :]
+                    transpose(block, some, column, block, column * stride + row, stride)
+
 
 #: Rows added in the block's own precision, and read side by side.
 _BATCH = 8
-#: A problem of no more rows is solved on one block, which is then always worth keeping.
-SMALL = 1536
-#: A block of no more rows is kept in float64, which then costs next to nothing.
-EXACT_ROWS = 300
-#: Cycles that a kernel value must cost for a large block to be quicker read than computed: in
-#: float32 for several problems, and in float64 for one.
-DEAR, VERY_DEAR = 1.5, 6
 
 
 @jit
@@ -35,28 +79,45 @@ def _add_rows(K: Floats, sources: Indices, coefficients: Floats, sums: Floats) -
             add_to(total, sums, column)
 
 
-class StoredGram:
+class StoredGram(Gram):
     """See `Gram`. It answers only for the rows that it was made for."""
 
-    cost, most_stored = 1.0, math.inf
+    cost = 1.0
 
     def __init__(self, gram: Gram, rows: Indices) -> None:
-        self._gram, self.rows, self.K = gram, rows, gram.block(rows)
+        self._gram, self.kernel, self.rows, self.K = gram, gram.kernel, rows, gram.block(rows)
         self.places = np.zeros(rows.max() + 1, np.intp)
         self.places[rows] = np.arange(len(rows))
-        self.diagonal, self.facing, self.local = gram.diagonal, gram.facing, gram.local
-        self.rounding, self.magnitudes = gram.rounding, gram.magnitudes
+
+    @classmethod
+    def of(cls, gram: Gram, rows: Indices) -> "StoredGram":
+        """The matrix itself if it is already stored, which it must then be for these rows."""
+        return gram if isinstance(gram, cls) else cls(gram, rows)
+
+    @property
+    def precision(self) -> Precision:
+        return min(self._gram.precision, Precision.FLOAT64)
+
+    @property
+    def rounding(self) -> Floats:
+        return self._gram.rounding
+
+    @property
+    def magnitudes(self) -> Floats:
+        return self._gram.magnitudes
+
+    def diagonal(self, rows: Indices) -> Floats:
+        return self._gram.diagonal(rows)
+
+    def with_gamma(self, gamma: float) -> Gram:
+        return self._gram.with_gamma(gamma)
+
+    def against(self, X: Given) -> Gram:
+        return self._gram.against(X)
 
     @cached_property
     def stored_diagonal(self) -> Floats:
         return self.K.diagonal().copy()
-
-    @property
-    def rough(self) -> "StoredGram":
-        return self
-
-    def overhead(self, n_targets: int) -> float:
-        return ROUND_OVERHEAD
 
     def block(self, rows: Indices) -> Floats:
         if len(rows) == len(self.rows) and (rows == self.rows).all():
@@ -79,7 +140,7 @@ def most_rows(gram: Gram, memory: float) -> float:
     return min(math.sqrt(memory / 8), gram.most_stored)
 
 
-def storing_cost(gram: Gram, n_rows: Any, memory: float) -> Any:
+def storing_cost(gram: Gram, n_rows: Indices | int, memory: float) -> Floats:
     """The cycles that storing all of a float64 matrix takes, or infinity if that can never pay.
 
     Symmetry makes up for the precision, and the rest is for writing and reading the values.
@@ -89,9 +150,9 @@ def storing_cost(gram: Gram, n_rows: Any, memory: float) -> Any:
 
 
 def stored(gram: Gram, rows: Indices, memory: float) -> Gram:
-    """The rough matrix of these rows: kept, if it fits and reading it beats computing it."""
-    rough, n = gram.rough, len(rows)
-    cheap = is_linear(gram) or (n > SMALL and gram.cost < DEAR)
-    if cheap or (8 if rough is gram else 4) * n * n > memory:
-        return rough
-    return StoredGram(gram if n <= EXACT_ROWS else rough, rows)
+    """The fast matrix of these rows: kept, if it fits and reading it beats computing it."""
+    fast, n = gram.at(Precision.FLOAT32), len(rows)
+    cheap = gram.precision is Precision.THROUGH_W or (n > ONE_BLOCK_ROWS and gram.cost < DEAR)
+    if cheap or (8 if fast is gram else 4) * n * n > memory:
+        return fast
+    return StoredGram(gram if n <= FLOAT64_BLOCK_ROWS else fast, rows)

@@ -1,7 +1,7 @@
 """The compiled loop that computes kernel values and uses them while they are in the cache."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from karush.kernels import Kernel
 from karush.runtime.arrays import Floats, Indices, Matrix, frozen
 from karush.runtime.jit import inner, jit
 from karush.runtime.simd import (
+    Vector,
     add_to,
     exp2_parts,
     fma,
@@ -23,26 +24,30 @@ from karush.runtime.simd import (
     zeros,
 )
 from karush.runtime.threads import claim
+from karush.tolerances import FAR_NORM
 
-_LINEAR, _POLY, _RBF, _SIGMOID = range(4)
-_CODES = {"linear": _LINEAR, "poly": _POLY, "rbf": _RBF, "sigmoid": _SIGMOID}
-_TWO_LOG2_E = 2 / math.log(2)
-#: Beyond this gamma·|x|², expanding |x − z|² loses digits that matter.
-FAR = 2e4
+_IDENTITY, _POWER, _EXP, _TANH = range(4)
+_CODES = {"identity": _IDENTITY, "power": _POWER, "exp": _EXP, "tanh": _TANH}
+_LOG2_E = 1 / math.log(2)
 
 
 class Formula(NamedTuple):
-    """A built-in kernel, for compiled code."""
+    """A kernel's `Transform` as numbers, so that one compiled sweep serves every kernel.
+
+    It applies to x·z + shift·(|x|² + |z|²), which for a shift of −½ is −½|x − z|².
+    """
 
     code: int
-    gamma: float
-    coef0: float
+    shift: float
+    scale: float
+    offset: float
     degree: int
 
     @classmethod
     def of(cls, kernel: Kernel) -> "Formula":
-        code = _CODES[kernel.name]
-        return cls(code, float(kernel.gamma), float(kernel.coef0), int(kernel.degree))
+        function, scale, offset, degree = kernel.transform
+        shift, scale = (-0.5, -2 * scale) if kernel.of_distance else (0.0, scale)
+        return cls(_CODES[function], shift, float(scale), float(offset), int(degree))
 
 
 class Terms(NamedTuple):
@@ -53,7 +58,7 @@ class Terms(NamedTuple):
     starts: Indices
 
     @classmethod
-    def of(cls, coefficients: Matrix, dtype: np.dtype[Any]) -> "Terms":
+    def of(cls, coefficients: Matrix, dtype: np.dtype) -> "Terms":
         if isinstance(coefficients, np.ndarray):
             count, rows = coefficients.shape[-1], len(coefficients) if coefficients.ndim > 1 else 1
             positions = np.arange(count) if rows == 1 else np.tile(np.arange(count), rows)
@@ -79,7 +84,7 @@ class Queues(NamedTuple):
 
 
 @inner
-def _power(base: Any, degree: int) -> Any:
+def _power(base: Vector, degree: int) -> Vector:
     result = repeat(base, 1.0)
     while degree > 1:
         if degree & 1:
@@ -89,31 +94,31 @@ def _power(base: Any, degree: int) -> Any:
 
 
 @inner
-def _tanh(x: Any, zero: Any) -> Any:
+def _tanh(x: Vector, zero: Vector) -> Vector:
     # With m = exp(−2|x|) − 1, tanh |x| = −m / (m + 2).
-    power, fraction = exp2_parts(maximum(x, zero - x) * -_TWO_LOG2_E)
+    power, fraction = exp2_parts(maximum(x, zero - x) * (-2 * _LOG2_E))
     m = fma(power, fraction, power - 1.0)
     negative = m / (m + 2.0)
     return if_greater(x, 0.0, zero - negative, negative)
 
 
 @inner
-def _apply(formula: Formula, tile: Floats, count: int, zero: Any) -> None:
+def _apply(formula: Formula, tile: Floats, count: int, zero: Vector) -> None:
     """Turn a tile of products into kernel values."""
     step = lanes(zero)
-    gamma, coef0 = repeat(zero, formula.gamma), repeat(zero, formula.coef0)
-    if formula.code == _RBF:
-        scale = repeat(zero, formula.gamma * _TWO_LOG2_E)
+    scale, offset = repeat(zero, formula.scale), repeat(zero, formula.offset)
+    if formula.code == _EXP:
+        scale, offset = repeat(zero, formula.scale * _LOG2_E), offset * _LOG2_E
         for j in range(count):
-            power, fraction = exp2_parts(load(zero, tile, j * step) * scale)
+            power, fraction = exp2_parts(fma(load(zero, tile, j * step), scale, offset))
             store(fma(power, fraction, power), tile, j * step)
-    elif formula.code == _POLY:
+    elif formula.code == _POWER:
         for j in range(count):
-            base = fma(load(zero, tile, j * step), gamma, coef0)
+            base = fma(load(zero, tile, j * step), scale, offset)
             store(_power(base, formula.degree), tile, j * step)
-    elif formula.code == _SIGMOID:
+    elif formula.code == _TANH:
         for j in range(count):
-            store(_tanh(fma(load(zero, tile, j * step), gamma, coef0), zero), tile, j * step)
+            store(_tanh(fma(load(zero, tile, j * step), scale, offset), zero), tile, j * step)
 
 
 @inner
@@ -126,7 +131,7 @@ def _mend_distances(
         for lane in range(len(targets)):
             size = rows.norms[targets[lane]] + others.norms[sources[j]]
             least = -2 * tile[j * step + lane] - 1e-12 * size
-            if gamma * size > 2 * FAR and gamma * least < 700:
+            if gamma * size > 2 * FAR_NORM and gamma * least < 700:
                 distance = squared_distance(rows, targets[lane], others, sources[j])
                 tile[j * step + lane] = -0.5 * distance
 
@@ -160,7 +165,7 @@ def _add_terms(
     tile: Floats,
     sums: Floats,
     start: int,
-    zero: Any,
+    zero: Vector,
 ) -> None:
     """Add the terms of the batch that begins at source `first` to their sums."""
     output = queues.heads[(first - span[0]) // BATCH]
@@ -199,11 +204,10 @@ def sweep(
     The values are added into `sums` by `terms`, or else written to the lower triangle of `block`.
     Threads claim panels through `counter`. Panels have fixed edges and disjoint outputs, so
     the result does not depend on who takes which. `far` is None unless rows may lie beyond
-    FAR, which saves compiling for that case.
+    FAR_NORM, which saves compiling for that case.
     """
     zero = zeros(scratch.tile, scratch.width)
     step, tile = lanes(zero), scratch.tile
-    shift = -0.5 if formula.code == _RBF else 0.0
     for _ in range(most_panels):
         start = claim(counter) * step
         if start >= len(targets):
@@ -218,9 +222,9 @@ def sweep(
         diagonal = start - start % BATCH if len(block) else 0
         for first in range(max(span[0], diagonal), span[1], BATCH):
             batch = sources[first : first + BATCH]
-            multiply(source_rows, batch, shift, scratch, zero)
+            multiply(source_rows, batch, formula.shift, scratch, zero)
             if far is not None:
-                _mend_distances(formula.gamma, target_rows, panel, source_rows, batch, tile)
+                _mend_distances(formula.scale / 2, target_rows, panel, source_rows, batch, tile)
             _apply(formula, tile, len(batch), zero)
             _add_terms(terms, queues, span, first, tile, sums, start, zero)
             if len(block):

@@ -1,70 +1,76 @@
 """Recompute a model's certificate from scratch."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from karush.certificate import Certificate, PairCertificates, tabulated
-from karush.estimators.linear_base import LinearEstimator
-from karush.inspection.functions import Reading
-from karush.inspection.linear_reading import audit_linear
-from karush.inspection.reading import final_step, read
-from karush.training.audit import Function
-from karush.training.formulations import Point
-from karush.training.pairs import Classes
+from sklearn.base import BaseEstimator
+
+from karush.certificate import Certificate, Pair, certificate_of
+from karush.estimators.linear import LinearEstimator
+from karush.inspection.linear_reading import LinearPart, audit_linear
+from karush.inspection.reading import Reading, final_step, read
+from karush.runtime import threads
+from karush.runtime.arrays import Given
+from karush.training.audit import Evaluated
+from karush.training.formulations import DualPoint
+from karush.training.tasks import Classes
 
 
-@dataclass(frozen=True)
-class KernelAudit:
-    """A decision function as a point of the problem that it claims to solve."""
+class KernelPart(NamedTuple):
+    """One decision function, as a point of the problem that it claims to solve."""
 
     reading: Reading
-    function: Function
+    function: Evaluated
+    intercept: float
     #: The (positive, negative) labels, for a classifier.
-    classes: tuple[Any, Any] | None
-    point: Point
+    classes: Pair | None
+    point: DualPoint
     certificate: Certificate
 
 
-class Audits(NamedTuple):
+class Audited(NamedTuple):
     certificate: Certificate
-    #: Gives the `KernelAudit` or `LinearPart` of a function, by its place in `certificate.pairs`.
-    part: Callable[[int], Any]
+    #: Gives a function by its place in `certificate.pairs`.
+    part: Callable[[int], KernelPart | LinearPart]
 
 
-def _part(reading: Reading, definite: bool | None, place: int) -> KernelAudit:
+def _part(reading: Reading, definite: bool | None, place: int) -> KernelPart:
     tasks, classes = reading.tasks, None
-    number = tasks.sizes.nonzero()[0][place]
-    if isinstance(tasks, Classes):
+    number = int(tasks.sizes.nonzero()[0][place])
+    if isinstance(tasks, Classes) and reading.labels is not None:
         classes = tuple(reading.labels[tasks.pairs[number]].tolist())
     function = reading.function(number)
-    bias = function.intercept + function.shift
-    point = reading.claim(function).point(function.coefficients, function.sums, bias)
+    point = reading.claim(function.task).point(function.coefficients, function.sums, function.bias)
     certificate = Certificate.of(reading.figures[number], definite)
-    return KernelAudit(reading, function, classes, point, certificate)
+    intercept = float(reading.model.intercepts[number])
+    return KernelPart(reading, function, intercept, classes, point, certificate)
 
 
-def audit(model: Any, X: Any, y: Any, sample_weight: Any, tol: float | None) -> Audits:
+def audit(
+    model: BaseEstimator, X: Given, y: Given, sample_weight: Given, tol: float | None
+) -> Audited:
     last, transforms = final_step(model)
-    if isinstance(last, LinearEstimator):
-        parts: list[Any] = audit_linear(last, transforms, X, y, sample_weight, tol)
-        if len(parts) == 1:
-            return Audits(parts[0].certificate, parts.__getitem__)
-        pairs = tabulated({part.function.classes: part.certificate for part in parts})
-        return Audits(pairs.worst(), parts.__getitem__)
-    reading = read(model, X, y, sample_weight, tol)
-    tasks, definite = reading.tasks, reading.definite(reading.figures)
-    (contested,) = tasks.sizes.nonzero()
-    figures, part = reading.figures[contested], partial(_part, reading, definite)
-    if not isinstance(tasks, Classes) or len(contested) == 1:
-        return Audits(Certificate.of(figures[0], definite), part)
-    pairs = PairCertificates(reading.labels.copy(), tasks.pairs[contested], figures, definite)
-    return Audits(pairs.worst(), part)
+    with threads.using(getattr(last, "n_jobs", None)):
+        if isinstance(last, LinearEstimator):
+            certificate, parts = audit_linear(last, transforms, X, y, sample_weight, tol)
+            return Audited(certificate, parts.__getitem__)
+        reading = read(model, X, y, sample_weight, tol)
+        tasks, (solved,) = reading.tasks, reading.tasks.sizes.nonzero()
+        definite = reading.definite(figures := reading.figures[solved])
+    part = partial(_part, reading, definite)
+    if not isinstance(tasks, Classes) or reading.labels is None or len(solved) == 1:
+        return Audited(Certificate.of(figures[0], definite), part)
+    return Audited(certificate_of(figures, definite, reading.labels, tasks.pairs[solved]), part)
 
 
 def certify(
-    model: Any, X: Any, y: Any = None, sample_weight: Any = None, *, tol: float | None = None
+    model: BaseEstimator,
+    X: Given,
+    y: Given = None,
+    sample_weight: Given = None,
+    *,
+    tol: float | None = None,
 ) -> Certificate:
     """Recompute a fitted model's certificate in float64, in one pass over its training rows.
 

@@ -1,20 +1,28 @@
 """`explain`, for a model of one decision function or of many."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import TYPE_CHECKING
 
-from karush.inspection.certification import Audits, KernelAudit, audit
+from sklearn.base import BaseEstimator
+
+from karush.certificate import Pair
+from karush.inspection.certification import Audited, KernelPart, audit
 from karush.inspection.display import Displayed, Table
 from karush.inspection.explanation import ROLES, Explanation
 from karush.inspection.linear_explanation import LinearExplanation
+from karush.inspection.linear_reading import LinearPart
+from karush.runtime.arrays import Given
 from karush.runtime.caching import cached_property
 
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
-def _explained(audit: Any) -> Explanation:
-    return Explanation(audit) if isinstance(audit, KernelAudit) else LinearExplanation(audit)
+
+def _explained(audit: KernelPart | LinearPart) -> Explanation:
+    return Explanation(audit) if isinstance(audit, KernelPart) else LinearExplanation(audit)
 
 
-class PairExplanations(Displayed, Mapping[tuple[Any, Any], Explanation]):
+class PairExplanations(Displayed, Mapping[Pair, Explanation]):
     """An `Explanation` for each pair of labels, as in `report["cat", "dog"]`.
 
     For `LinearSVC`, each class is paired with "rest".
@@ -25,26 +33,26 @@ class PairExplanations(Displayed, Mapping[tuple[Any, Any], Explanation]):
         That of the worst pair, as from `certify`.
     """
 
-    def __init__(self, audits: Audits) -> None:
-        self.certificate, self._pairs = audits.certificate, audits.certificate.pairs
-        self._part, self._made = audits.part, dict[int, Explanation]()
+    def __init__(self, audited: Audited) -> None:
+        self.certificate, self._pairs = audited.certificate, audited.certificate.pairs
+        self._part, self._made = audited.part, dict[int, Explanation]()
 
     @cached_property
-    def _places(self) -> dict[Any, int]:
+    def _places(self) -> dict[Pair, int]:
         return {key: place for place, pair in enumerate(self) for key in (pair[::-1], pair)}
 
-    def __getitem__(self, pair: tuple[Any, Any]) -> Explanation:
+    def __getitem__(self, pair: Pair) -> Explanation:
         if (place := self._places[pair]) not in self._made:
             self._made[place] = _explained(self._part(place))
         return self._made[place]
 
-    def __iter__(self) -> Iterator[tuple[Any, Any]]:
+    def __iter__(self) -> Iterator[Pair]:
         return iter(self._pairs)
 
     def __len__(self) -> int:
         return len(self._pairs)
 
-    def to_frame(self) -> Any:
+    def to_frame(self) -> "DataFrame":
         """Every pair's rows, as a pandas data frame indexed by the two labels and the row."""
         import pandas as pd
 
@@ -71,7 +79,9 @@ class PairExplanations(Displayed, Mapping[tuple[Any, Any], Explanation]):
         ]
 
 
-def explain(model: Any, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
+def explain(
+    model: BaseEstimator, X: Given, y: Given = None, sample_weight: Given = None
+) -> Explanation | PairExplanations:
     """Report a fitted model's multipliers, slacks, roles, KKT conditions, margin and bias.
 
     The arguments are those of `certify`, and so is the cost.
@@ -89,5 +99,5 @@ def explain(model: Any, X: Any, y: Any = None, sample_weight: Any = None) -> Any
     >>> report.w.tolist(), report.bias_interval, report.no_free_vector, report.degenerate
     ([0.5], (-0.5, 0.5), True, False)
     """
-    audits = audit(model, X, y, sample_weight, None)
-    return PairExplanations(audits) if audits.certificate.pairs else _explained(audits.part(0))
+    audited = audit(model, X, y, sample_weight, None)
+    return PairExplanations(audited) if audited.certificate.pairs else _explained(audited.part(0))

@@ -1,16 +1,20 @@
 """Every quantity of the theory, for a fitted model."""
 
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
 
-from karush.inspection.certification import KernelAudit
+from karush.inspection.certification import KernelPart
 from karush.inspection.display import Displayed, Table
-from karush.measurement import AT_BOUND, residuals_of
-from karush.runtime.arrays import Floats, length
+from karush.runtime.arrays import Floats, Given, Indices, Mask, length
 from karush.runtime.caching import cached_property
+from karush.tolerances import AT_BOUND
 from karush.training.formulations import weighted_quantiles
+from karush.training.tasks import Task
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
 #: From the rows that cost nothing to those that cost most.
 ROLES = {
@@ -18,6 +22,19 @@ ROLES = {
     "regression": ("inside the tube", "on the tube", "outside the tube"),
     "one-class": ("inlier", "on the boundary", "outlier"),
 }
+
+
+class OnRows(NamedTuple):
+    """One decision function on its training rows. Its values are sums + shift + intercept."""
+
+    #: With no batch axis.
+    task: Task
+    coefficients: Floats
+    #: K·coefficients.
+    sums: Floats
+    intercept: float
+    #: w·(the point that a linear kernel measures from), which keeps an offset out of the sums.
+    shift: float
 
 
 class Variables(NamedTuple):
@@ -30,11 +47,11 @@ class Variables(NamedTuple):
     room: Floats
 
     @property
-    def free(self) -> Any:
+    def free(self) -> Mask:
         return (self.alpha > 0) & (self.alpha < self.bound)
 
 
-def one_row(x: Any) -> Any:
+def one_row(x: Given) -> Given:
     """A row, as a set of rows."""
     if hasattr(x, "to_frame"):
         x = x.to_frame().T.infer_objects()
@@ -61,22 +78,33 @@ class Explanation(Displayed):
     bias : float
     """
 
-    def __init__(self, audit: KernelAudit) -> None:
-        self._reading, self._function, self._point = audit.reading, audit.function, audit.point
-        self.certificate, self.kind = audit.certificate, audit.reading.kind
-        self.classes, self.bias = audit.classes, float(audit.function.intercept)
-        self._hard, self._tol = audit.reading.formulation.hard, audit.reading.tol
-        self._scale, self._total = audit.point.scale, audit.point.problem.totals.sum()
+    def __init__(self, audit: KernelPart) -> None:
+        reading, (task, coefficients, sums, bias, _) = audit.reading, audit.function
+        self._reading, self._point = reading, audit.point
+        rows = Task._make(array[0] for array in task)
+        self._function = OnRows(
+            rows, coefficients[0], sums[0], audit.intercept, bias[0] - audit.intercept
+        )
+        self.certificate = audit.certificate
+        self.kind: str = reading.model.spec.kind
+        self.classes, self.bias = audit.classes, audit.intercept
+        self._hard, self._tol = reading.formulation.hard, reading.tol
+        self._scale, self._total = (
+            float(np.max(audit.point.scale)),
+            audit.point.problem.totals.sum(),
+        )
 
     @cached_property
     def _variables(self) -> Variables:
-        problem, beta, values, measurement, scale = self._point
+        problem, beta, values, measurement, _ = self._point
         far = problem.lower + problem.upper
         beta = np.where(np.abs(beta - far) <= AT_BOUND * np.abs(far), far, beta)
         sign = np.where(problem.upper > 0, 1.0, -1.0)
-        room = sign * residuals_of(problem, values, measurement.multipliers)
-        scaled = (scale * part for part in (sign * beta + 0.0, problem.upper - problem.lower, room))
-        return Variables(*(part.reshape(-1, len(values)) for part in (sign, *scaled)))
+        room = sign * (problem.gradient(values) + measurement.multipliers[0, problem.group])
+        scaled = (
+            self._scale * part for part in (sign * beta + 0.0, problem.upper - problem.lower, room)
+        )
+        return Variables(*(part.reshape(-1, values.size) for part in (sign, *scaled)))
 
     @cached_property
     def tolerance(self) -> float:
@@ -174,7 +202,7 @@ class Explanation(Displayed):
     @property
     def w(self) -> Floats | None:
         """w itself if the kernel is linear, and otherwise None."""
-        return self._reading.normal(self._function)
+        return self._reading.w(self._function.task.rows, self._function.coefficients)
 
     @cached_property
     def _biases(self) -> Floats:
@@ -209,12 +237,12 @@ class Explanation(Displayed):
         lengths = np.abs(self._reading.gram.diagonal(self._function.task.rows)) ** 0.5
         return bool(self.norm <= 1e-7 * (self._function.coefficients * lengths).sum())
 
-    def decision_function(self, X: Any) -> Floats:
+    def decision_function(self, X: Given) -> Floats:
         """This function's value at each row of X."""
         rows, coefficients = self._terms
         return self._reading.evaluate(X, rows, sp.csr_array(coefficients[None, :]))[0] + self.bias
 
-    def contributions(self, x: Any, top: int | None = 5) -> Table:
+    def contributions(self, x: Given, top: int | None = 5) -> Table:
         """The support vectors that weigh most in f(x), for one row x.
 
         The columns are `row`, `coefficient`, `kernel` and their product, `contribution`. With
@@ -227,7 +255,7 @@ class Explanation(Displayed):
         return table.take(np.argsort(-np.abs(terms), kind="stable")[:top])
 
     @property
-    def _terms(self) -> tuple[Any, Floats]:
+    def _terms(self) -> tuple[Indices, Floats]:
         used = np.flatnonzero(self._function.coefficients)
         return self._function.task.rows[used], self._function.coefficients[used]
 
@@ -240,7 +268,7 @@ class Explanation(Displayed):
         }
         return [diagnosis for diagnosis, holds in found.items() if holds]
 
-    def to_frame(self) -> Any:
+    def to_frame(self) -> "DataFrame":
         """`rows`, as a pandas data frame indexed by row number."""
         return self.rows.to_frame().set_index("row")
 

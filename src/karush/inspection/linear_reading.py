@@ -1,59 +1,68 @@
-"""Measure a `LinearSVC` or `LinearSVR` afresh, from its parameters and public coefficients."""
+"""Measure a `LinearSVC` or `LinearSVR` afresh, for `certify` and `explain`.
+
+Only its parameters and public coefficients are read, so a model that has been changed since its fit
+is measured as it now is.
+"""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 import numpy as np
+import scipy.sparse as sp
+from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from karush.certificate import Certificate
-from karush.estimators.linear import LinearSVC
+from karush.certificate import Certificate, Pair
+from karush.estimators.linear import LinearEstimator
 from karush.inspection.reading import other_data, prepared
 from karush.linear.audit import LinearAudit
-from karush.linear.data import LinearData, LinearModel
-from karush.linear.problem import LinearProblem, Verdict
-from karush.runtime import threads
-from karush.runtime.arrays import Floats
+from karush.linear.data import LinearData, LinearTask
+from karush.linear.problem import Evaluation, LinearProblem
+from karush.model import Model, Outcome
+from karush.runtime.arrays import Floats, Given, Matrix
 from karush.runtime.caching import cached_property
-from karush.training.formulations import Task
+from karush.tolerances import LINEAR_FINGERPRINT_ROUNDING
+from karush.training.tasks import Task
 
 
 class LinearFunction:
-    """What a `Function` is to a kernel model, worked out only if a report asks for it.
+    """One decision function on the training rows, worked out only if a report asks for it.
 
-    For a joint problem, it is each row's margin over the best of the other classes.
+    For Crammer and Singer's loss, it is each row's margin over the best of the other classes.
     """
 
     shift = 0.0
 
-    def __init__(self, reading: LinearAudit, functions: slice, classes: Any) -> None:
-        self.reading, self.functions, self.joint = reading, functions, reading.data.task.joint
+    def __init__(self, audit: LinearAudit, functions: slice, classes: Pair | None) -> None:
+        self.audit, self.functions, self.joint = audit, functions, audit.data.task.joint
         self.classes = None if self.joint else classes
-        self.intercept = 0.0 if self.joint else float(reading.model.intercepts[functions.start])
+        self.intercept = 0.0 if self.joint else float(audit.model.intercepts[functions.start])
 
     @cached_property
-    def judged(self) -> tuple[LinearProblem, Verdict]:
-        return self.reading.judge(self.functions)[:2]
+    def evaluated(self) -> tuple[LinearProblem, Evaluation]:
+        return self.audit.evaluate(self.functions)[:2]
 
     @cached_property
     def task(self) -> Task:
-        loss = self.judged[0].loss
-        rows = np.flatnonzero(loss.costs[:, 0])
+        """The rows that have weight, with their targets and their C."""
+        loss = self.evaluated[0].loss
+        rows = np.flatnonzero(loss.C[:, 0])
         targets = np.ones(len(rows)) if self.joint else loss.targets[rows, 0]
-        return Task(rows, targets, loss.costs[rows, 0])
+        return Task(rows, targets, loss.C[rows, 0])
 
     @cached_property
     def coefficients(self) -> Floats:
-        (problem, verdict), rows = self.judged, self.task.rows
+        """β for each of those rows."""
+        (problem, evaluation), rows = self.evaluated, self.task.rows
         columns = problem.loss.targets[rows].argmax(axis=1)
-        return self.task.weights * verdict.point.shares[rows, columns]
+        return self.task.weights * evaluation.point.u[rows, columns]
 
     @cached_property
     def sums(self) -> Floats:
-        (problem, verdict), rows = self.judged, self.task.rows
-        values = verdict.values[rows]
+        """w·x for each of those rows."""
+        (problem, evaluation), rows = self.evaluated, self.task.rows
+        values = evaluation.values[rows]
         if not self.joint:
             return values[:, 0] - self.intercept
         own = problem.loss.targets[rows] > 0
@@ -67,19 +76,23 @@ class LinearPart:
     function: LinearFunction
     certificate: Certificate
     #: Takes new rows, as the user would give them, to the form of X.
-    prepare: Callable[[Any], Any]
+    prepare: Callable[[Given], Matrix]
 
 
-def _public_model(estimator: Any, data: LinearData) -> LinearModel:
+def _public_model(estimator: LinearEstimator, data: LinearData) -> Model:
     # A model from a file that has no fingerprint is measured on whatever it is given.
     if (kept := getattr(estimator, "fingerprint_", None)) is not None:
         found = data.fingerprint()
-        if not (np.abs(found - kept) <= 1e-12 * found).all():
+        if not (np.abs(found - kept) <= LINEAR_FINGERPRINT_ROUNDING * found).all():
             raise other_data("X does not have the fingerprint of its training rows")
-    model, count = estimator._public_model(), data.task.n_functions
+    model, count = estimator._current_model(), data.task.n_functions
+    weights: Matrix = model.weights
+    model = replace(
+        model, weights=(weights := weights.toarray() if sp.issparse(weights) else weights)
+    )
     if (np.diff(model.support, prepend=-1, append=data.design.n_rows) <= 0).any():
         raise other_data("support_ does not hold rising row numbers of X")
-    shapes = model.weights.shape, model.coefficients.shape
+    shapes = weights.shape, model.coefficients.shape
     if shapes != ((count, data.n_features), (count, len(model.support))):
         raise other_data("coef_ or dual_coef_ has the wrong shape")
     if not estimator.fit_intercept and model.intercepts.any():
@@ -88,26 +101,33 @@ def _public_model(estimator: Any, data: LinearData) -> LinearModel:
 
 
 def audit_linear(
-    model: Any, transforms: list[Any], X: Any, y: Any, weights: Any, tol: float | None
-) -> list[LinearPart]:
-    """An audit of each class against the rest, or else of the model's one problem."""
+    model: LinearEstimator,
+    transforms: list[BaseEstimator],
+    X: Given,
+    y: Given,
+    weights: Given,
+    tol: float | None,
+) -> tuple[Certificate, list[LinearPart]]:
+    """The certificate, and each class against the rest or else the model's one problem."""
     check_is_fitted(model, "support_")
     prepare = partial(prepared, model, model, transforms)
-    X = prepare(X)
-    names: list[Any] = [None]
-    if isinstance(model, LinearSVC):
-        classes, task = model._labelled_task(y, weights, X.shape[0])
-        if not np.array_equal(classes, model.classes_):
-            raise other_data(f"its classes are {model.classes_}, and those of y are {classes}")
-        labels = classes.tolist()
-        names = [(label, "rest") for label in labels] if len(labels) > 2 else [(*labels[::-1],)]
-    else:
-        task = model._task(y, weights, X.shape[0])
-    with threads.using(model.n_jobs):
-        data = LinearData(task, X, compact=False)
-        audit = LinearAudit.of(data, _public_model(model, data), model.tol if tol is None else tol)
-        certificates = [Certificate.of(figures, True) for figures in audit.figures()]
-    return [
-        LinearPart(LinearFunction(audit, part, names[part.start]), certificate, prepare)
-        for part, certificate in zip(data.groups(1), certificates, strict=True)
+    given = model._training_set(prepare(X), y, weights)
+    spec, labels = model._spec(given.weights), given.labels
+    names: list[Pair | None] = [None]
+    if labels is not None:
+        if not np.array_equal(labels, model.classes_):
+            raise other_data(f"its classes are {model.classes_}, and those of y are {labels}")
+        own = labels.tolist()
+        names = [(label, "rest") for label in own] if len(own) > 2 else [(own[1], own[0])]
+    task = LinearTask.of(spec, given.targets, given.weights, given.class_weights)
+    data = LinearData(task, given.X, compact=False)
+    audit = LinearAudit.of(data, _public_model(model, data), model.tol if tol is None else tol)
+    figures = audit.figures()
+    outcome = Outcome(figures, np.arange(len(figures)), True, np.zeros(1, np.intp))
+    parts = [
+        LinearPart(
+            LinearFunction(audit, part, names[part.start]), Certificate.of(own, True), prepare
+        )
+        for part, own in zip(data.groups(1), figures, strict=True)
     ]
+    return replace(audit.model, outcome=outcome).certificate(labels), parts

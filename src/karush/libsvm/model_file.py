@@ -7,7 +7,7 @@ from typing import BinaryIO
 import numpy as np
 import scipy.sparse as sp
 
-from karush.kernels import Kernel
+from karush.kernels import Kernel, kernel_named
 from karush.libsvm.lines import (
     format_error,
     opened,
@@ -17,10 +17,11 @@ from karush.libsvm.lines import (
     words_by_line,
 )
 from karush.libsvm.text import Grammar, format_lines, read_rows, select_columns, widened
+from karush.model import Model
+from karush.multiclass import flip_sigmoids, pair_coefficients
 from karush.runtime.arrays import Floats, Indices, Matrix
 from karush.runtime.files import PathLike, replacing
-from karush.training.libsvm_layout import flip_sigmoids, pair_coefficients
-from karush.training.model import Model
+from karush.spec import Kind, Spec
 
 #: In the order of svm-train's -s.
 TYPES = ("c_svc", "nu_svc", "one_class", "epsilon_svr", "nu_svr")
@@ -50,8 +51,8 @@ class LibsvmModel:
     kernel: Kernel
     #: Rows as in a data file. For a precomputed kernel, each is only 0:serial.
     vectors: Matrix
-    #: See `dual_table`.
-    table: Floats
+    #: See `dual_coef`.
+    lines: Floats
     #: The header's lists of numbers, by their names in the file.
     lists: dict[str, Floats]
 
@@ -62,12 +63,12 @@ class LibsvmModel:
     def predict(self, X: Matrix, probability: bool = False) -> tuple[Floats, Floats | None]:
         """Each row's label or value. If asked, the labels' probabilities too."""
         if not X.shape[0]:
-            columns = len(self.table) + 1
+            columns = len(self.lines) + 1
             with_probabilities = probability and self.svm_type not in REGRESSORS
             return np.empty(0), np.empty((0, columns)) if with_probabilities else None
         if self.svm_type in CLASSIFIERS:
             return self._classify(X, probability)
-        model, X = self._facing(X, sp.csr_array(self.table), 1)
+        model, X = self._with_rows(X, sp.csr_array(self.lines), 1)
         values = model.decisions(X)[:, 0]
         if self.svm_type in REGRESSORS:
             return values, None
@@ -82,14 +83,14 @@ class LibsvmModel:
         labels, n = self.lists["label"], X.shape[0]
         if len(labels) == 1:
             return labels.repeat(n), np.ones((n, 1)) if probability else None
-        coefficients = pair_coefficients(self.table, self.lists["nr_sv"])
-        model, X = self._facing(X, coefficients, libsvm_sign(len(labels)))
+        coefficients = pair_coefficients(self.lines, self.lists["nr_sv"])
+        model, X = self._with_rows(X, coefficients, libsvm_sign(len(labels)))
         if not probability:
             return labels[model.classes(X)], None
         probabilities = model.probabilities(X)
         return labels[probabilities.argmax(axis=1)], probabilities
 
-    def _facing(self, X: Matrix, coefficients: Matrix, sign: int) -> tuple[Model, Matrix]:
+    def _with_rows(self, X: Matrix, coefficients: Matrix, sign: int) -> tuple[Model, Matrix]:
         """The model and the rows, with the same columns. Either may have features of its own."""
         vectors, support, sigmoids = None, np.arange(self.vectors.shape[0]), None
         if self.kernel.built_in:
@@ -100,8 +101,11 @@ class LibsvmModel:
         if "probB" in self.lists:
             sigmoids = flip_sigmoids(np.column_stack([self.lists["probA"], self.lists["probB"]]))
         functions = sign * coefficients, -sign * self.lists["rho"]
-        n_classes = len(self.table) + 1
-        return Model(self.kernel, support, vectors, *functions, None, n_classes, sigmoids), X
+        n_classes = len(self.lines) + 1
+        kind: Kind = "classification" if self.svm_type in CLASSIFIERS else "regression"
+        return Model(
+            Spec(kind, self.kernel), support, vectors, *functions, None, n_classes, sigmoids
+        ), X
 
 
 def libsvm_sign(n_classes: int) -> int:
@@ -128,7 +132,7 @@ def write_model(model: LibsvmModel, path: PathLike) -> None:
     """Unlike LIBSVM, which keeps 8 digits of a feature, this loses nothing."""
     name = next(name for name, (own, _) in KERNELS.items() if own == model.kernel.name)
     header = {parameter: [getattr(model.kernel, parameter)] for parameter in KERNELS[name][1]}
-    header |= {"nr_class": [len(model.table) + 1], "total_sv": [model.vectors.shape[0]]}
+    header |= {"nr_class": [len(model.lines) + 1], "total_sv": [model.vectors.shape[0]]}
     header |= {key: list(model.lists[key]) for key in _LISTS if key in model.lists}
     lines = [f"svm_type {model.svm_type}", f"kernel_type {name}"]
     lines += [" ".join([key, *map("{:.17g}".format, values)]) for key, values in header.items()]
@@ -136,7 +140,7 @@ def write_model(model: LibsvmModel, path: PathLike) -> None:
         file.write("\n".join([*lines, "SV", ""]).encode())
         for start in range(0, model.vectors.shape[0], 2048):
             rows = slice(start, start + 2048)
-            file.write(format_lines(model.table.T[rows], model.vectors[rows]))
+            file.write(format_lines(model.lines.T[rows], model.vectors[rows]))
 
 
 class _Header:
@@ -208,14 +212,14 @@ def read_model(path: PathLike) -> LibsvmModel:
         header = _Header(file, path)
         svm_type = header.choice("svm_type", list(TYPES))
         name, parameters = KERNELS[header.choice("kernel_type", list(KERNELS))]
-        kernel = Kernel(name, **{key: header.numbers(key).item() for key in parameters})
+        kernel = kernel_named(name, **{key: header.numbers(key).item() for key in parameters})
         k, total = header.numbers("nr_class").item(), header.numbers("total_sv").item()
         lists = _read_lists(header, svm_type, k)
-        vectors, table = read_rows(file, path, header.end + 1, Grammar(n_labels=k - 1))
-    if len(table) != total:
-        raise header.error("total_sv", f"is {total}, but {len(table)} support vectors follow")
+        vectors, lines = read_rows(file, path, header.end + 1, Grammar(n_labels=k - 1))
+    if len(lines) != total:
+        raise header.error("total_sv", f"is {total}, but {len(lines)} support vectors follow")
     if "nr_sv" in lists and lists["nr_sv"].sum() != total:
         raise header.error("nr_sv", "must add up to total_sv")
     if not kernel.built_in:
         vectors = sp.csr_array(serials_of(vectors, 2**31, path, header.end + 1)[:, None] * 1.0)
-    return LibsvmModel(svm_type, kernel, vectors, table.T, lists)
+    return LibsvmModel(svm_type, kernel, vectors, lines.T, lists)

@@ -1,10 +1,12 @@
 """Whole models, from their inputs to their labels, as ONNX."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import DTypeLike
 
+from karush.model import Model
 from karush.onnx import functions
 from karush.onnx.graph import Graph
 from karush.runtime.arrays import Floats
@@ -13,7 +15,10 @@ from karush.tables.cells import LARGEST
 from karush.tables.encode import Categorical, Feature, Indexed, Labels, Numeric, Vector
 from karush.tables.model import TableModel
 from karush.tables.number_format import NumberFormat
-from karush.training.model import Model
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
+    from sklearn.base import BaseEstimator
 
 
 def _clipped(g: Graph, x: str, low: Floats, high: Floats) -> str:
@@ -44,7 +49,7 @@ def _categories(g: Graph, feature: Categorical, number_format: NumberFormat) -> 
     return g("MatMul", found, np.eye(feature.width)[list(places.values())])
 
 
-def _feature(g: Graph, feature: Feature, number_format: NumberFormat, dtype: Any) -> str:
+def _feature(g: Graph, feature: Feature, number_format: NumberFormat, dtype: DTypeLike) -> str:
     if isinstance(feature, Indexed):
         width = max(feature.last_index, int(feature.indices.max())) + 1 - feature.first_index
         X = g.double(g.input("X", dtype, width))
@@ -61,19 +66,24 @@ def _feature(g: Graph, feature: Feature, number_format: NumberFormat, dtype: Any
     return _numbers(g, x, [feature], missing)
 
 
-def _labels(g: Graph, codes: str, classes: Any) -> None:
+def _labels(g: Graph, codes: str, classes: Floats) -> None:
     classes = np.array(classes.tolist())
     classes = classes if classes.dtype.kind in "bif" else classes.astype(str).astype(object)
     g.output("prediction", g("Gather", classes, codes), classes.dtype)
 
 
 def _classifier(
-    g: Graph, values: str, model: Model, classes: Any, break_ties: bool = False, votes: bool = True
+    g: Graph,
+    values: str,
+    model: Model,
+    classes: Floats,
+    break_ties: bool = False,
+    votes: bool = True,
 ) -> None:
     """The prediction is the class that the functions vote for, or else the most probable."""
     probabilities = None if model.sigmoids is None else functions.probabilities(g, values, model)
     if votes or probabilities is None:
-        _labels(g, functions.winners(g, values, model.n_classes, break_ties), classes)
+        _labels(g, functions.winners(g, values, model, break_ties), classes)
     else:
         _labels(g, g("ArgMax", probabilities, axis=1, keepdims=0), classes)
     if probabilities is not None:
@@ -81,10 +91,10 @@ def _classifier(
     g.output("decisions", values, np.float64, len(model.intercepts))
 
 
-def _table_model(g: Graph, table: TableModel, dtype: Any) -> None:
+def _table_model(g: Graph, table: TableModel, dtype: DTypeLike) -> None:
     blocks = (_feature(g, feature, table.number_format, dtype) for feature in table.features)
     X = g("Concat", *blocks, axis=1)
-    model, target = table.estimator.attributes["_model"], table.target
+    model, target = table.estimator.model, table.target
     values = functions.decisions(g, X, model)
     if isinstance(target, Labels):
         _classifier(g, values, model, table.classes_, votes=table.rule == "vote")
@@ -93,32 +103,24 @@ def _table_model(g: Graph, table: TableModel, dtype: Any) -> None:
         g.output("prediction", values, np.float64)
 
 
-def _linear(g: Graph, X: str, estimator: Any) -> None:
-    weights = estimator.coef_.reshape(-1, estimator.n_features_in_)
-    values = functions.affine(g, X, weights, estimator.intercept_)
-    if not hasattr(estimator, "classes_"):
-        return g.output("prediction", g("Squeeze", values, [1]), np.float64)
-    scores = g("Pad", values, [0, 1, 0, 0]) if weights.shape[0] == 1 else values  # f against 0
-    _labels(g, g("ArgMax", scores, axis=1, keepdims=0), estimator.classes_)
-    g.output("decisions", values, np.float64, weights.shape[0])
-
-
-def _estimator(g: Graph, estimator: Any, dtype: Any) -> None:
-    model = getattr(estimator, "_model", None)
-    if isinstance(model, Model) and not model.kernel.built_in:
-        raise ValueError(f"ONNX export needs a built-in kernel, not a {model.kernel.name} one.")
-    X = g.double(g.input("X", dtype, estimator.n_features_in_))
-    if not isinstance(model, Model):
-        return _linear(g, X, estimator)
-    values = functions.decisions(g, X, model)
-    classes = np.array([-1, 1]) if hasattr(estimator, "offset_") else None
-    if (classes := getattr(estimator, "classes_", classes)) is None:
+def _estimator(g: Graph, estimator: "BaseEstimator", dtype: DTypeLike) -> None:
+    model = estimator._current_model()
+    if not (kernel := model.spec.kernel).built_in:
+        raise ValueError(f"ONNX export needs a built-in kernel, not a {kernel.name} one.")
+    values = functions.decisions(g, g.double(g.input("X", dtype, estimator.n_features_in_)), model)
+    if model.spec.kind == "regression":
         g.output("prediction", g("Squeeze", values, [1]), np.float64)
     else:
+        classes = getattr(estimator, "classes_", np.array([-1, 1]))
         _classifier(g, values, model, classes, getattr(estimator, "break_ties", False))
 
 
-def to_onnx(model: Any, path: PathLike | None = None, *, dtype: Any = np.float64) -> Any:
+def to_onnx(
+    model: "BaseEstimator | TableModel",
+    path: PathLike | None = None,
+    *,
+    dtype: DTypeLike = np.float64,
+) -> "ModelProto":
     """A fitted model as an `onnx.ModelProto`, which is also written to `path` if there is one.
 
     Parameters

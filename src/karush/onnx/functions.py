@@ -7,12 +7,12 @@ noise and an offset in the data swallows the distances.
 import numpy as np
 
 from karush.kernels import Kernel
+from karush.model import Model
 from karush.onnx.graph import Graph
 from karush.onnx.products import Distances, Product
 from karush.runtime.arrays import Floats, Indices, Matrix
-from karush.training.coupling import LEAST_PROBABILITY
-from karush.training.model import Model
-from karush.training.pairs import class_pairs
+from karush.tolerances import LEAST_PROBABILITY
+from karush.training.tasks import class_pairs
 
 #: A model is refused if rounding changes its values by more than this share.
 _MOST_NOISE = 1e-4
@@ -29,16 +29,21 @@ def affine(g: Graph, X: str, weights: Matrix, intercepts: Floats | float) -> str
 
 def decisions(g: Graph, X: str, model: Model) -> str:
     """A column for each function."""
-    kernel, (n_functions, n_support) = model.kernel, model.coefficients.shape
-    if n_support and kernel.name != "rbf":
+    kernel, (n_functions, n_support) = model.spec.kernel, model.coefficients.shape
+    if n_support and not kernel.of_distance and not model.spec.linear:
         _refuse_noise(model)
     if model.weights is not None:
         return affine(g, X, model.weights, model.intercepts)
-    if not n_support or (kernel.name == "linear" and n_functions <= n_support):
+    if not n_support or (kernel.explicit and n_functions <= n_support):
         return affine(g, X, model.coefficients @ model.vectors, model.intercepts)
-    # γ goes into the vectors: onnxruntime rounds a factor that follows a product to float32.
-    gamma, rbf = 1.0 if kernel.name == "linear" else kernel.gamma, kernel.name == "rbf"
-    compare = Distances(model.vectors, gamma) if rbf else Product(gamma * model.vectors)
+    # The scale goes into the vectors, as onnxruntime
+    # rounds a factor that follows a product to float32.
+    scale = kernel.transform.scale
+    compare = (
+        Distances(model.vectors, abs(scale))
+        if kernel.of_distance
+        else Product(scale * model.vectors)
+    )
     combine = Product(model.coefficients)
 
     def decide(rows: str) -> str:
@@ -66,13 +71,13 @@ def _refuse_noise(model: Model) -> None:
 
 
 def _kernel(g: Graph, compared: str, kernel: Kernel) -> str:
-    """Kernel values, from |x − z|² for RBF, x·z for the linear kernel, and else γ x·z."""
-    if kernel.name == "linear":
-        return compared
-    if kernel.name == "rbf":
-        return g("Exp", g("Mul", compared, -float(kernel.gamma)))
-    inner = g("Add", compared, float(kernel.coef0))
-    return g("Tanh", inner) if kernel.name == "sigmoid" else g("Pow", inner, float(kernel.degree))
+    """The kernel's transform, from |x − z|² or else from x·z times its scale."""
+    function, scale, offset, degree = kernel.transform
+    inner = g("Mul", compared, float(scale)) if kernel.of_distance else compared
+    inner = g("Add", inner, float(offset)) if offset else inner
+    if function == "power":
+        return g("Pow", inner, float(degree))
+    return inner if function == "identity" else g(function.capitalize(), inner)
 
 
 def _against(g: Graph, for_first: str, for_second: str, pairs: Indices, k: int) -> str:
@@ -84,8 +89,11 @@ def _against(g: Graph, for_first: str, for_second: str, pairs: Indices, k: int) 
     return g("Gather", outcomes, places, axis=1)
 
 
-def winners(g: Graph, values: str, n_classes: int, break_ties: bool) -> str:
-    """As `Tally.winners`."""
+def winners(g: Graph, values: str, model: Model, break_ties: bool) -> str:
+    """As `Model.classes`."""
+    n_classes = model.n_classes
+    if model.spec.linear:  # the largest value wins, and a single one stands against 0
+        return g("ArgMax", g("Pad", values, [0, int(n_classes == 2), 0, 0]), axis=1, keepdims=0)
 
     def totals(for_first: str, for_second: str) -> str:
         table = _against(g, for_first, for_second, class_pairs(n_classes), n_classes)

@@ -6,6 +6,7 @@ The caller always takes part, so a busy pool delays nobody.
 
 import contextlib
 import functools
+import math
 import os
 import threading
 from collections import deque
@@ -16,6 +17,7 @@ from typing import Any, Generic, TypeVar
 from numba.core import types
 from numba.extending import intrinsic
 
+from karush.costs import THREAD_CYCLES
 from karush.runtime import forks
 from karush.runtime.cores import thread_count
 from karush.runtime.native_pools import serial_blas as serial_blas
@@ -150,3 +152,32 @@ def claim(_: Any, counter: Any) -> Any:
         return builder.atomic_rmw("add", pointer, context.get_constant(types.intp, 1), "monotonic")
 
     return types.intp(counter), generate
+
+
+def scheduled(
+    function: Callable[[Item], Result],
+    items: Sequence[Item],
+    cycles: Sequence[float],
+    most_at_once: float = math.inf,
+    in_order: bool = False,
+) -> list[Result]:
+    """`function` of each item, for tasks that take about so many cycles and can use threads too.
+
+    Most run side by side, the longest first unless they must begin `in_order`. A task that would
+    keep one thread busy after the others had finished runs alone, and gets all the threads. So
+    does one that is all Python, for which threads would only contend.
+
+    Memory limits `most_at_once`, and never a task's method, so results do not depend on threads.
+    """
+    if len(items) < 2 or max(cycles) <= THREAD_CYCLES:
+        return [function(item) for item in items]
+    count = int(max(1, min(most_at_once, len(items))))
+    if in_order:
+        return side_by_side(function, items, count)
+    longest = sum(cycles) / (3 * available()) if count >= available() else 0.0
+    shared = [k for k, own in enumerate(cycles) if THREAD_CYCLES < own <= longest]
+    shared.sort(key=lambda k: -cycles[k])
+    results = dict(
+        zip(shared, side_by_side(lambda k: function(items[k]), shared, count), strict=True)
+    )
+    return [results[k] if k in results else function(item) for k, item in enumerate(items)]

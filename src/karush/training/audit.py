@@ -1,160 +1,206 @@
-"""Evaluate a model's decision functions afresh on its training rows, in float64, and judge them.
+"""Judge decision functions as the user gets them: the final coefficients and intercept.
 
-This is all that `certify` does. A fit does it too, if its own sums leave the verdict in doubt.
+A fit makes a `Claim` with the sums that it has. An `Audit` evaluates a whole model afresh on its
+training rows, in float64, and then makes the same claims. That is all that `certify` does, and a
+fit does it too if rounding leaves its own verdict in doubt. So the two never disagree.
 """
 
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
 
-from karush.certificate import CODES, FEASIBLE, FIGURES, Status, converged, overrule
+from karush.certificate import CODES, FIGURES, Status, converged
+from karush.costs import AUDITED_ROWS
 from karush.data.rows import as_matrix
-from karush.gram import Gram
-from karush.gram.linear import is_linear
-from karush.kernels import Kernel
-from karush.measurement import Verdict
+from karush.dual.solution import Iterate, Published
+from karush.gram import FeatureSpace, Gram, screening
+from karush.measurement import Measurement, Verdict, judge
+from karush.model import Model
+from karush.multiclass import dual_coef, line_of, pair_numbers
+from karush.problem import DualProblem
 from karush.runtime import threads
 from karush.runtime.arrays import Floats, Indices, Matrix
 from karush.runtime.caching import cached_property
-from karush.training.assembly import keeps_w
-from karush.training.cohorts import grouped, stacks
+from karush.tolerances import FEASIBLE
+from karush.training.batches import batches, grouped
 from karush.training.definiteness import definiteness
-from karush.training.formulations import Formulation, Task
-from karush.training.libsvm_layout import dual_table, line_of, pair_coefficients, pair_numbers
-from karush.training.machines import Machines
-from karush.training.model import Model
-from karush.training.pairs import Classes, Tasks
-from karush.training.trainer import Trainer
-from karush.training.verdicts import Claim
-
-#: Classes are evaluated together, up to so many rows. With a linear kernel, larger classes are
-#: quicker one pair at a time, through w.
-_GROUP_ROWS = 200
+from karush.training.formulations import DualPoint, Formulation
+from karush.training.tasks import Classes, Task, Tasks
 
 
 @dataclass(frozen=True)
-class Function:
-    """One decision function, or a stack of them, on the rows that it was trained on."""
+class Claim:
+    """That some functions solve a batch of tasks, to within `tol`."""
+
+    formulation: Formulation
+    task: Task
+    gram: Gram
+    tol: float
+
+    @cached_property
+    def problem(self) -> DualProblem:
+        return self.formulation.problem(self.task)
+
+    def point(self, coefficients: Floats, sums: Floats, bias: Floats) -> DualPoint:
+        """The functions sums + bias, where sums = K·coefficients, as points of the problem."""
+        return self.formulation.restore(self.task, self.problem, coefficients, sums, bias)
+
+    def verdict(
+        self, coefficients: Floats, sums: Floats, bias: Floats, space: FeatureSpace | None = None
+    ) -> Verdict:
+        """With a `space`, the sums are products with an exact w there, as are the predictions."""
+
+        def measure_sums(sums: Floats) -> Measurement:
+            return self.point(coefficients, sums, bias).measurement
+
+        if space:
+            noise = np.full(sums.shape, space.rounding(self.task.rows, coefficients))
+        else:
+            noise = screening.errors(self.gram, self.task.rows, coefficients)
+        # Adding the bias rounds each prediction once more.
+        noise += np.minimum(1.1e-16 * np.abs(bias[:, None]), np.abs(sums))
+        return judge(measure_sums, coefficients, sums, noise, self.tol)
+
+    def publish(self, iterate: Iterate) -> Published:
+        """The functions that a solver's point gives, and the verdict on them."""
+        scale, bias = self.formulation.scale_and_bias(self.task, iterate)
+        coefficients = scale[:, None] * iterate.problem.coefficients(iterate.beta)
+        sums, rows, space = scale[:, None] * iterate.values, self.task.rows, self.gram.features
+        verdict = self.verdict(coefficients, sums, bias)
+        if len(rows) == 1 and not verdict.settled[0] and (verdict.passed[0] or space):
+            # Rounding matters, so the sums must be those of the rounded coefficients. A linear
+            # hard margin alone keeps its w as it was summed, and scales that.
+            if not (space and self.formulation.hard):
+                used = coefficients != 0
+                sums = self.gram.accumulate(rows[0], rows[used], coefficients[used])[None]
+            verdict = self.verdict(coefficients, sums, bias, space)._replace(
+                settled=np.zeros(1, bool)
+            )
+        return Published(scale, bias, verdict)
+
+
+class Evaluated(NamedTuple):
+    """A batch of decision functions, on the rows that they were trained on."""
 
     task: Task
-    #: One for each row of the task.
+    #: One for each row of each task.
     coefficients: Floats
-    intercept: Any
-    #: K·coefficients for each row of the task. The values are sums + shift + intercept.
+    #: K·coefficients likewise. The decision values are sums + bias.
     sums: Floats
-    #: w·(the point that the linear kernel measures from), which keeps an offset out of the sums.
-    shift: float = 0.0
-
-
-class Stated(NamedTuple):
-    """A model's public numbers."""
-
-    support: Indices
-    dual_coef: Floats
-    intercepts: Floats
-    #: `coef_`, for a linear hard margin.
-    normals: Matrix | None
+    #: The intercept, plus w·(the point that a linear kernel measures from).
+    bias: Floats
+    #: If the sums went through an exact w, and the model's predictions do too.
+    space: FeatureSpace | None = None
 
 
 @dataclass(frozen=True)
 class Audit:
-    """A model's decision functions, with the problems that it claims to solve."""
+    """A kernel model, with the problems that it claims to solve."""
 
+    model: Model
     formulation: Formulation
     tasks: Tasks
-    tol: float
-    stated: Stated
-    kernel: Kernel
     gram: Gram
-    n_jobs: int | None
+    tol: float
 
     @cached_property
     def figures(self) -> Floats:
         """A record of `FIGURES` for each function. It is blank for a pair with an absent class."""
         figures, left = np.zeros(len(self.tasks), FIGURES), self.tasks.sizes > 0
-        for numbers in self._stacks():
-            figures[numbers] = found = _figures(self._verdict(self.function(numbers)))
+        for numbers in self._batches():
+            figures[numbers] = found = self._figures(self._from_kernel_sums(numbers))
             # A linear kernel's sums have more digits when they go through w, one pair at a time.
-            left[numbers] = ~converged(found) & is_linear(self.gram)
-        for number in left.nonzero()[0]:
-            figures[number] = _figures(self._verdict(self.function(number)))[0]
+            left[numbers] = ~converged(found) & (self.gram.features is not None)
+        for number in left.nonzero()[0].tolist():
+            figures[number] = self._figures(self.function(number))[0]
         return figures
 
     def definite(self, figures: Floats) -> bool | None:
-        """See `Certificate.definite`."""
-        if self.kernel.built_in:
-            return self.kernel.definite
+        """See `Certificate.definite`. The figures are those of the problems that were solved."""
+        if self.gram.kernel.built_in:
+            return self.gram.kernel.definite
         rows, weights = self.tasks.weighted_rows
         multipliers = np.abs(self._by_row[:, rows]).max(axis=0)
-        allowed_gap = self.tol * np.abs(figures["primal"][self.tasks.sizes > 0]).min()
-        bounds = self.formulation.bound * weights
-        return definiteness(self.gram, rows, multipliers, bounds, allowed_gap)
+        allowed_gap = self.tol * np.abs(figures["primal"]).min()
+        return definiteness(
+            self.gram, rows, multipliers, self.formulation.bound * weights, allowed_gap
+        )
 
-    def claim(self, function: Function) -> Claim:
-        return Claim(self.formulation, function.task, self.gram, self.tol)
+    def claim(self, task: Task) -> Claim:
+        return Claim(self.formulation, task, self.gram, self.tol)
 
-    def _verdict(self, function: Function) -> Verdict:
-        through_w = function.sums.ndim == 1 and keeps_w(self.gram, len(self.tasks))
-        bias = function.intercept + function.shift
-        return self.claim(function).verdict(function.coefficients, function.sums, bias, through_w)
+    def function(self, number: int) -> Evaluated:
+        """A batch of only that function."""
+        numbers, space = np.array([number]), self.gram.features
+        if not space:
+            return self._from_kernel_sums(numbers)
+        task, coefficients = self._coefficients(numbers)[:2]
+        w = space.w(task.rows, coefficients)
+        if self.formulation.hard and self.model.weights is not None:
+            w = _own_w(space, task, coefficients, w, self.model.weights[numbers])
+            sums = space.take(task.rows[0]) @ w
+        else:
+            used = coefficients != 0
+            sums = self.gram.accumulate(task.rows[0], task.rows[used], coefficients[used])
+        bias = self.model.intercepts[numbers] + space.shift(w)
+        return Evaluated(
+            task, coefficients, sums[None], bias, space if space.fits(len(self.tasks)) else None
+        )
 
-    def _stacks(self) -> list[Indices]:
+    def _figures(self, functions: Evaluated) -> Floats:
+        verdict = self.claim(functions.task).verdict(*functions[1:])
+        feasible = verdict.measurement.infeasibility <= FEASIBLE
+        return verdict.figures(
+            np.where(feasible, CODES[Status.SUBOPTIMAL], CODES[Status.INFEASIBLE])
+        )
+
+    def _batches(self) -> list[Indices]:
         """The numbers of the functions that are best evaluated together."""
-        tasks, gram = self.tasks, self.gram
+        tasks, space = self.tasks, self.gram.features
         if not isinstance(tasks, Classes) or len(tasks) == 1 or self.formulation.hard:
             return []
-        if is_linear(gram) and (
-            gram.layout.centre is not None or tasks.sizes.mean() > 2 * _GROUP_ROWS
-        ):
+        if space and (space.layout.centre is not None or tasks.sizes.mean() > 2 * AUDITED_ROWS):
             return []
-        return stacks(tasks, np.flatnonzero(tasks.sizes))
+        return batches(tasks, np.flatnonzero(tasks.sizes))
 
-    def function(self, numbers: Any) -> Function:
-        """The function of that number, or for an array of numbers a stack."""
-        return self._only if len(self.tasks) == 1 else self._evaluated(numbers)
-
-    @cached_property
-    def _only(self) -> Function:
-        return self._evaluated(0)
-
-    def _evaluated(self, numbers: Any) -> Function:
+    def _coefficients(self, numbers: Indices) -> tuple[Task, Floats, Indices]:
+        """Some tasks, the coefficients of their rows, and the places of those in `_by_row`."""
         task, line = self.tasks.task(numbers), np.array(0)
         if isinstance(self.tasks, Classes):
-            first, second = self.tasks.pairs[numbers].T[..., None]
+            first, second = self.tasks.pairs[numbers].T[:, :, None]
             line = np.where(task.targets > 0, line_of(first, second), line_of(second, first))
-        places = line * len(self.gram.magnitudes) + task.rows
-        coefficients = self._by_row.take(places) * (task.weights > 0)
-        known = task, coefficients, self.stated.intercepts[numbers]
-        if task.rows.ndim > 1 or (len(self.tasks) > 1 and not is_linear(self.gram)):
-            return Function(*known, self._sums.take(places))
-        used, shift = np.flatnonzero(coefficients), 0.0
-        terms = task.rows[used], coefficients[used]
-        if is_linear(self.gram) and self.gram.layout.centre is not None:
-            shift = float(np.einsum("i,i", self.gram.weights(*terms), self.gram.layout.centre))
-        with threads.using(self.n_jobs):
-            function = Function(*known, self.gram.accumulate(task.rows, *terms), shift)
-        normals = self.stated.normals
-        return function if normals is None else _through_w(self.gram, function, normals[[numbers]])
+        places = line * self._by_row.shape[1] + task.rows
+        return task, self._by_row.take(places) * (task.weights > 0), places
+
+    def _from_kernel_sums(self, numbers: Indices) -> Evaluated:
+        task, coefficients, places = self._coefficients(numbers)
+        return Evaluated(
+            task, coefficients, self._sums.take(places), self.model.intercepts[numbers]
+        )
 
     @cached_property
     def _by_row(self) -> Floats:
         """`dual_coef_`, with a column for every training row."""
-        table = np.zeros((len(self.stated.dual_coef), len(self.gram.magnitudes)))
-        table[:, self.stated.support] = self.stated.dual_coef
-        return table
+        model = self.model
+        assert model.support_counts is not None
+        lines = np.zeros((model.n_classes - 1, len(self.gram.magnitudes)))
+        lines[:, model.support] = dual_coef(model.coefficients, model.support_counts)
+        return lines
 
     @cached_property
     def _sums(self) -> Floats:
-        """Each row's sum in each of its pairs, likewise. No kernel value is evaluated twice."""
-        classes, (support, table, *_) = self.tasks, self.stated
-        assert isinstance(classes, Classes)
-        members, codes = classes.members, np.zeros(len(self.gram.magnitudes), np.intp)
+        """Each row's sum in each of its functions, likewise. No kernel value is evaluated twice."""
+        classes, support, matrix = self.tasks, self.model.support, self.model.coefficients
+        sums = np.zeros_like(self._by_row)
+        if not isinstance(classes, Classes) or len(classes) == 1:
+            rows = classes.weighted_rows[0]
+            sums[:, rows] = self.gram.accumulate(rows, support, matrix)
+            return sums
+        members, codes = classes.members, np.zeros(sums.shape[1], np.intp)
         codes[members.joined] = members.owners
-        matrix = pair_coefficients(table, np.bincount(codes[support], minlength=len(members)))
-        numbers, sums = pair_numbers(len(members)), np.zeros_like(self._by_row)
-        groups = grouped(members.counts, _GROUP_ROWS)
+        numbers, groups = pair_numbers(len(members)), grouped(members.counts, AUDITED_ROWS)
 
         def evaluate(group: int) -> None:
             rows, wanted = members[groups == group].joined, np.zeros(len(classes), bool)
@@ -163,48 +209,19 @@ class Audit:
             lines = (wanted.cumsum() - 1)[numbers[codes[rows]]].T
             sums[:, rows] = found[lines, np.arange(len(rows))]
 
-        count = groups.max() + 1
-        with threads.using(self.n_jobs):
-            at_once = None if self.kernel.built_in and count >= 3 * threads.available() else 1
-            threads.side_by_side(evaluate, range(count), at_once)
+        cycles = np.bincount(groups[members.owners]) * len(support) * self.gram.cost
+        at_once = np.inf if self.gram.kernel.built_in else 1  # a user's function may not be safe
+        threads.scheduled(evaluate, range(len(cycles)), cycles.tolist(), at_once)
         return sums
 
 
-def _figures(verdict: Verdict) -> Floats:
-    feasible = verdict.measurement.infeasibility <= FEASIBLE
-    return verdict.figures(np.where(feasible, CODES[Status.SUBOPTIMAL], CODES[Status.INFEASIBLE]))
-
-
-def conclude(
-    model: Model, machines: Machines, trainer: Trainer, tasks: Tasks, codes: Indices | None = None
-) -> bool | None:
-    """Settle the figures of the machines that a model was made of. Returns its definiteness."""
-    if machines.settled.all() and model.kernel.built_in:
-        return model.kernel.definite
-    formulation = trainer.formulation
-    table = (
-        model.coefficients.toarray() if codes is None else dual_table(model, codes[model.support])
-    )
-    normals = model.weights if formulation.hard else None
-    stated = Stated(model.support, table, model.intercepts, normals)
-    problems = formulation, tasks, trainer.limits.tol
-    audit = Audit(*problems, stated, model.kernel, trainer.gram, threads.available())
-    if not machines.settled.all():
-        overrule(machines.figures, audit.figures)
-    return audit.definite(machines.figures)
-
-
-def _through_w(gram: Any, function: Function, stated: Matrix) -> Function:
-    """Evaluate by the model's own w, provided that its coefficients give that w but for rounding.
+def _own_w(space: FeatureSpace, task: Task, coefficients: Floats, w: Floats, own: Matrix) -> Floats:
+    """The model's own w, provided that its coefficients give that w but for rounding.
 
     A thin margin has huge coefficients, whose last digits would move it visibly.
     """
-    layout = replace(gram.layout, centre=None)
-    w = as_matrix(layout.rows(stated), layout.n_columns)
-    w = (w.toarray() if sp.issparse(w) else w)[0]
-    rows, coefficients = gram.rows_of(function.task.rows), function.coefficients
-    rounding = 1e-15 * (np.abs(coefficients) @ abs(rows))
-    if (np.abs(w - gram.weights(function.task.rows, coefficients)) > rounding).any():
-        return function
-    shift = 0.0 if gram.layout.centre is None else float(w @ gram.layout.centre)
-    return replace(function, sums=rows @ w, shift=shift)
+    layout = replace(space.layout, centre=None)
+    own = as_matrix(layout.rows(own), layout.n_columns)
+    own = (own.toarray() if sp.issparse(own) else own)[0]
+    rounding = 1e-15 * (np.abs(coefficients[0]) @ abs(space.take(task.rows[0])))
+    return w if (np.abs(own - w) > rounding).any() else own

@@ -1,28 +1,33 @@
-"""A cross-validated sigmoid for each pair of classes, which turns its values into chances."""
+"""Platt's calibration: for each pair of classes, a sigmoid that turns decision values into chances.
 
+expit(slope·f + offset) is fitted, by least weighted cross-entropy, to values of f from five folds.
+A higher decision value always gives a higher probability.
+"""
+
+import math
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
 
-from karush.dual.search import Start
-from karush.dual.solution import Estimate, Solution
-from karush.dual.solve import estimate
-from karush.dual.stack import estimate_stack
-from karush.gram import Gram
+from karush.costs import FLOAT64_BLOCK_ROWS
+from karush.dual.solution import Estimate, Solution, Start
+from karush.gram import Gram, Precision
 from karush.gram.remote import RemoteMatrix
-from karush.gram.stored import EXACT_ROWS, StoredGram, stored
+from karush.gram.stored import stored
 from karush.limits import Limits
-from karush.runtime.arrays import Floats, Indices, Mask
-from karush.training.formulations import Task, class_problem
-from karush.training.sigmoid import fit_sigmoids
-from karush.training.trainer import Trainer
+from karush.runtime import forks
+from karush.runtime.arrays import Floats, Given, Indices, Mask
+from karush.runtime.jit import inner, jit
+from karush.tolerances import CALIBRATION_TOL
+from karush.training.folds import solve_fold
+from karush.training.formulations import SoftMargin
+from karush.training.tasks import Task
 
+#: As in LIBSVM.
 FOLDS = 5
-#: The sigmoid averages over many decision values, so the folds need few digits.
-_FOLD_TOL = 5e-2
 
 
 class Folds(NamedTuple):
@@ -36,7 +41,7 @@ class Folds(NamedTuple):
     distinct: Mask
 
     @classmethod
-    def deal(cls, X: Any, codes: Indices, weights: Floats, seed: int) -> "Folds":
+    def deal(cls, X: Given, codes: Indices, weights: Floats, seed: int) -> "Folds":
         """Deal each class's distinct rows into folds like cards.
 
         Copies of a row stay together, as does a row's whole weight. A fold would otherwise be
@@ -62,7 +67,7 @@ def _copies(keys: Floats) -> Indices:
     return numbers
 
 
-def fold_order(X: Any, seed: int) -> Floats:
+def fold_order(X: Given, seed: int) -> Floats:
     """A seeded order that depends on a row's content and not its place: copies come together."""
     if isinstance(X, RemoteMatrix):
         return np.concatenate(X.run(partial(fold_order, seed=seed), X.shards))
@@ -71,7 +76,8 @@ def fold_order(X: Any, seed: int) -> Floats:
         X = X.to_numpy() if hasattr(X, "iloc") else X
         if isinstance(X, np.ndarray) and X.dtype.kind in "biuf" and X.ndim == 2:
             return np.einsum("ij,j->i", X, random.normal(size=X.shape[1]))
-        import joblib  # slow to import
+        with forks.importing:  # slow to import
+            import joblib
 
         contents, places = np.unique([joblib.hash(row) for row in X], return_inverse=True)
         return random.random(len(contents))[places]
@@ -82,27 +88,24 @@ def fold_order(X: Any, seed: int) -> Floats:
 
 
 def calibrate(
-    trainer: Trainer, task: Task, solution: Solution, folds: Folds
+    task: Task, solution: Solution, folds: Folds, gram: Gram, limits: Limits
 ) -> tuple[Floats, bool]:
-    """The (slope, offset) of a solved pair's sigmoid, or of each in a stack that has weights.
-
-    With it comes whether a limit cut the folds short.
-    """
+    """The (slope, offset) of each pair that has weights, and whether a limit cut that short."""
     (problem, beta, values, *_), (scale, bias, _) = solution.iterate, solution.published
-    scale, present = np.asarray(scale)[..., None], task.weights > 0
-    whole = Estimate(scale * beta, scale * values, bias, True)
+    scale, present = scale[:, None], task.weights > 0
+    whole = Estimate(scale * beta, scale * values, bias, np.ones(len(bias), bool))
     # Every classifier is a soft-margin one for some C, whose folds are always feasible.
     soft = task._replace(weights=scale * (problem.upper - problem.lower) * present)
-    limits = replace(trainer.limits, tol=max(trainer.limits.tol, _FOLD_TOL), report=None)
+    limits = replace(limits, tol=max(limits.tol, CALIBRATION_TOL), report=None)
     held_out = np.equal.outer(np.arange(FOLDS), folds.numbers[task.rows])
-    small = task.rows.shape[-1] <= EXACT_ROWS or task.rows.ndim > 1
-    scores, solved = (_scores_in_a_stack if small else _scores_near_the_margin)(
-        soft, whole, _fold_bounds(soft, held_out), trainer.gram, limits
+    small = task.rows.shape[1] <= FLOAT64_BLOCK_ROWS or len(task.rows) > 1
+    scores, solved = (_scores_in_a_batch if small else _scores_near_the_margin)(
+        soft, whole, _fold_bounds(soft, held_out), gram, limits
     )
     # Platt's targets: a class of m distinct rows is right (m + 1) / (m + 2) of the time.
     distinct, positive = folds.distinct[task.rows] & present, task.targets > 0
     doubts = [
-        1 / (2 + (distinct & side).sum(axis=-1, keepdims=True)) for side in (positive, ~positive)
+        1 / (2 + (distinct & side).sum(axis=1, keepdims=True)) for side in (positive, ~positive)
     ]
     targets = np.where(positive, 1 - doubts[0], doubts[1])
     sigmoids = fit_sigmoids(scores, targets, folds.weights[task.rows] * present * held_out)
@@ -110,44 +113,123 @@ def calibrate(
 
 
 def _fold_bounds(task: Task, held_out: Mask) -> Floats:
-    """The task's weights in each fold. A class's only row stays in."""
+    """The tasks' weights, with an axis of folds in front. A class's only row stays in."""
     bounds = task.weights * ~held_out
     signed = bounds * task.targets
-    both = (signed > 0).any(axis=-1) & (signed < 0).any(axis=-1)
-    return np.where(both[..., None], bounds, task.weights)
+    both = (signed > 0).any(axis=2) & (signed < 0).any(axis=2)
+    return np.where(both[:, :, None], bounds, task.weights)
 
 
-def _scores_in_a_stack(
+def _solved(task: Task, start: Start, gram: Gram, block: Gram, limits: Limits) -> Estimate:
+    """The soft margin whose bounds are the task's weights."""
+    ((_, found),) = solve_fold(
+        task, {1.0: SoftMargin(1.0)}, lambda _: start, gram, block, lambda: limits
+    )
+    return found
+
+
+def _scores_in_a_batch(
     task: Task, whole: Estimate, bounds: Floats, gram: Gram, limits: Limits
 ) -> tuple[Floats, bool]:
     """Each fold's decision values, starting from the whole solution, and if all were solved."""
-    block = gram if isinstance(gram, StoredGram) else StoredGram(gram, task.rows)
     rows, signs, beta = (np.tile(a, (FOLDS, 1)) for a in (task.rows, task.targets, whole.beta))
-    problem = class_problem(Task(rows, signs, bounds.reshape(rows.shape)))
-    found = estimate_stack(problem, block, limits, Start(beta))
+    found = _solved(Task(rows, signs, bounds.reshape(rows.shape)), Start(beta), gram, gram, limits)
     return (found.values + found.bias[:, None]).reshape(bounds.shape), bool(found.converged.all())
 
 
 def _scores_near_the_margin(
     task: Task, whole: Estimate, bounds: Floats, gram: Gram, limits: Limits
 ) -> tuple[Floats, bool]:
-    """Each fold's decision values, which are right for the rows that it holds out.
+    """The same for one large task. The values are right for the rows that each fold holds out.
 
     A fold is solved on the support vectors and as many again of the rows nearest the margin: the
     rest would hardly ever become support vectors.
     """
     beta, values = whole.beta, whole.values
-    margins = np.where(beta == 0, task.targets * (values + whole.bias), -np.inf)
-    count = min(len(beta), 2 * int(np.count_nonzero(beta)) + 100)
+    margins = np.where(beta == 0, task.targets * (values + whole.bias), -np.inf)[0]
+    count = min(len(margins), 2 * int(np.count_nonzero(beta)) + 100)
     near = np.sort(margins.argpartition(count - 1)[:count])
-    rows, signs, start = task.rows[near], task.targets[near], Start(beta[near], values[near])
-    rough, scores = stored(gram, rows, limits.memory), np.tile(values, (FOLDS, 1))
-    problems = (class_problem(Task(rows, signs, left)) for left in bounds[:, near])
-    found = [estimate(problem, gram, limits, start, rough) for problem in problems]
-    scores[:, near] = [fold.values for fold in found]
-    if count < len(beta):
-        changes = np.array([fold.beta - beta[near] for fold in found])
-        far, moved = np.delete(np.arange(len(beta)), near), changes.any(axis=0)
-        scores[:, far] += gram.rough.accumulate(task.rows[far], rows[moved], changes[:, moved])
-    scores += np.array([[fold.bias] for fold in found])
-    return scores, all(fold.converged for fold in found)
+    rows, signs, beta, near_values = (a.take(near, axis=1) for a in (*task[:2], beta, values))
+    fast, scores = stored(gram, rows[0], limits.memory), np.tile(values, (FOLDS, 1))
+    folds = (Task(rows, signs, left) for left in bounds.take(near, axis=2))
+    found = [_solved(fold, Start(beta, near_values), gram, fast, limits) for fold in folds]
+    scores[:, near] = np.vstack([fold.values for fold in found])
+    if count < len(margins):
+        changes = np.vstack([fold.beta - beta for fold in found])
+        far, moved = np.delete(np.arange(len(margins)), near), changes.any(axis=0)
+        fast = gram.at(Precision.FLOAT32)
+        scores[:, far] += fast.accumulate(task.rows[0, far], rows[0, moved], changes[:, moved])
+    scores += np.vstack([fold.bias for fold in found])
+    return scores[:, None], all(fold.converged[0] for fold in found)
+
+
+@inner
+def _derivatives(
+    x: Floats, targets: Floats, weights: Floats, slope: float, offset: float
+) -> tuple[float, float, float, float, float]:
+    """The cross-entropy's gradient in (slope, offset), then the three entries of its Hessian."""
+    g0 = g1 = h00 = h01 = h11 = 0.0
+    for i in range(len(x)):
+        p = 1 / (1 + math.exp(-slope * x[i] - offset))
+        error, curve = weights[i] * (p - targets[i]), weights[i] * p * (1 - p)
+        g0, g1 = g0 + error * x[i], g1 + error
+        h00, h01, h11 = h00 + curve * x[i] * x[i], h01 + curve * x[i], h11 + curve
+    return g0, g1, h00 + 1e-14, h01, h11 + 1e-14
+
+
+@inner
+def _newton(x: Floats, targets: Floats, weights: Floats, offset: float) -> tuple[float, float]:
+    slope, d0, d1, descent = 0.0, 0.0, 0.0, 0.0
+    for _ in range(300):
+        g0, g1, h00, h01, h11 = _derivatives(x, targets, weights, slope + d0, offset + d1)
+        if g0 * d0 + g1 * d1 > -0.1 * descent:  # well past the lowest point along the step
+            d0, d1, descent = d0 / 2, d1 / 2, descent / 2
+            continue
+        slope, offset, determinant = slope + d0, offset + d1, h00 * h11 - h01 * h01
+        d0, d1 = (g1 * h01 - g0 * h11) / determinant, (g0 * h01 - g1 * h00) / determinant
+        descent = g0 * d0 + g1 * d1
+        if not descent < -1e-20:
+            break
+    return slope, offset
+
+
+@inner
+def _fit(x: Floats, targets: Floats, weights: Floats) -> tuple[float, float]:
+    """The scores and weights are normalised in place."""
+    total = mean = prior = spread = trend = 0.0
+    for i in range(len(x)):
+        total += weights[i]
+    for i in range(len(x)):
+        weights[i] /= total
+        mean, prior = mean + weights[i] * x[i], prior + weights[i] * targets[i]
+    for i in range(len(x)):
+        x[i] -= mean
+        spread, trend = spread + weights[i] * x[i] * x[i], trend + weights[i] * x[i] * targets[i]
+    spread, prior = math.sqrt(spread), min(max(prior, 1e-15), 1 - 1e-15)
+    offset = math.log(prior / (1 - prior))
+    # The slope is never negative: scores that look reversed in a few folds are only noise.
+    if not (spread > 1e-9 * abs(mean) and trend > 0):
+        return 1e-9, offset
+    for i in range(len(x)):
+        x[i] /= spread
+    slope, offset = _newton(x, targets, weights, offset)
+    return slope / spread, offset - slope * mean / spread
+
+
+@jit
+def _fit_each(scores: Floats, targets: Floats, weights: Floats, work: Floats, out: Floats) -> None:
+    for k in range(len(out)):
+        n = 0
+        for fold in range(len(scores)):
+            for i in range(targets.shape[1]):
+                work[0, n], work[1, n] = scores[fold, k, i], targets[k, i]
+                work[2, n] = weights[fold, k, i]
+                n += weights[fold, k, i] > 0
+        out[k, 0], out[k, 1] = _fit(work[0, :n], work[1, :n], work[2, :n])
+
+
+def fit_sigmoids(scores: Floats, targets: Floats, weights: Floats) -> Floats:
+    """(slope, offset) for each row of `targets`. The others have an axis of folds in front."""
+    work, out = np.empty((3, len(scores) * targets.shape[1])), np.empty((len(targets), 2))
+    _fit_each(np.ascontiguousarray(scores), targets, np.ascontiguousarray(weights), work, out)
+    return out

@@ -1,43 +1,22 @@
 """LIBSVM's models, folds and probability estimates, from karush's solver."""
 
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from karush.certificate import Certificate
 from karush.cli.errors import warn
-from karush.kernels import Kernel
+from karush.gram import Gram
 from karush.libsvm.model_file import N_MARKS, LibsvmModel, libsvm_sign
-from karush.problem import DualProblem
-from karush.runtime.arrays import Floats, Indices, Matrix
-from karush.training.assembly import assemble
-from karush.training.audit import conclude
-from karush.training.calibration import Folds
-from karush.training.fitting import Fitting
-from karush.training.formulations import NuMargin, NuTube, SoftMargin, Task
-from karush.training.libsvm_layout import dual_table, flip_sigmoids
-from karush.training.machines import Machines
-from karush.training.pairs import Classes, OneTask
-from karush.training.trainer import Trainer
-
-
-class Labels(NamedTuple):
-    #: In LIBSVM's order.
-    values: Floats
-    #: Each row's place among the values.
-    codes: Indices
-    weights: Floats
-
-
-@dataclass(frozen=True)
-class WeightedMargin(SoftMargin):
-    """-w changes only C. As a task's weights, it would tilt the probabilities as well."""
-
-    row_weights: Floats
-
-    def problem(self, task: Task) -> DualProblem:
-        return super().problem(task._replace(weights=task.weights * self.row_weights[task.rows]))
+from karush.limits import Limits
+from karush.model import Model
+from karush.multiclass import dual_coef, flip_sigmoids
+from karush.runtime.arrays import Floats, Matrix
+from karush.spec import Spec
+from karush.tolerances import AT_BOUND
+from karush.training.tasks import Dataset
+from karush.training.train import Options, train
 
 
 class Fit(NamedTuple):
@@ -52,21 +31,24 @@ class Job:
     """A data set, prepared once for all the models that are fitted to parts of it."""
 
     svm_type: str
-    kernel: Kernel
-    trainer: Trainer
+    spec: Spec
+    data: Dataset
+    gram: Gram
+    limits: Limits
     #: As in the file.
     X: Matrix
     y: Floats
     #: What a model file keeps of each row.
     vectors: Matrix
-    labels: Labels | None
+    #: A classifier's, in LIBSVM's order.
+    labels: Floats | None
 
     def fit(self, used: Floats, probability: bool) -> Fit:
         """A model of the rows where `used` is 1, and not 0."""
-        if self.labels:
-            return self._fit_classes(self.labels, used, probability)
-        rows = np.flatnonzero(used)
-        fit = self._fit_single(Task(rows, self.y[rows], used[rows]))
+        data = replace(self.data, weights=used)
+        if self.labels is not None:
+            return self._fit_classes(self.labels, data, probability)
+        fit, rows = self._fit_single(data), np.flatnonzero(used)
         if probability and self.svm_type == "one_class":
             values = replace(fit.model, svm_type="nu_svr").predict(self.X[rows])[0]
             fit.model.lists["prob_density_marks"] = _density_marks(values)
@@ -78,8 +60,8 @@ class Job:
         """Each row's prediction by the model of the other folds. Classes are dealt like cards."""
         n = len(self.y)
         order = np.random.default_rng(0).permutation(n)
-        if self.labels:
-            order = order[np.argsort(self.labels.codes[order], kind="stable")]
+        if self.labels is not None:
+            order = order[np.argsort(self.data.targets[order], kind="stable")]
         predicted, fits = np.empty(n), []
         for fold in range(min(n_folds, n)):
             held, used = order[fold::n_folds], np.ones(n)
@@ -88,73 +70,101 @@ class Job:
             predicted[held] = fits[-1].model.predict(self.X[held], probability)[0]
         return predicted, fits
 
-    def _fit_single(self, task: Task) -> Fit:
-        trainer, formulation = self.trainer, self.trainer.formulation
-        solution = trainer.solve(task)
-        machine = trainer.machines(task, solution)
-        model = assemble(self.kernel, trainer.gram, self.X, machine)
-        definite = conclude(model, machine, trainer, OneTask(task))
-        table, lists = machine.coefficients.joined[None, :], {"rho": -model.intercepts}
-        bound, extra = getattr(formulation, "C", 1.0), []
-        if isinstance(formulation, NuTube):
-            extra = [f"epsilon = {-np.diff(solution.iterate.measurement.multipliers)[0] / 2:f}"]
-        elif self.svm_type == "epsilon_svr":
-            extra = [f"nu = {np.abs(table).sum() / (bound * len(task.rows)):f}"]
-        saved = LibsvmModel(self.svm_type, self.kernel, self.vectors[model.support], table, lists)
-        log = _log(machine, extra, lists["rho"][0], bound)
-        return Fit(saved, _certificates(machine, definite), log)
+    def _train(self, data: Dataset, probability: bool = False) -> Model:
+        options = Options(calibrate=probability, warn=lambda message, _: warn(message))
+        return train(self.spec, data, self.gram, self.limits, options)
 
-    def _fit_classes(self, labels: Labels, used: Floats, probability: bool) -> Fit:
-        k, classes = len(labels.values), Classes.of(labels.codes, used, np.sign(labels.weights))
-        lists = {"label": labels.values, "rho": np.empty(0), "nr_sv": np.zeros(1, np.intp)}
-        if k == 1:
-            lists |= {"probA": np.empty(0), "probB": np.empty(0)} if probability else {}
-            only = LibsvmModel(self.svm_type, self.kernel, self.X[:0], np.empty((0, 0)), lists)
-            return Fit(only, [], ["Total nSV = 0"])
-        folds = Folds.deal(self.X, labels.codes, used, 0) if probability else None
-        machines = Fitting(self.trainer, classes, folds).run()
-        model = assemble(self.kernel, self.trainer.gram, self.X, machines, labels.codes)
-        definite = conclude(model, machines, self.trainer, classes, labels.codes)
-        codes, sign = labels.codes[model.support], libsvm_sign(k)
-        lists |= {"rho": -sign * model.intercepts, "nr_sv": np.bincount(codes, minlength=k)}
-        if probability:
-            # A pair with a class that has no rows is all but sure of the other class.
-            sigmoids = np.where(np.isnan(machines.sigmoids), (20.0, 0.0), machines.sigmoids)
-            lists["probA"], lists["probB"] = flip_sigmoids(sigmoids).T
-        log, (solved,) = [], classes.sizes.nonzero()
-        for number in solved:
-            log += self._pair_log(machines[[number]], lists["rho"][number], classes.sizes[number])
-        table = sign * dual_table(model, codes)
-        saved = LibsvmModel(self.svm_type, self.kernel, self.vectors[model.support], table, lists)
-        return Fit(
-            saved, _certificates(machines[solved], definite), [*log, f"Total nSV = {len(codes)}"]
+    def _file(self, model: Model, lines: Floats, lists: dict[str, Floats]) -> LibsvmModel:
+        return LibsvmModel(
+            self.svm_type, self.spec.kernel, self.vectors[model.support], lines, lists
         )
 
-    def _pair_log(self, machine: Machines, rho: float, n: int) -> list[str]:
-        formulation, total = self.trainer.formulation, np.abs(machine.coefficients.joined).sum()
-        if isinstance(formulation, NuMargin):
-            C = total / (formulation.nu * n)
-            return _log(machine, [f"C = {C:f}"], rho, C, scale=C)
-        assert isinstance(formulation, WeightedMargin)
-        bounds = formulation.C * formulation.row_weights[machine.support.joined]
+    def _fit_single(self, data: Dataset) -> Fit:
+        model, C = self._train(data), self.spec.C or 1.0
+        lines, extra = model.coefficients.toarray(), []
+        if self.svm_type == "nu_svr":
+            extra = [f"epsilon = {self._tube(model, lines[0], C):f}"]
+        elif self.svm_type == "epsilon_svr":
+            extra = [f"nu = {np.abs(lines).sum() / (C * data.weights.sum()):f}"]
+        log = _log(model, 0, lines[0], extra, -model.intercepts[0], C)
+        return Fit(self._file(model, lines, {"rho": -model.intercepts}), _certificates(model), log)
+
+    def _tube(self, model: Model, coefficients: Floats, C: float) -> float:
+        """The ε that ν-regression chose: the error of a free support vector, or else the least."""
+        free = np.abs(coefficients) < C * (1 - AT_BOUND)
+        if not len(rows := model.support[free] if free.any() else model.support):
+            return 0.0
+        errors = np.abs(model.decisions(self.data.X[rows])[:, 0] - self.y[rows])
+        return errors.mean() if free.any() else errors.min()
+
+    def _fit_classes(self, labels: Floats, data: Dataset, probability: bool) -> Fit:
+        lists = {"label": labels, "rho": np.empty(0), "nr_sv": np.zeros(1, np.intp)}
+        if not data.tasks.sizes.any():
+            return self._without_rivals(lists, data, probability)
+        model, sign = self._train(data, probability), libsvm_sign(len(labels))
+        assert model.outcome
+        assert model.support_counts is not None
+        lists |= {"rho": -sign * model.intercepts, "nr_sv": model.support_counts}
+        if model.sigmoids is not None:
+            # A pair with a class that has no rows is all but sure of the other class.
+            sigmoids = np.where(np.isnan(model.sigmoids), (20.0, 0.0), model.sigmoids)
+            lists["probA"], lists["probB"] = flip_sigmoids(sigmoids).T
+        log = [
+            line
+            for place in range(len(model.outcome.solved))
+            for line in self._pair_log(model, place, lists["rho"], data)
+        ]
+        saved = self._file(model, sign * dual_coef(model.coefficients, model.support_counts), lists)
+        return Fit(saved, _certificates(model), [*log, f"Total nSV = {len(model.support)}"])
+
+    def _without_rivals(self, lists: dict[str, Floats], data: Dataset, probability: bool) -> Fit:
+        """If only one class has any weight, a model of that class alone."""
+        assert data.class_weights is not None
+        weighted = data.weights * data.class_weights[data.targets]
+        lists["label"] = lists["label"][data.targets[[weighted.argmax()]]]
+        lists |= {"probA": np.empty(0), "probB": np.empty(0)} if probability else {}
+        only = LibsvmModel(self.svm_type, self.spec.kernel, self.X[:0], np.empty((0, 0)), lists)
+        return Fit(only, [], ["Total nSV = 0"])
+
+    def _pair_log(self, model: Model, place: int, rhos: Floats, data: Dataset) -> list[str]:
+        assert model.outcome
+        assert data.class_weights is not None
+        number, terms = model.outcome.solved[place], model.coefficients
+        own = slice(*terms.indptr[number : number + 2])
+        coefficients, n = terms.data[own], data.tasks.sizes[number]
+        total = np.abs(coefficients).sum()
+        if self.spec.nu is not None:
+            C = total / (self.spec.nu * n)
+            return _log(model, place, coefficients, [f"C = {C:f}"], rhos[number], C, scale=C)
+        bounds = self.spec.C * data.class_weights[data.targets[model.support[terms.indices[own]]]]
         extra = [f"nu = {total / (bounds[0] * n):f}"] if len(np.unique(bounds)) == 1 else []
-        return _log(machine, extra, rho, bounds)
+        return _log(model, place, coefficients, extra, rhos[number], bounds)
 
 
-def _certificates(machines: Machines, definite: bool | None) -> list[Certificate]:
-    return [Certificate.of(figures, definite) for figures in machines.figures]
+def _certificates(model: Model) -> list[Certificate]:
+    assert model.outcome
+    return [Certificate.of(figures, model.outcome.definite) for figures in model.outcome.figures]
 
 
 def _log(
-    machine: Machines, extra: list[str], rho: float, bounds: Any, scale: float = 1.0
+    model: Model,
+    place: int,
+    coefficients: Floats,
+    extra: list[str],
+    rho: float,
+    bounds: Floats | float,
+    scale: float = 1.0,
 ) -> list[str]:
-    n_bounded = np.count_nonzero(np.abs(machine.coefficients.joined) >= bounds * (1 - 1e-10))
+    """The lines for the problem at that place among those that were solved."""
+    outcome = model.outcome
+    assert outcome
+    n_bounded = np.count_nonzero(np.abs(coefficients) >= bounds * (1 - AT_BOUND))
     return [
         "*",
-        f"optimization finished, #iter = {machine.iterations[0]}",
+        f"optimization finished, #iter = {outcome.iterations[outcome.solved[place]]}",
         *extra,
-        f"obj = {-machine.figures['dual'][0] * scale**2:f}, rho = {rho:f}",
-        f"nSV = {len(machine.support.joined)}, nBSV = {n_bounded}",
+        f"obj = {-outcome.figures['dual'][place] * scale**2:f}, rho = {rho:f}",
+        f"nSV = {len(coefficients)}, nBSV = {n_bounded}",
     ]
 
 

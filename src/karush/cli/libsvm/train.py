@@ -1,14 +1,15 @@
 """karush-svm-train."""
 
+from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any
 
 import numpy as np
 
 from karush.certificate import Status
 from karush.cli.errors import warn
-from karush.cli.libsvm.fitting import Fit, Job, Labels, WeightedMargin
+from karush.cli.libsvm.fitting import Fit, Job
 from karush.cli.libsvm.options import (
     NOT_NEGATIVE,
     NUMBER,
@@ -19,8 +20,7 @@ from karush.cli.libsvm.options import (
     up_to,
 )
 from karush.cli.libsvm.predict import noise_model, regression_scores
-from karush.gram import make_gram
-from karush.kernels import Kernel
+from karush.kernels import Kernel, kernel_named
 from karush.libsvm.lines import format_error, read_number, read_whole
 from karush.libsvm.model_file import (
     CLASSIFIERS,
@@ -34,10 +34,12 @@ from karush.libsvm.model_file import (
 from karush.libsvm.text import no_rows, read_examples, select_columns
 from karush.limits import Limits
 from karush.runtime import threads
-from karush.runtime.arrays import Floats
+from karush.runtime.arrays import Floats, Indices
 from karush.runtime.files import check_output
-from karush.training import formulations
-from karush.training.trainer import Trainer
+from karush.spec import Spec
+from karush.training.formulations import largest_nu
+from karush.training.tasks import Dataset
+from karush.training.train import gram_of
 
 
 def _class_weights(uses: list[list[str]], labels: Floats) -> Floats:
@@ -51,8 +53,11 @@ def _class_weights(uses: list[list[str]], labels: Floats) -> Floats:
     return weights
 
 
-def _labels(data: str, y: Floats, given: SimpleNamespace) -> Labels:
-    """In order of first appearance, except that +1 comes before a lone -1."""
+def _labels(data: str, y: Floats, given: SimpleNamespace) -> tuple[Floats, Indices, Floats]:
+    """The labels, each row's place among them, and their weights.
+
+    They are in order of first appearance, except that +1 comes before a lone -1.
+    """
     for row in np.flatnonzero((y % 1 != 0) | (np.abs(y) >= 2**31)):
         cause = f"the class label {y[row]} is not a 32-bit whole number. For regression, use -s 3"
         raise format_error(data, int(row) + 1, cause)
@@ -61,10 +66,10 @@ def _labels(data: str, y: Floats, given: SimpleNamespace) -> Labels:
     weights = _class_weights(given.weights, values[order])
     if len(values) == 1:
         warn(f"training data in only one class: {values[0]} will always be predicted.")
-    largest = formulations.largest_nu(counts.min(), counts.max())
+    largest = largest_nu(counts.min(), counts.max())
     if TYPES[given.svm_type] == "nu_svc" and given.nu * (1 - 1e-12) > largest:
         raise ValueError(f"specified nu is infeasible: these classes allow -n up to {largest:g}.")
-    return Labels(values[order], np.argsort(order)[codes], weights)
+    return values[order], np.argsort(order)[codes], weights
 
 
 def _job(data: str, given: SimpleNamespace) -> Job:
@@ -77,24 +82,32 @@ def _job(data: str, given: SimpleNamespace) -> Job:
         given.weights = []
     if len(y) < 2 and (given.folds or (given.probability and svm_type in REGRESSORS)):
         raise ValueError(f"-v and -b 1 hold rows out, and {data} has only one.")
-    labels = _labels(data, y, given) if svm_type in CLASSIFIERS else None
-    formulation = [
-        WeightedMargin(given.cost, labels.weights[labels.codes] if labels else np.empty(0)),
-        formulations.NuMargin(given.nu),
-        formulations.OneClass(given.nu),
-        formulations.EpsilonTube(given.cost, given.epsilon),
-        formulations.NuTube(given.cost, given.nu),
-    ][given.svm_type]
-    kernel = Kernel(name, given.gamma or 1 / max(X.shape[1] - 1, 1), given.degree, given.coef0)
-    features = vectors = X
-    if not kernel.built_in:
+    gamma = given.gamma or 1 / max(X.shape[1] - 1, 1)
+    spec, features, vectors = (
+        _spec(given, kernel_named(name, gamma, given.degree, given.coef0)),
+        X,
+        X,
+    )
+    if not spec.kernel.built_in:
         features = kernel_columns(X, serials_of(X, X.shape[1] - 1, data, 1))
         vectors = select_columns(X, np.array([0]))
+    labels, rows = None, Dataset(features, y, np.ones(len(y)))
+    if svm_type in CLASSIFIERS:
+        labels, codes, class_weights = _labels(data, y, given)
+        rows = replace(rows, targets=codes, class_weights=class_weights)
     limits = Limits(given.tol, memory=given.cache * 2.0**20, shrinking=bool(given.shrinking))
-    gram, kernel = make_gram(kernel, features, free_origin=formulation.balanced)
-    return Job(
-        svm_type, kernel, Trainer(formulation.using(gram), gram, limits), X, y, vectors, labels
-    )
+    gram = gram_of(spec, rows, False, limits.memory)
+    return Job(svm_type, spec, rows, gram, limits, X, y, vectors, labels)
+
+
+def _spec(given: SimpleNamespace, kernel: Kernel) -> Spec:
+    return [
+        Spec("classification", kernel, C=given.cost),
+        Spec("classification", kernel, nu=given.nu),
+        Spec("one-class", kernel, nu=given.nu),
+        Spec("regression", kernel, C=given.cost, epsilon=given.epsilon),
+        Spec("regression", kernel, C=given.cost, nu=given.nu),
+    ][given.svm_type]
 
 
 def _zero_margin(svm_type: str) -> str:
@@ -114,14 +127,16 @@ def _announce(fits: list[Fit], quiet: bool) -> None:
 
 
 def _cross_validate(job: Job, given: SimpleNamespace) -> None:
-    predicted, fits = job.cross_validate(given.folds, bool(given.probability and job.labels))
+    predicted, fits = job.cross_validate(
+        given.folds, bool(given.probability and job.labels is not None)
+    )
     _announce(fits, given.quiet)
     scores = [f"Accuracy = {100 * np.mean(predicted == job.y):g}%"]
     for score in regression_scores(predicted, job.y) if job.svm_type in REGRESSORS else scores:
         print(f"Cross Validation {score}")
 
 
-def _train(data: str, model_file: str | None = None, **settings: Any) -> None:
+def _train(data: str, model_file: str | None = None, **settings: object) -> None:
     given = SimpleNamespace(**settings)
     model_file = model_file or f"{Path(data).name}.model"
     check_output(None if given.folds else model_file, data)
@@ -139,7 +154,7 @@ def _train(data: str, model_file: str | None = None, **settings: Any) -> None:
     write_model(fit.model, model_file)
 
 
-def _numbered(names: Any) -> str:
+def _numbered(names: Iterable[str]) -> str:
     return ", ".join(f"{number} {name}" for number, name in enumerate(names))
 
 

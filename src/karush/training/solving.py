@@ -1,0 +1,150 @@
+"""Solve all the tasks of a kernel model, small ones in batches and the others one by one."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from karush.certificate import CODES, Status
+from karush.costs import THREAD_CYCLES
+from karush.dual.batch import solve_batch
+from karush.dual.solution import Publish, Solution, Start
+from karush.dual.solve import solve
+from karush.gram import Gram
+from karush.gram.stored import StoredGram, storing_cost
+from karush.limits import Limits
+from karush.problem import DualProblem
+from karush.runtime import forks, threads
+from karush.runtime.arrays import Indices, Mask
+from karush.runtime.progress import Progress
+from karush.runtime.ragged import Ragged
+from karush.training.audit import Claim
+from karush.training.batches import ClassBlock, class_blocks
+from karush.training.calibration import Folds, calibrate
+from karush.training.formulations import Formulation
+from karush.training.functions import DecisionFunctions, Part
+from karush.training.tasks import Task, Tasks
+from karush.training.warm import WarmStart
+
+
+@dataclass(frozen=True)
+class KernelFit:
+    """What all the decision functions of one fit share."""
+
+    formulation: Formulation
+    tasks: Tasks
+    gram: Gram
+    limits: Limits
+    start: WarmStart | None = None
+    #: With folds, each function is calibrated.
+    folds: Folds | None = None
+    progress: Progress | None = None
+
+    def run(self) -> DecisionFunctions:
+        parts, begun = self._in_batches()
+        left = self.tasks.sizes > 0
+        for numbers, _ in parts:
+            left[numbers] = False
+        if self.progress:
+            self.progress.finish(np.flatnonzero(~left).tolist())
+        parts += self._one_by_one(left.nonzero()[0], begun)
+        return DecisionFunctions.in_order(self.tasks, parts)
+
+    def _in_batches(self) -> tuple[list[Part], dict[int, DecisionFunctions]]:
+        """The small tasks that plain SMO finishes, and by number how far it got with the others."""
+        memory = self.limits.memory
+        blocks = [] if self.formulation.hard else class_blocks(self.tasks, self.gram, memory)
+        parts, begun = list[Part](), dict[int, DecisionFunctions]()
+        sizes = [len(block.rows) ** 2 for block in blocks]
+        cycles = [THREAD_CYCLES + size * self.gram.cost for size in sizes]
+        most_at_once = memory / (8 * max(sizes, default=1))
+        for batches in threads.scheduled(self._class_block, blocks, cycles, most_at_once):
+            for numbers, functions, final in batches:
+                parts.append(
+                    (numbers, functions) if final.all() else (numbers[final], functions[final])
+                )
+                begun |= {int(numbers[k]): functions[np.array([k])] for k in np.flatnonzero(~final)}
+        return parts, begun
+
+    def _class_block(self, block: ClassBlock) -> list[tuple[Indices, DecisionFunctions, Mask]]:
+        stored = StoredGram(self.gram, block.rows)
+        return threads.side_by_side(
+            partial(replace(self, gram=stored)._batch, stored), block.batches
+        )
+
+    def _batch(
+        self, stored: StoredGram, numbers: Indices
+    ) -> tuple[Indices, DecisionFunctions, Mask]:
+        """The functions reached, and which of them are final."""
+        task = self.tasks.task(numbers)
+        problem, publish = self._posed(task)
+        start = self.start.start(problem, numbers) if self.start else Start()
+        solution, final = solve_batch(problem, stored, self.limits, publish, start)
+        if not final.all():
+            final |= solution.iterate.vanishes & self.formulation.collapsed(solution.iterate)
+        return numbers, self._functions(task, solution, final), final
+
+    def _one_by_one(self, numbers: Indices, begun: dict[int, DecisionFunctions]) -> list[Part]:
+        def fit(number: int) -> Part:
+            return np.array([number]), self._one(number, begun.get(number))
+
+        sizes, memory = self.tasks.sizes[numbers], self.limits.memory
+        stored = sizes[storing_cost(self.gram, sizes, memory) < np.inf].max(initial=1)
+        cycles = (sizes**2 * self.gram.cost).tolist()
+        return threads.scheduled(fit, numbers.tolist(), cycles, memory / (8 * stored**2))
+
+    def _one(self, number: int, begun: DecisionFunctions | None) -> DecisionFunctions:
+        """Solve one task, going on from where a batch left it if it has `begun`."""
+        numbers, limits = np.array([number]), self.limits
+        task = self.tasks.task(numbers)
+        problem, publish = self._posed(task)
+        if self.progress:
+            limits = replace(limits, report=self.progress.reporter(number))
+        earlier, spent = np.empty((0, 3)), 0
+        if begun is None:
+            start = self.start.start(problem, numbers) if self.start else Start()
+        else:
+            start = WarmStart(begun.support, begun.beta, 1.0).start(problem, 0 * numbers)
+            earlier, spent = begun.history.joined[:-1], int(begun.iterations[0])
+            limits = replace(limits, max_iter=limits.max_iter - spent)
+        if self.gram.features:
+            with forks.importing:  # spares other kernels' start-up
+                from karush.training.linear_kernel import linear_start
+
+            lead, more = linear_start(self.formulation.searched, task, self.gram, limits, start)
+            start, spent = lead or start, spent + more
+        solution = solve(problem, self.gram, limits, publish, start)
+        self.formulation.refuse_failure(task, solution, limits)
+        if spent:
+            history = np.concatenate([earlier, solution.history.joined + np.array([spent, 0, 0])])
+            solution = solution._replace(
+                iterations=solution.iterations + spent, history=Ragged.one(history)
+            )
+        return self._functions(task, solution)
+
+    def _posed(self, task: Task) -> tuple[DualProblem, Publish]:
+        claim = Claim(self.formulation, task, self.gram, self.limits.tol)
+        searched = self.formulation.searched
+        return claim.problem if searched is self.formulation else searched.problem(
+            task
+        ), claim.publish
+
+    def _functions(
+        self, task: Task, solution: Solution, final: Mask | None = None
+    ) -> DecisionFunctions:
+        """A solution's functions. The `final` ones, by default all, may be calibrated."""
+        iterate, (scales, biases, verdict) = solution.iterate, solution.published
+        beta = iterate.problem.coefficients(iterate.beta)
+        figures = verdict.figures(CODES[solution.reason])
+        if not solution.ran_out and not verdict.optimal.all():
+            collapsed = self.formulation.collapsed(iterate) & ~verdict.optimal
+            figures["status"][collapsed] = CODES[Status.ZERO_MARGIN]
+            figures["degenerate"][collapsed] = True
+        functions = DecisionFunctions.of(task.rows, beta, biases, scales, solution.history)
+        functions.iterations[:], functions.settled[:] = solution.iterations, verdict.settled
+        functions.figures[:] = figures
+        if self.folds is not None:
+            done = task if final is None else task._replace(weights=task.weights * final[:, None])
+            found = calibrate(done, solution, self.folds, self.gram, self.limits)
+            functions.sigmoids[:], functions.cut_short[:] = found
+        return functions

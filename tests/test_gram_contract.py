@@ -1,0 +1,117 @@
+"""Everything that `Gram` declares holds for every kind of Gram matrix."""
+
+import logging
+import pickle
+
+import dask.array as da
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from distributed import Client, LocalCluster
+from numpy.testing import assert_allclose
+from reference import kernel_matrix
+
+from karush.estimators.lazy import on_cluster
+from karush.gram import Gram, Precision, make_gram, screening
+from karush.gram.stored import StoredGram
+from karush.kernels import RBF, KernelFunction, Linear, Polynomial, Precomputed
+from karush.runtime.ragged import Ragged
+from karush.tolerances import SAFETY
+
+RNG = np.random.default_rng(0)
+X, Z = (RNG.normal(size=(n, 12)) * (RNG.random((n, 12)) < 0.6) for n in (300, 9))
+THIN = X * (RNG.random(X.shape) < 0.3)
+ROWS, SOME, C = np.arange(300), RNG.permutation(300)[:70], RNG.normal(size=(3, 70))
+
+
+def rbf(A, B):
+    return kernel_matrix(A, B, gamma=0.1)
+
+
+def linear(A, B):
+    return A @ B.T
+
+
+def remote(rows):
+    return on_cluster(da.from_array(rows, chunks=(100, -1)), np.asarray)
+
+
+#: For each kind: how to make one, its rows, and the naive kernel.
+KINDS = {
+    "tiles": (lambda: make_gram(RBF(0.1), X), X, rbf),
+    "sparse tiles": (lambda: make_gram(RBF(0.1), sp.csr_array(THIN)), THIN, rbf),
+    "polynomial": (lambda: make_gram(Polynomial(1, 2, 1), X), X, lambda A, B: (A @ B.T + 1) ** 2),
+    "linear": (lambda: make_gram(Linear(), X), X, linear),
+    "stored": (lambda: StoredGram(make_gram(RBF(0.1), X), ROWS), X, rbf),
+    "precomputed": (lambda: make_gram(Precomputed(), rbf(X, X)), X, rbf),
+    "whole function": (lambda: make_gram(KernelFunction(function=rbf), X, memory=1e9), X, rbf),
+    "function": (lambda: make_gram(KernelFunction(function=rbf), X), X, rbf),
+    "cluster": (lambda: make_gram(RBF(0.1), remote(X)), X, rbf),
+    "linear cluster": (lambda: make_gram(Linear(), remote(X)), X, linear),
+}
+
+
+@pytest.fixture(scope="module")
+def client():
+    settings = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": logging.CRITICAL}
+    with (
+        LocalCluster(n_workers=2, processes=False, protocol="tcp://", **settings) as cluster,
+        Client(cluster) as client,
+    ):
+        yield client
+
+
+def concrete(base):
+    return {
+        kind
+        for sub in base.__subclasses__()
+        for kind in {sub, *concrete(sub)}
+        if not kind.__abstractmethods__
+    }
+
+
+def test_no_kind_is_left_out(client):
+    assert {type(make()) for make, *_ in KINDS.values()} == concrete(Gram)
+
+
+@pytest.mark.parametrize("precision", Precision)
+@pytest.mark.parametrize("kind", KINDS)
+def test_values_are_right_to_their_stated_rounding(kind, precision, client):
+    make, rows, naive = KINDS[kind]
+    whole, K = make(), naive(rows, rows)
+    gram = whole.at(precision)
+    assert min(precision, whole.precision) <= gram.precision <= whole.precision
+    assert gram.kernel.built_in == whole.kernel.built_in
+    assert gram.symmetric
+    assert min(gram.cost, gram.overhead(300), gram.most_stored) > 0
+    assert (np.abs(K) <= np.outer(gram.magnitudes, gram.magnitudes) * (1 + 1e-6)).all()
+    allowed = SAFETY * np.outer(gram.rounding, gram.magnitudes)
+    assert (
+        allowed[np.ix_(SOME, SOME)] >= np.abs(gram.square(SOME) - K[np.ix_(SOME, SOME)]).T
+    ).all()
+    assert (np.abs(gram.diagonal(ROWS) - K.diagonal()) <= allowed.diagonal()).all()
+    for terms in C[0], C, sp.csr_array(C):
+        dense = terms.toarray() if sp.issparse(terms) else terms
+        sizes = screening.size(dense * gram.magnitudes[SOME])
+        errors = np.abs(gram.accumulate(ROWS, SOME, terms) - dense @ K[SOME])
+        assert (errors <= SAFETY * np.multiply.outer(sizes, gram.rounding)).all()
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_features_gamma_and_new_rows(kind, client):
+    make, rows, naive = KINDS[kind]
+    gram = make()
+    assert (gram.features is not None) == (naive is linear)
+    if space := gram.features:
+        assert_allclose(space.take(SOME), rows[SOME])
+        assert_allclose(space.sums(Ragged.one(SOME), C[0]), C[:1] @ rows[SOME], atol=1e-13)
+    if gram.kernel == RBF(0.1):
+        other = gram.with_gamma(0.2).accumulate(ROWS, SOME, C[0])
+        assert_allclose(other, C[0] @ naive(rows[SOME], rows) ** 2, atol=1e-12)
+    if "cluster" in kind:
+        with pytest.raises(TypeError, match="in memory"):
+            gram.against(Z)
+        return
+    new = naive(Z, rows) if kind in ("precomputed", "whole function") else Z
+    found = pickle.loads(pickle.dumps(gram)).against(new).accumulate(np.arange(9), SOME, C[0])
+    assert_allclose(found, C[0] @ naive(rows[SOME], Z), atol=1e-11)
