@@ -16,6 +16,7 @@ from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
+import karush
 from karush import (
     SVC,
     SVR,
@@ -402,3 +403,11 @@ def test_plots_show_every_row(picture, kind):
     ax = picture(build(kind).fit(X, y), X, y, ax=Figure().subplots())
     roles = ROLES["classification"] + ROLES["regression"]
     assert sum(len(c.get_offsets()) for c in ax.collections if c.get_gid() in roles) == 40
+
+
+def test_sparsified_weights_load_in_the_form_they_had(tmp_path):
+    model = LinearSVC().fit(*blobs(0)).sparsify()
+    karush.save(model, tmp_path / "model.karush")
+    loaded = karush.load(tmp_path / "model.karush")
+    assert type(loaded.coef_) is type(model.coef_)
+    assert (loaded.coef_ != model.coef_).nnz == 0

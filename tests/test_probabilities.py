@@ -85,7 +85,7 @@ def test_sample_weights_count_in_the_shares():
     assert model.predict_proba(X)[:, 1].mean() == pytest.approx(0.8, abs=0.03)
 
 
-@pytest.mark.parametrize("form", ["weights", "copies", "table", "lists"])
+@pytest.mark.parametrize("form", ["weights", "copies", "float32", "matrix", "lists"])
 def test_copies_of_a_row_do_not_make_random_labels_look_certain(form):
     (X, y), Z = blobs(0, n=120, d=10, gap=0), blobs(1, n=200, d=10, gap=0)[0]
     model, weight = SVC(C=100, gamma=0.1, probability=True, random_state=0), None
@@ -93,8 +93,10 @@ def test_copies_of_a_row_do_not_make_random_labels_look_certain(form):
         weight = np.full(120, 4)
     else:
         X, y = np.tile(X, (4, 1)), np.tile(y, 4)
-    if form == "table":
-        X, Z = kernel_matrix(X, X, gamma=0.1), kernel_matrix(Z, X, gamma=0.1)
+    if form == "float32":
+        X[:240] = X[:240].astype(np.float32)
+    elif form == "matrix":
+        X, Z = kernel_matrix(X, X, gamma=0.1) + 1e-8 * np.eye(480), kernel_matrix(Z, X, gamma=0.1)
         model.set_params(kernel="precomputed")
     elif form == "lists":
         X, Z = X.tolist(), Z.tolist()

@@ -151,8 +151,9 @@ def test_a_large_table_is_checked_where_its_multipliers_are_or_else_said_to_be_a
 @pytest.mark.parametrize("metric", ["euclidean", "sqeuclidean", "cityblock", "cosine"])
 def test_distances_are_refused_by_name(metric):
     X, y = blobs(0, n=150, d=5)
-    with pytest.raises(ValueError, match="look like distances"):
-        SVC(kernel="precomputed").fit(cdist(X, X, metric), y)
+    for jitter in (0, 1e-4):
+        with pytest.raises(ValueError, match="look like distances"):
+            SVC(kernel="precomputed").fit(cdist(X, X, metric) + jitter * np.eye(150), y)
     with pytest.raises(ValueError, match="look like distances"):
         SVC(kernel=partial(cdist, metric=metric)).fit(X, y)
 

@@ -65,6 +65,41 @@ def test_a_nearly_flat_kernel_still_finds_the_outliers(gamma, n):
     ).mean() > 0.99
 
 
+@quietly
+@pytest.mark.parametrize("kind", ["clusters", "periodic", "levels", "polynomial"])
+def test_a_kernel_that_is_flat_only_nearby_still_flags_the_share_nu(kind):
+    rng = np.random.default_rng(1)
+    X, params = rng.normal(size=(600, 3)), {}
+    if kind == "clusters":
+        X = 1e-4 * X + np.repeat(rng.normal(size=(15, 3)), 40, axis=0)
+    elif kind == "periodic":
+        X[np.arange(600) % 10 > 0] *= 1e-4
+    elif kind == "levels":
+        X[:, 2] = 1e4 * rng.integers(24, size=600)
+    else:
+        params = {"kernel": "poly", "gamma": 1e-3, "coef0": 1}
+    flagged = OneClassSVM(nu=0.2, **params).fit(X).predict(X) < 0
+    assert 0.16 < flagged.mean() <= 0.2
+
+
+def test_an_outlying_target_does_not_move_the_search_for_C():
+    X, y = trend(0, n=200, d=3)
+    searches = [karush.SVRCV(cv=3).fit(X, np.r_[outlier, y[1:]]) for outlier in (1e9, 1e12)]
+    assert all(search.certificate_.converged for search in searches)
+    assert all(search.best_params_["C"] < 1e8 for search in searches)
+
+
+@pytest.mark.parametrize("n_classes", [3, 5, 8])
+def test_several_linear_functions_are_certified_beside_a_timestamp(n_classes):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(400, 4))
+    y = (X[:, 0] + 0.3 * rng.normal(size=400)).argsort().argsort() * n_classes // 400
+    X[:, 3] += 1.7e9
+    model = LinearSVC().fit(X, y)
+    assert model.certificate_.converged
+    assert certify(model, X, y).converged
+
+
 @pytest.mark.parametrize("n", [80, 900])
 def test_a_warm_start_that_is_far_too_long_leaves_no_imbalance(n):
     X, y = blobs(0, n=n, d=10, gap=12)

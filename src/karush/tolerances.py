@@ -16,6 +16,8 @@ LARGEST_SEARCHED_C = 1e30
 LARGEST_JUDGED_C = 1e200
 #: The rows whose kernel values tell how flat a one-class kernel is.
 FLATNESS_ROWS = 64
+#: Its higher-order terms are sought down to this share of its values, which leaves digits for tol.
+FINEST_CONTRAST = 1e-9
 
 # Errors of kernel sums
 

@@ -117,7 +117,9 @@ class LinearEstimator(Estimator):
         assert model.outcome is not None
         self._model, self._shape, self.certificate_ = model, shape, model.certificate(labels)
         weights: Matrix = model.weights
-        self.coef_: Matrix = weights[0] if labels is None and not sp.issparse(weights) else weights
+        self.coef_: Matrix = (
+            as_sparse(weights) if sp.issparse(weights) else weights[0 if labels is None else ...]
+        )
         self.intercept_: Floats | float = model.intercepts if self.fit_intercept else 0.0
         self.support_, beta = model.support, model.coefficients
         self.dual_coef_ = as_sparse(beta) if sp.issparse(beta) else beta

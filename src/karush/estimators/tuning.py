@@ -37,12 +37,18 @@ from karush.estimators.kernel import KernelChoice, KernelEstimator
 from karush.estimators.lazy import LazyScoreMixin, collected, is_lazy
 from karush.estimators.single import SVR
 from karush.estimators.validation import ClassWeight, TrainingSet
+from karush.problem import typical_spread
 from karush.runtime import threads
 from karush.runtime.arrays import Floats, Given, Labels, Mask
 from karush.runtime.progress import Bar
 from karush.training import grid_search
 
 _GRID = [None, Interval(Integral, 1, None, closed="left"), "array-like"]
+
+
+def _spread(targets: Floats) -> float:
+    """The standard deviation, unless a few outliers make that far larger than most differences."""
+    return min(float(targets.std()), 10 * typical_spread(targets)) or 1.0
 
 
 def _axis(name: str, given: Given, centre: float, below: int, above: int) -> list[Given] | None:
@@ -171,7 +177,7 @@ class _Tuned(BaseEstimator):
     def _search(self, grid: Grid, data: TrainingSet) -> list[Cell]:
         """Score the given grids whole, and climb along any axis that has none."""
         # C is in the targets' units, and inverse to the kernel's.
-        spread = 1.0 if data.labels is not None else data.targets[data.weights > 0].std() or 1.0
+        spread = 1.0 if data.labels is not None else _spread(data.targets[data.weights > 0])
         cost = spread * (data.weights.sum() if self.average_loss else 1 / data.weights.mean())
         if grid.gram.kernel.explicit:
             cost *= grid.gram.kernel.gamma

@@ -106,9 +106,8 @@ def _exact_penalty_gap(problem: LinearProblem, evaluation: Evaluation) -> Floats
     design, beta = problem.design, problem.loss.C * evaluation.point.u
     rows = Ragged.chain([Ragged.one(design.all_rows)] * problem.n_functions)
     sums = exact_sums(design.rows, design.n_columns - 1, rows, beta.T.ravel())
-    At_beta = evaluation.At_beta.copy()
-    At_beta[:-1, : problem.n_functions] = sums.T
-    difference = problem.penalised(evaluation.point.weights - At_beta)
+    At_beta = np.vstack([sums.T, evaluation.At_beta[-1, : problem.n_functions]])
+    difference = problem.penalised(evaluation.point.weights[:, : problem.n_functions] - At_beta)
     return 0.5 * problem.dots(difference, difference)
 
 

@@ -62,7 +62,8 @@ class Folds(NamedTuple):
 def _copies(keys: Floats) -> Indices:
     """Number the keys in rising order, giving one number to those equal but for rounding."""
     order, numbers = keys.argsort(), np.zeros(len(keys), np.intp)
-    rounding = 1e-11 * np.median(np.abs(keys - np.median(keys)))
+    # Enough for a copy that went through float32, and far less than lies between other keys.
+    rounding = min(1e-5, 0.1 / len(keys)) * np.median(np.abs(keys - np.median(keys)))
     numbers[order[1:]] = np.cumsum(np.diff(keys[order]) > rounding)
     return numbers
 

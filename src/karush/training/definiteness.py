@@ -54,13 +54,13 @@ def refuse_distances(gram: Gram, rows: Indices) -> None:
     largest eigenvalue is positive, and that of distances is negative.
     """
     sample = rows[:: 1 + len(rows) // 100]
-    if np.abs(gram.diagonal(sample)).max() > 1e-6 * gram.square(sample[:16]).max():
+    if np.abs(gram.diagonal(sample)).max() > 0.01 * gram.square(sample[:16]).max():
         return
     K = gram.square(sample)
     eigenvalues = np.linalg.eigvalsh(K - K.mean(axis=0) - K.mean(axis=1)[:, None] + K.mean())
     if K.min() >= -1e-6 * K.max() and -eigenvalues[0] > 2 * abs(eigenvalues[-1]):
         raise ValueError(
-            "The kernel's values look like distances: they are 0 between a row and itself, and "
-            "larger between others. An SVM needs similarities, and would learn the reverse of "
+            "The kernel's values look like distances: they are least between a row and itself, "
+            "and larger between others. An SVM needs similarities, and would learn the reverse of "
             "the truth from these. For distances D, use a kernel such as exp(-gamma * D**2)."
         )

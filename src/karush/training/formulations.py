@@ -16,7 +16,13 @@ from karush.limits import Limits
 from karush.measurement import Measurement, measure
 from karush.problem import DualProblem, typical_spread
 from karush.runtime.arrays import Floats, Indices, Mask
-from karush.tolerances import FEASIBLE, FLATNESS_ROWS, LARGEST_JUDGED_C, LARGEST_SEARCHED_C
+from karush.tolerances import (
+    FEASIBLE,
+    FINEST_CONTRAST,
+    FLATNESS_ROWS,
+    LARGEST_JUDGED_C,
+    LARGEST_SEARCHED_C,
+)
 from karush.training.tasks import Task
 
 
@@ -305,7 +311,7 @@ class OneClass(Formulation):
         So the unit is what the decision values differ by between near rows, if that is small.
         """
         zeros, total = np.zeros(task.rows.shape), float(self.nu * task.weights.sum())
-        unit = min(1.0, total * _short_distance(self.gram, task.rows[0]))
+        unit = min(1.0, total * _finest_contrast(self.gram, task.rows[0]))
         problem = _one_group(task.rows, zeros, zeros, task.weights)
         return problem._replace(totals=np.array([[total]]), unit=unit)
 
@@ -329,11 +335,22 @@ class OneClass(Formulation):
         return iterate.vanishes
 
 
-def _short_distance(gram: Gram, rows: Indices) -> float:
-    """The squared distance in feature space that a tenth of the distinct pairs are within."""
-    sample = rows[:: 1 + len(rows) // FLATNESS_ROWS]
+def _finest_contrast(gram: Gram, rows: Indices) -> float:
+    """How little kernel values may differ and still decide which of two rows is the outlier.
+
+    That is the squared distance in feature space between close neighbours, which are in one cluster
+    if there are clusters. A kernel that is 1 + O(δ) may decide by terms that are δ times smaller
+    again, because a polynomial's first-order terms cancel on centred data.
+    """
+    # Multiples of the golden ratio fall in step with no period in the order of the rows.
+    sample = rows[np.unique((np.arange(FLATNESS_ROWS) * 0.6180339887 % 1 * len(rows)).astype(int))]
     K = gram.square(sample)
     distances = np.abs(K.diagonal() + K.diagonal()[:, None] - 2 * K)
     errors = gram.rounding[sample] * gram.magnitudes[sample]
-    distances = distances[distances > errors + errors[:, None]]
-    return float(np.quantile(distances, 0.1, method="lower")) if len(distances) else np.inf
+    distinct = distances > errors + errors[:, None]
+    if not distinct.any():
+        return np.inf
+    near = np.sort(distances.min(axis=1, where=distinct, initial=np.inf))[len(sample) // 4]
+    level = np.abs(K.diagonal()).mean()
+    flatness = distances.max() / max(level, distances.max())
+    return float(min(near, max(near * flatness, FINEST_CONTRAST * level)))
