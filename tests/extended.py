@@ -5,7 +5,7 @@ from itertools import combinations
 
 import numpy as np
 import scipy.sparse as sp
-from reference import audit_machine, dense, machines, primal_objective, row_weights
+from reference import audit_function, dense, functions_of, primal_objective, row_weights
 
 LONG = np.longdouble
 
@@ -47,7 +47,7 @@ class Truth:
 
     def __init__(self, model, X, y, weight, Z):
         self.model, n = model, X.shape[0]
-        self.functions = list(machines(model, y, n))
+        self.functions = list(functions_of(model, y, n))
         self.weight = row_weights(model, y, n, weight).astype(LONG)
         betas = np.array([beta for *_, beta, _ in self.functions], LONG).T
         biases = np.array([bias for *_, bias in self.functions], LONG)
@@ -89,8 +89,8 @@ class Truth:
             elif kind.endswith("SVR"):
                 level = LONG(np.median(target))
             target, sums = target - level, self.sums[rows, number]
-            dual = audit_machine(finite, target, weight, beta, sums, bias - level).dual
-            found = audit_machine(finite, target, weight, beta, values - bias, bias - level)
+            dual = audit_function(finite, target, weight, beta, sums, bias - level).dual
+            found = audit_function(finite, target, weight, beta, values - bias, bias - level)
             half_norm = scale**2 * self.norms[number] / 2
             primal = primal_objective(finite, target, weight, half_norm, values - level, scale)
             if np.isinf(getattr(model, "C", 0)):  # w must be stretched until no row has slack

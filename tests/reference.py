@@ -119,7 +119,7 @@ def optimum(model, X, y, sample_weight=None):
     return -solution.obj_val
 
 
-def machines(model, y, n):
+def functions_of(model, y, n):
     """Yield (class pair, rows, target, a coefficient for each training row, intercept)."""
     coefficients = np.zeros((model.dual_coef_.shape[0], n))
     coefficients[:, model.support_] = dense(model.dual_coef_)
@@ -140,7 +140,7 @@ def decision_values(model, Z, X, y, sample_weight=None):
     """One column for each class pair; a single column for any other model."""
     K = kernel_columns(model, Z, X, model.support_, sample_weight)
     return np.column_stack(
-        [K @ beta[model.support_] + bias for *_, beta, bias in machines(model, y, X.shape[0])]
+        [K @ beta[model.support_] + bias for *_, beta, bias in functions_of(model, y, X.shape[0])]
     )
 
 
@@ -173,8 +173,8 @@ def kkt_violation(problem, beta, gradient):
     )
 
 
-def audit_machine(model, target, weight, coefficients, outputs, intercept):
-    """Recompute one certificate from a machine's coefficients and outputs K·coefficients."""
+def audit_function(model, target, weight, coefficients, outputs, intercept):
+    """Recompute one certificate from a function's coefficients and outputs K·coefficients."""
     kind = type(model).__name__
     problem = dual_problem(model, target, weight)
     # NuSVC reports its coefficients divided by the margin, which their known sum gives back.
@@ -203,15 +203,15 @@ def audit_machine(model, target, weight, coefficients, outputs, intercept):
 
 
 def audit(model, X, y, sample_weight=None):
-    """Recompute the certificate of each machine, keyed by class pair, and check feasibility."""
+    """Recompute the certificate of each function, keyed by class pair, and check feasibility."""
     n = X.shape[0]
     weight = row_weights(model, y, n, sample_weight)
     K = kernel_columns(model, X, X, model.support_, sample_weight)
     results = {}
-    for pair, rows, target, beta, intercept in machines(model, y, n):
+    for pair, rows, target, beta, intercept in functions_of(model, y, n):
         outputs = K @ beta[model.support_]
         target = None if target is None else target[rows]
-        results[pair] = audit_machine(
+        results[pair] = audit_function(
             model, target, weight[rows], beta[rows], outputs[rows], intercept
         )
     return results

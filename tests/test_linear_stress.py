@@ -10,7 +10,7 @@ import pytest
 import scipy.sparse as sp
 from linear_reference import KINDS, Problem, build, certificates
 from problems import ESTIMATORS, blobs
-from reference import audit_machine, dense, machines, primal_objective, row_weights
+from reference import audit_function, dense, functions_of, primal_objective, row_weights
 from sklearn.base import is_classifier, is_regressor
 
 from karush import SVC, SVR, LinearSVC, NuSVC, NuSVR, OneClassSVM, certify
@@ -94,7 +94,7 @@ def linear_kernel_gaps(model, X, y, weight):
     X, weight = dense(X).astype(np.longdouble), row_weights(model, y, len(y), weight)
     # Multipliers sum to zero only to rounding, which a distant origin would magnify.
     centred = X - X.mean(axis=0) * (not isinstance(model, OneClassSVM))
-    functions = zip(machines(model, y, len(y)), dense(model.coef_), strict=True)
+    functions = zip(functions_of(model, y, len(y)), dense(model.coef_), strict=True)
     for (_, rows, target, beta, bias), w in functions:
         rows = rows[weight[rows] > 0]
         target = target[rows]
@@ -104,7 +104,7 @@ def linear_kernel_gaps(model, X, y, weight):
         ):
             continue  # this pair cannot reach ν, and has a smaller one of its own
         outputs = centred[rows] @ (beta @ centred)
-        dual = audit_machine(model, target, weight[rows], beta[rows], outputs, bias).dual
+        dual = audit_function(model, target, weight[rows], beta[rows], outputs, bias).dual
         scale = model.nu * weight[rows].sum() / abs(beta).sum() if isinstance(model, NuSVC) else 1
         terms = scale**2 * (w @ w) / 2, X[rows] @ w + bias, scale
         yield primal_objective(model, target, weight[rows], *terms), dual

@@ -56,7 +56,7 @@ def test_any_start_reaches_the_same_optimum(seed):
 @pytest.mark.parametrize(
     "model", [SVC(C=1e5, gamma=0.05), SVR(C=1e4, gamma=0.05), NuSVC(nu=0.52, gamma=0.02)], ids=repr
 )
-def test_stiff_problem_takes_newton_steps_to_the_optimum(model):
+def test_ill_conditioned_problem_takes_newton_steps_to_the_optimum(model):
     X, y = trend(1, n=300) if isinstance(model, SVR) else blobs(1, n=300)
     model.fit(X, y)
     assert_optimal(model, X, y, accuracy=1e-5)

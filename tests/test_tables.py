@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from karush.tables import delimited
 from karush.tables.cells import Findings
 from karush.tables.column_types import make_plan
-from karush.tables.encode import Categorical, Labels, Numeric, Preparation
+from karush.tables.encode import Categorical, ClassColumn, Numeric, Preparation
 from karush.tables.model import encode_table
 from karush.tables.number_format import NumberFormat
 from karush.tables.read import from_frame, stream_table
@@ -69,7 +69,7 @@ FORMS = {
 def test_every_form_gives_the_same_rows(saved, form):
     plan = plan_of(saved(FORMS[form]))
     assert encoded(plan) == ENCODED
-    assert Labels.learn(plan.table["kind"]).spellings == ("a", "b")
+    assert ClassColumn.learn(plan.table["kind"]).spellings == ("a", "b")
 
 
 def test_other_formats_and_encodings(saved, tmp_path):

@@ -68,7 +68,7 @@ class Certificate:
     gap : float
         (primal − dual) / |primal|.
     kkt_violation : float
-        The largest breach of the optimality conditions, by LIBSVM's rule.
+        The largest violation of the optimality conditions, by LIBSVM's rule.
     status : Status
         Why the fit ended.
     definite : bool or None

@@ -219,7 +219,7 @@ LINEAR_MAX_REVISITS = 100
 #: Steps take a row's squared norm times this, which saves passes. Any factor above ½ converges.
 LINEAR_OVER_RELAXATION = 0.75
 
-# Linear solvers: newton's method
+# Linear solvers: Newton's method
 
 #: Cycles that Python spends on a step.
 LINEAR_NEWTON_STEP_CYCLES = 1.5e5

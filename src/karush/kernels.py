@@ -2,7 +2,7 @@
 
 A built-in kernel is a function of one number: the inner product x·z, or the squared distance
 |x − z|². Its class says which, and gives that function as a `Transform`. Compiled code and ONNX
-both read the transform, so a new class here is a new kernel everywhere.
+both read the transform, so neither changes when a class is added here.
 """
 
 import math

@@ -45,7 +45,7 @@ class Verdict(NamedTuple):
     passed: Mask
     doubtful: Mask
     #: Whether every float64 evaluation of the function would give this same verdict.
-    settled: Mask
+    certain: Mask
 
     @property
     def optimal(self) -> Mask:
@@ -54,11 +54,11 @@ class Verdict(NamedTuple):
     def figures(self, otherwise: Indices | int) -> Floats:
         """A record of `FIGURES` for each function. One that has not passed gets the given code."""
         found = self.measurement
-        table = np.empty(len(found.primal), FIGURES)
-        table["primal"], table["dual"], table["gap"] = found.primal, found.dual, found.gap
-        table["kkt_violation"], table["degenerate"] = found.violation, found.degenerate
-        table["status"] = status_codes(self.passed, self.doubtful, otherwise)
-        return table
+        records = np.empty(len(found.primal), FIGURES)
+        records["primal"], records["dual"], records["gap"] = found.primal, found.dual, found.gap
+        records["kkt_violation"], records["degenerate"] = found.violation, found.degenerate
+        records["status"] = status_codes(self.passed, self.doubtful, otherwise)
+        return records
 
 
 def judge(
@@ -76,15 +76,15 @@ def judge(
     """
     found = measure_sums(sums)
     passed = found.distance <= tol
-    settled = abs(found.distance - tol) > SAFETY * (noise.max(axis=1) + 1e-16) * found.sensitivity
-    doubtful = passed & ~settled
+    certain = abs(found.distance - tol) > SAFETY * (noise.max(axis=1) + 1e-16) * found.sensitivity
+    doubtful = passed & ~certain
     if doubtful.any():
         sizes = 0.3 * noise + 2.3e-16 * np.abs(sums)
         scattered = sizes * np.sin(np.arange(sums.shape[1]) ** 2 + 1.0)
         errors = scattered, -scattered, -sizes * np.sign(coefficients)
         worst = np.max([measure_sums(sums + error).distance for error in errors], axis=0)
         doubtful &= worst > max(2 * tol, UNDOUBTED)
-    return Verdict(found, passed, doubtful, settled)
+    return Verdict(found, passed, doubtful, certain)
 
 
 def measure(
@@ -195,7 +195,7 @@ def _measure(
         for i in range(len(beta)):
             half = 0.5 * values[i if i < len(values) else i - len(values)]
             dual, half_square = dual - beta[i] * (half + linear[i]), half_square + beta[i] * half
-        # What the sums lack is priced at their multipliers, so that `primal` is the model's own.
+        # What the sums lack counts at their multipliers, so that `primal` is the model's own.
         dual += unbalanced
         primal = dual + gap
         distance = max(_relative(gap + abs(unbalanced), primal), violation / unit)

@@ -135,7 +135,7 @@ LINEAR_LEAST_TIGHTENING = 1e-6
 #: Passes after which Newton's method takes over, with room left within the default `max_iter`.
 LINEAR_MAX_PASSES = 500
 
-# Linear solvers: newton's method
+# Linear solvers: Newton's method
 
 #: The most that a typical row's C·|x|²/σ starts at. Separable classes need no more, however large
 #: C is, and far more would cost the equations their digits.

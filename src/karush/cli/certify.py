@@ -13,7 +13,7 @@ from karush.runtime.archive import Plain
 from karush.runtime.arrays import Floats, Matrix
 from karush.tables.cells import LABEL, Findings
 from karush.tables.column_types import usable_rows
-from karush.tables.encode import UNKNOWN_LABEL, Labels
+from karush.tables.encode import UNKNOWN_LABEL, ClassColumn
 from karush.tables.model import TableModel, encode_table
 
 
@@ -37,7 +37,7 @@ def encoded(model: TableModel, given: SimpleNamespace) -> Encoded:
     if not supervised:
         return Encoded(encode_table(model.features, table, findings), None, None, findings.lines())
     plan = usable_rows(
-        table, target.name, isinstance(target, Labels), getattr(target, "levels", ())
+        table, target.name, isinstance(target, ClassColumn), getattr(target, "levels", ())
     )
     cells = plan.table[target.name]
     y, X = (
@@ -51,7 +51,7 @@ def recomputed(model: TableModel, data: Encoded, tol: float | None = None) -> di
     """The summary of a fresh certificate, or else of why there is none."""
     estimator, y = restore(model.estimator), data.y
     try:
-        if isinstance(model.target, Labels):
+        if isinstance(model.target, ClassColumn):
             if y is None or y.min() < 0:
                 unknown = (note for note in data.notes if UNKNOWN_LABEL in note)
                 raise ValueError(f"The model was not trained on these data. {' '.join(unknown)}")

@@ -20,7 +20,15 @@ from karush.runtime.archive import Plain
 from karush.runtime.arrays import Floats, Indices, Matrix
 from karush.tables.cells import LABEL, Cells, Findings, Table, take_rows
 from karush.tables.column_types import Kind, Plan, make_plan
-from karush.tables.encode import FAR, UNSEEN, Categorical, Feature, Labels, Numeric, Preparation
+from karush.tables.encode import (
+    FAR,
+    UNSEEN,
+    Categorical,
+    ClassColumn,
+    Feature,
+    Numeric,
+    Preparation,
+)
 from karush.tables.header import listed, locate
 from karush.tables.model import TableModel, encode_table
 from karush.tables.read import stream_libsvm, stream_table
@@ -52,7 +60,7 @@ def _plan(given: SimpleNamespace) -> Plan:
     for kind, chosen in flags.items():
         for at in locate(names, chosen or (), given.data).values():
             if names[at] == target:
-                raise ValueError(f"{target!r} is the target, whose meaning is set by --task.")
+                raise ValueError(f"{target!r} is the target, whose type is set by --task.")
             if told.setdefault(names[at], kind) != kind:
                 raise ValueError(f"Give {names[at]!r} one of --numeric, --categorical and --drop.")
     plan = make_plan(table, target, given.task and given.task == "classification", told)
@@ -66,7 +74,7 @@ class _Training:
     """Some rows, encoded with what is learned from them alone."""
 
     features: tuple[Feature, ...]
-    target: Labels | Numeric
+    target: ClassColumn | Numeric
     X: Matrix
     y: Floats
     findings: Findings
@@ -76,21 +84,21 @@ class _Training:
         how, findings = Preparation(given.scale, given.impute), Findings()
         features = tuple(kind.learn(table[name], how) for name, kind in plan.kinds.items())
         cells = table[plan.target]
-        target = Labels.learn(cells) if plan.classifies else Numeric.learn_target(cells)
+        target = ClassColumn.learn(cells) if plan.classifies else Numeric.learn_target(cells)
         X, y = encode_table(features, table, findings), target.encode(cells, findings).ravel()
         return cls(features, target, X, y, findings)
 
     def settings(self, given: SimpleNamespace) -> dict[str, Plain]:
         """The parameters that are not tuned."""
         settings = {"kernel": given.kernel, "verbose": sys.stderr.isatty()}
-        if isinstance(self.target, Labels):
+        if isinstance(self.target, ClassColumn):
             return settings | {"class_weight": "balanced" if given.balanced else None}
         return settings | {"epsilon": given.epsilon}
 
     def model(
         self, parameters: dict[str, Plain], given: SimpleNamespace, history: Plain
     ) -> TableModel:
-        if isinstance(self.target, Labels):
+        if isinstance(self.target, ClassColumn):
             estimator = karush.SVC(probability=given.calibrate, random_state=given.seed)
         else:
             estimator = karush.SVR()
@@ -126,7 +134,7 @@ def _search(
     """A search on the first n rows."""
     kind: type[BaseEstimator]
     kind, metric = karush.SVRCV, "r2"
-    if isinstance(training.target, Labels):
+    if isinstance(training.target, ClassColumn):
         kind, metric = karush.SVCCV, "balanced_accuracy" if given.balanced else "accuracy"
     search = kind(Cs=given.C, gammas=given.gamma, cv=folds, scoring=metric)
     _stage(f"Tuning on {n:,} rows")

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from types import SimpleNamespace
 
-from karush.cli.bare import AsGiven, as_table_model
+from karush.cli.estimator_files import AsGiven, as_table_model
 from karush.formats import model_file
 from karush.model import Saved
 from karush.tables.cells import LABEL, Table

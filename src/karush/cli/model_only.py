@@ -13,7 +13,8 @@ from karush.onnx.graph import signature
 def inspect(given: SimpleNamespace) -> None:
     model = model_file.read(given.model)
     with model_file.blaming(given.model):
-        show(summarise(model), given.json)
+        summary = summarise(model)
+    show(summary, given.json)
 
 
 def export(given: SimpleNamespace) -> None:

@@ -18,7 +18,7 @@ from karush.cli.terminal import working
 from karush.runtime.arrays import Indices, Matrix
 from karush.runtime.files import replacing
 from karush.tables.cells import Cells, Findings
-from karush.tables.encode import Labels
+from karush.tables.encode import ClassColumn
 from karush.tables.model import TableModel, encode_table
 from karush.tables.rows import totals_among
 from karush.tables.source import COMPRESSED, PARQUET, WORKBOOK
@@ -55,7 +55,7 @@ def _columns(
     columns = {cells.name: _spelled(cells.contents(), cells.codes, as_json) for cells in kept}
     target, predicted = model.target, model.predictions(X)
     name = f"predicted {target.name}" if target.name in columns else target.name
-    if not isinstance(target, Labels):
+    if not isinstance(target, ClassColumn):
         return columns | {name: predicted.tolist()}
     columns[name] = _spelled(target.spellings, predicted, as_json)
     if proba:

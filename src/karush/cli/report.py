@@ -17,13 +17,13 @@ from karush.cli.sections import Section, abridged, sections
 from karush.cli.summary import summarise
 from karush.cli.terminal import show, working
 from karush.estimators.storage import restore
+from karush.multiclass import class_pairs
 from karush.runtime.archive import Plain
 from karush.runtime.arrays import Floats, Given, Indices, Matrix
 from karush.runtime.files import replacing
 from karush.tables.cells import counted
-from karush.tables.encode import Labels
+from karush.tables.encode import ClassColumn
 from karush.tables.model import TableModel
-from karush.training.tasks import class_pairs
 
 #: With more classes, a table of their confusions is too large to read.
 _MOST_CLASSES = 30
@@ -69,7 +69,7 @@ def _figure(caption: str, *drawing: Given) -> str:
     return f'<figure><img src="{source}" alt="A plot"><figcaption>{caption}</figcaption></figure>\n'
 
 
-def _confusions(target: Labels, y: Indices, predicted: Indices) -> Section:
+def _confusions(target: ClassColumn, y: Indices, predicted: Indices) -> Section:
     names = [*target.spellings, "(another label)"][: len(target.levels) + int(y.min() < 0)]
     counts = np.zeros((len(names), len(target.levels)), int)
     np.add.at(counts, (y, predicted), 1)
@@ -79,7 +79,7 @@ def _confusions(target: Labels, y: Indices, predicted: Indices) -> Section:
 
 def _plots(model: TableModel, data: Encoded, predicted: Floats) -> Iterator[str]:
     estimator, y = restore(model.estimator), data.actual
-    if y is not None and not isinstance(model.target, Labels):
+    if y is not None and not isinstance(model.target, ClassColumn):
         yield _figure("Predictions against the truth.", figures.agreement, y, predicted)
         yield _figure("Errors.", figures.histogram, predicted - y, "predicted − actual", (0,))
         return
@@ -129,7 +129,11 @@ def _page(model: TableModel, given: SimpleNamespace) -> tuple[str, dict[str, Pla
         summary["scores"] = {"title": title, "rows": len(predicted), "results": results}
     tables, plots = sections(summary), list(_plots(model, data, predicted))
     target = model.target
-    if data.y is not None and isinstance(target, Labels) and len(target.levels) <= _MOST_CLASSES:
+    if (
+        data.y is not None
+        and isinstance(target, ClassColumn)
+        and len(target.levels) <= _MOST_CLASSES
+    ):
         tables.append(_confusions(target, data.y, predicted))
     if "tried" in summary.get("tuning", ()):
         caption = "Tuning. The score of each setting that was tried."

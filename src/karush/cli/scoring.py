@@ -10,19 +10,19 @@ from sklearn.naive_bayes import GaussianNB
 
 from karush.runtime.arrays import Floats, Matrix
 from karush.tables.cells import Cells, Findings
-from karush.tables.encode import Labels, Numeric
+from karush.tables.encode import ClassColumn, Numeric
 
 #: Values in the dense copy of sparse rows that the baselines need.
 _DENSE_VALUES = 2 * 10**7
 
 
-def actual(target: Labels | Numeric, cells: Cells) -> Floats:
+def actual(target: ClassColumn | Numeric, cells: Cells) -> Floats:
     """Each row's class, or its value in the target's own units, however extreme."""
-    read = target.encode if isinstance(target, Labels) else target.numbers
+    read = target.encode if isinstance(target, ClassColumn) else target.numbers
     return read(cells, Findings())
 
 
-def scores(target: Labels | Numeric, y: Floats, predicted: Floats) -> dict[str, float]:
+def scores(target: ClassColumn | Numeric, y: Floats, predicted: Floats) -> dict[str, float]:
     """y is as `actual` gives it, and `predicted` as `TableModel.predictions` does."""
     measures = {
         "accuracy": metrics.accuracy_score,
@@ -38,7 +38,9 @@ def scores(target: Labels | Numeric, y: Floats, predicted: Floats) -> dict[str, 
         return {name: float(measure(y, predicted)) for name, measure in measures.items()}
 
 
-def baselines(target: Labels | Numeric, X: Matrix, y: Floats, X_new: Matrix) -> dict[str, Floats]:
+def baselines(
+    target: ClassColumn | Numeric, X: Matrix, y: Floats, X_new: Matrix
+) -> dict[str, Floats]:
     """The predictions for new rows of two simple models of X and y."""
     n_new, caveat = X_new.shape[0], ""
     if sp.issparse(X):
@@ -46,7 +48,7 @@ def baselines(target: Labels | Numeric, X: Matrix, y: Floats, X_new: Matrix) -> 
         columns = np.argsort(-np.bincount(X.indices, minlength=X.shape[1]), kind="stable")[:most]
         caveat = f" ({most} commonest features)" if most < X.shape[1] else ""
         X, X_new = X[:, columns].toarray(), X_new[:, columns].toarray()
-    if isinstance(target, Labels):
+    if isinstance(target, ClassColumn):
         return {
             f"Gaussian naive Bayes{caveat}": GaussianNB().fit(X, y).predict(X_new),
             "always the commonest class": np.full(n_new, np.bincount(y).argmax()),

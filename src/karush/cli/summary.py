@@ -5,7 +5,7 @@ from dataclasses import asdict
 from karush.certificate import Certificate
 from karush.model import Saved
 from karush.runtime.archive import Plain
-from karush.tables.encode import Categorical, Feature, Labels, Numeric, Vector
+from karush.tables.encode import Categorical, ClassColumn, Feature, Numeric, Vector
 from karush.tables.model import TableModel
 
 _PARAMETERS = "kernel", "C", "nu", "gamma", "epsilon", "loss", "penalty", "class_weight", "tol"
@@ -47,12 +47,12 @@ def summarise(model: TableModel | Saved) -> dict[str, Plain]:
         return _estimator_summary(model.estimator)
     target = model.target
     return {
-        "task": "classification" if isinstance(target, Labels) else "regression",
+        "task": "classification" if isinstance(target, ClassColumn) else "regression",
         "target": target.name,
         **_estimator_summary(model.estimator),
         "classes": list(getattr(target, "spellings", ())),
         "columns": [_column_summary(feature) for feature in model.features],
-        "rule": model.rule if isinstance(target, Labels) else None,
+        "rule": model.rule if isinstance(target, ClassColumn) else None,
         "decimal": model.decimal,
         **model.history,
     }

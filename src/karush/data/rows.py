@@ -169,12 +169,12 @@ class Layout:
             columns = columns.view(np.uint32)
         return SparseRows(values, norms, frozen(columns, np.uint32), starts)
 
-    def widened(self, table: Floats, width: int) -> Matrix:
-        """A table with a column for each of this layout's, in the caller's `width` columns."""
+    def widened(self, matrix: Floats, width: int) -> Matrix:
+        """A matrix with a column for each of this layout's, in the caller's `width` columns."""
         if self.kept is None:
-            return table
-        some = sp.csr_array(table[:, :-1])
-        return sp.csr_array((some.data, self.kept[some.indices], some.indptr), (len(table), width))
+            return matrix
+        some = sp.csr_array(matrix[:, :-1])
+        return sp.csr_array((some.data, self.kept[some.indices], some.indptr), (len(matrix), width))
 
     def _renumbered(
         self, values: Floats, columns: Indices, starts: Indices

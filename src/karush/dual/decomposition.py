@@ -41,16 +41,16 @@ def solve_working_set(
     max_steps: float,
     *,
     complete: bool,
-    stiff: bool,
+    newton_first: bool,
 ) -> None:
     """Move the chosen variables until their violation falls to `goal`, leaving `values` stale.
 
-    A `complete` set has all the active variables. On a `stiff` one, SMO is known to crawl.
+    A `complete` set has all the active variables. `newton_first` skips SMO if it can.
     """
     v, size, before = search.variables, len(chosen), search.beta[chosen]
     block = search.gram.block(search.rows[v.row[chosen]])
     patience = _steps_worth_newton(min(survey.n_free[0], size), size)
-    allowed = 0 if stiff and patience < math.inf else int(min(patience, MOST_SMO_STEPS))
+    allowed = 0 if newton_first and patience < math.inf else int(min(patience, MOST_SMO_STEPS))
     trace = solve_by_smo(v, chosen, block, survey, goal, int(min(allowed, max_steps)))
     if complete:  # else the set's violation is not the problem's
         search.history.append(trace[:-1] + np.array([search.iterations, search.dual, 0.0]))
@@ -67,7 +67,7 @@ def solve_working_set(
     search.iterations, search.dual = search.iterations + steps, search.dual + gained
 
 
-class _ActiveSet:
+class _Shrinking:
     """The variables that are still in play. The values of other rows are left to go stale."""
 
     def __init__(self, search: Search) -> None:
@@ -126,13 +126,13 @@ def _consider_storing(search: Search, scores: Floats) -> None:
 
 
 def descend(
-    search: Search, target: float, budget: float, limits: Limits, stiff: bool = False
+    search: Search, target: float, budget: float, limits: Limits, newton_first: bool = False
 ) -> float:
     """Lower the violation to `target`, within a `budget` of effort. Returns the violation reached.
 
-    On a `stiff` problem, SMO is known to crawl.
+    `newton_first` is for a problem on which SMO is known to crawl.
     """
-    v, active = search.variables, _ActiveSet(search)
+    v, active = search.variables, _Shrinking(search)
     survey = Survey.empty(len(v.beta), search.problem.totals.shape[1])
     chosen, last_effort = active.variables[:0], search.effort + budget
     search.dual = -(v.beta * (search.gradient() + v.linear)).sum() / 2
@@ -163,7 +163,9 @@ def descend(
             goal = max(0.9 * target, WORKING_SET_REDUCTION * violation)
         search.history.append(np.array([[search.iterations, search.dual, violation]]))
         before, most = v.beta[chosen], limits.max_iter - search.iterations
-        solve_working_set(search, survey, chosen, goal, most, complete=complete, stiff=stiff)
+        solve_working_set(
+            search, survey, chosen, goal, most, complete=complete, newton_first=newton_first
+        )
         change = v.beta[chosen] - before
         moved = change.nonzero()[0]
         search.update(active.rows, v.row[chosen[moved]], change[moved])

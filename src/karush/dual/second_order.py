@@ -36,14 +36,14 @@ class InteriorSolution(NamedTuple):
 
 
 class _Iterate:
-    """x lies `slack` from its two bounds, which have multipliers `price`. u is (w, biases)."""
+    """x lies `slack` from its two bounds, whose multipliers are z. u is (w, biases)."""
 
     def __init__(self, design: Floats, rank: int, gradient: Floats, bounds: Floats) -> None:
         self.design, self.gradient, self.bounds = design, gradient, bounds
         self.penalty = (np.arange(design.shape[1]) < rank).astype(np.float64)
         self.u = np.zeros(design.shape[1])
         self.slack = np.tile(0.5 * (bounds[1] - bounds[0]), (2, 1))
-        self.price = np.maximum(_SIGNS * gradient, 0) + np.abs(gradient).mean()
+        self.z = np.maximum(_SIGNS * gradient, 0) + np.abs(gradient).mean()
         self.at_bound = np.zeros(self.slack.shape, bool)
 
     @property
@@ -54,32 +54,34 @@ class _Iterate:
 
     def advance(self) -> None:
         """One predictor-corrector iteration."""
-        design, slack, price = self.design, self.slack, self.price
-        ease = 1 / (price / slack).sum(axis=0)
-        scaled = design * np.sqrt(ease)[:, None]
+        design, slack, z = self.design, self.slack, self.z
+        inverse_curvature = 1 / (z / slack).sum(axis=0)
+        scaled = design * np.sqrt(inverse_curvature)[:, None]
         cholesky = linalg.cho_factor(scaled.T @ scaled + np.diag(self.penalty))
         residual, x = self.gradient + design @ self.u, self.x
 
         def direction(aim: Floats) -> tuple[Floats, Floats, Floats]:
-            """The Newton step towards slack·price = aim."""
-            pull = (_SIGNS * aim / slack).sum(axis=0) - residual
-            du = linalg.cho_solve(cholesky, (ease * pull + x) @ design - self.penalty * self.u)
-            d_slack = _SIGNS * (ease * (pull - design @ du))
-            return du, d_slack, (aim - price * d_slack) / slack - price
+            """The Newton step towards slack·z = aim."""
+            right_side = (_SIGNS * aim / slack).sum(axis=0) - residual
+            du = linalg.cho_solve(
+                cholesky, (inverse_curvature * right_side + x) @ design - self.penalty * self.u
+            )
+            d_slack = _SIGNS * (inverse_curvature * (right_side - design @ du))
+            return du, d_slack, (aim - z * d_slack) / slack - z
 
-        def longest(d_slack: Floats, d_price: Floats) -> float:
-            return 1 / max(-(d_slack / slack).min(), -(d_price / price).min(), 1e-3)
+        def longest(d_slack: Floats, d_z: Floats) -> float:
+            return 1 / max(-(d_slack / slack).min(), -(d_z / z).min(), 1e-3)
 
-        mean = (slack * price).mean()
-        _, d_slack, d_price = direction(np.zeros_like(slack))
-        step = min(1.0, longest(d_slack, d_price))
-        centring = (((slack + step * d_slack) * (price + step * d_price)).mean() / mean) ** 3
-        du, d_slack, d_price = direction(centring * mean - d_slack * d_price)
-        step = min(1.0, 0.995 * longest(d_slack, d_price))
-        # Of a slack and its price, the one that shrinks faster is the one that ends at zero.
-        self.at_bound = d_slack / slack < d_price / price
+        mean = (slack * z).mean()
+        _, d_slack, d_z = direction(np.zeros_like(slack))
+        step = min(1.0, longest(d_slack, d_z))
+        centring = (((slack + step * d_slack) * (z + step * d_z)).mean() / mean) ** 3
+        du, d_slack, d_z = direction(centring * mean - d_slack * d_z)
+        step = min(1.0, 0.995 * longest(d_slack, d_z))
+        # Of a slack and its multiplier, the one that shrinks faster is the one that ends at zero.
+        self.at_bound = d_slack / slack < d_z / z
         self.u, self.slack = self.u + step * du, slack + step * d_slack
-        self.price = price + step * d_price
+        self.z = z + step * d_z
 
 
 def interior_point(
@@ -102,7 +104,7 @@ def interior_point(
     for _ in range(MOST_INTERIOR_ITERATIONS):
         w = point.u[:rank]
         objective = offset + gradient @ point.x + 0.5 * (w @ w)
-        if not (point.slack * point.price).sum() > INTERIOR_GAP * abs(objective) or not carry_on():
+        if not (point.slack * point.z).sum() > INTERIOR_GAP * abs(objective) or not carry_on():
             break
         try:
             point.advance()
@@ -150,7 +152,7 @@ def _solve_exactly(
     search.jump(beta)
     search.recompute()
     # The bounds are now nearly right. Newton's method on the free variables makes it exact.
-    descend(search, target, POLISH_STEPS, limits, stiff=True)
+    descend(search, target, POLISH_STEPS, limits, newton_first=True)
     search.recompute()
     after = search.measured()
     if not (after.dual >= before.dual or after.primal - after.dual < before.primal - before.dual):

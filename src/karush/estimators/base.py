@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import functools
 import math
 import warnings
 from abc import ABC, abstractmethod
@@ -79,6 +80,12 @@ class Estimator(BaseEstimator, ABC):
     certificate_: Certificate
     _model: Model
     _shape: tuple[int, ...]
+
+    @classmethod
+    @functools.cache
+    def _get_param_names(cls) -> list[str]:
+        """scikit-learn would inspect the constructor in every fit, clone and `get_params`."""
+        return list(super()._get_param_names())
 
     @abstractmethod
     def _spec(self, weights: Floats) -> Spec:

@@ -5,7 +5,7 @@ import numpy as np
 from karush.formats.schema import finite, need, need_array, values_of
 from karush.model import Saved
 from karush.runtime.archive import Plain
-from karush.tables.encode import Categorical, Feature, Indexed, Labels, Numeric, Vector
+from karush.tables.encode import Categorical, ClassColumn, Feature, Indexed, Numeric, Vector
 from karush.tables.model import TableModel
 
 #: Each kind of column: its class, and the keys of its fields in order.
@@ -17,11 +17,11 @@ COLUMNS: dict[str, tuple[type, tuple[str, ...]]] = {
         Indexed,
         ("name", "indices", "ranges", "first_index", "last_index", "low", "high", "clipped"),
     ),
-    "labels": (Labels, ("name", "levels", "spellings")),
+    "labels": (ClassColumn, ("name", "levels", "spellings")),
 }
 
 
-def _column_section(column: Feature | Labels) -> dict[str, Plain]:
+def _column_section(column: Feature | ClassColumn) -> dict[str, Plain]:
     ((kind, keys),) = ((kind, keys) for kind, (cls, keys) in COLUMNS.items() if type(column) is cls)
     section = dict(zip(keys, values_of(column), strict=True))
     if isinstance(column, Vector):
@@ -78,7 +78,7 @@ def _sound_indexed(column: Indexed) -> bool:
     return bool(rising) and column.first_index in (0, 1) and type(column.last_index) is int
 
 
-def _check_column(column: Feature | Labels) -> None:
+def _check_column(column: Feature | ClassColumn) -> None:
     need(_texts(column.name), "a column has no name")
     if isinstance(column, Numeric):
         sound = _sound_numeric(column)
@@ -98,7 +98,7 @@ def check_table(model: TableModel) -> None:
     """Raise a ValueError unless the columns are sound, and fit the estimator."""
     kinds, saved = [type(feature) for feature in model.features], model.estimator
     sound = kinds == [Indexed] or set(kinds) <= {Numeric, Vector, Categorical}
-    need(sound and type(model.target) in (Labels, Numeric), "a column is of an unknown kind")
+    need(sound and type(model.target) in (ClassColumn, Numeric), "a column is of an unknown kind")
     known = model.rule in ("vote", "probability") and model.decimal in (None, ".", ",")
     plain = _texts(*model.missing, *model.layout) and type(model.history) is dict
     need(known and plain and type(model.missing) is tuple, "the model is malformed")

@@ -37,7 +37,7 @@ class OnRows(NamedTuple):
     shift: float
 
 
-class Variables(NamedTuple):
+class Multipliers(NamedTuple):
     """The dual's variables in the model's units, with a column for each training row."""
 
     sign: Floats
@@ -95,7 +95,7 @@ class Explanation(Displayed):
         )
 
     @cached_property
-    def _variables(self) -> Variables:
+    def _variables(self) -> Multipliers:
         problem, beta, values, measurement, _ = self._point
         far = problem.lower + problem.upper
         beta = np.where(np.abs(beta - far) <= AT_BOUND * np.abs(far), far, beta)
@@ -104,7 +104,7 @@ class Explanation(Displayed):
         scaled = (
             self._scale * part for part in (sign * beta + 0.0, problem.upper - problem.lower, room)
         )
-        return Variables(*(part.reshape(-1, values.size) for part in (sign, *scaled)))
+        return Multipliers(*(part.reshape(-1, values.size) for part in (sign, *scaled)))
 
     @cached_property
     def tolerance(self) -> float:

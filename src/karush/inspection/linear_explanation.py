@@ -10,7 +10,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from karush.inspection.display import Table
-from karush.inspection.explanation import Explanation, Variables, one_row
+from karush.inspection.explanation import Explanation, Multipliers, one_row
 from karush.inspection.linear_reading import LinearPart
 from karush.runtime.arrays import Floats, Given
 from karush.runtime.caching import cached_property
@@ -37,14 +37,14 @@ class LinearExplanation(Explanation):
         self._weights = np.asarray(audit.model.weights)[function.functions]
 
     @cached_property
-    def _variables(self) -> Variables:
+    def _variables(self) -> Multipliers:
         function = self._function
         y, C = function.task.targets, function.task.weights
         sign = np.array([[1.0], [-1.0]]) + 0 * y if self.kind == "regression" else y[None, :]
         room = self._task.epsilon - sign * (y - function.sums - function.intercept)
         alpha = np.maximum(sign * function.coefficients, 0.0)
         # A squared loss puts no bound on α, so it gets one that is never reached.
-        return Variables(sign, alpha, C + (2 * alpha if self._task.squared else 0 * alpha), room)
+        return Multipliers(sign, alpha, C + (2 * alpha if self._task.squared else 0 * alpha), room)
 
     @cached_property
     def rows(self) -> Table:

@@ -12,7 +12,7 @@ from karush.onnx.graph import Graph
 from karush.runtime.arrays import Floats
 from karush.runtime.files import PathLike, replacing
 from karush.tables.cells import LARGEST
-from karush.tables.encode import Categorical, Feature, Indexed, Labels, Numeric, Vector
+from karush.tables.encode import Categorical, ClassColumn, Feature, Indexed, Numeric, Vector
 from karush.tables.model import TableModel
 from karush.tables.number_format import NumberFormat
 
@@ -96,7 +96,7 @@ def _table_model(g: Graph, table: TableModel, dtype: DTypeLike) -> None:
     X = g("Concat", *blocks, axis=1)
     model, target = table.estimator.model, table.target
     values = functions.decisions(g, X, model)
-    if isinstance(target, Labels):
+    if isinstance(target, ClassColumn):
         _classifier(g, values, model, table.classes_, votes=table.rule == "vote")
     else:
         values = g("Add", g("Mul", g("Squeeze", values, [1]), target.scale), target.centre)

@@ -8,11 +8,11 @@ import numpy as np
 
 from karush.kernels import Kernel
 from karush.model import Model
+from karush.multiclass import class_pairs
 from karush.onnx.graph import Graph
 from karush.onnx.products import Distances, Product
 from karush.runtime.arrays import Floats, Indices, Matrix
 from karush.tolerances import LEAST_PROBABILITY
-from karush.training.tasks import class_pairs
 
 #: A model is refused if rounding changes its values by more than this share.
 _MOST_NOISE = 1e-4
@@ -81,7 +81,7 @@ def _kernel(g: Graph, compared: str, kernel: Kernel) -> str:
 
 
 def _against(g: Graph, for_first: str, for_second: str, pairs: Indices, k: int) -> str:
-    """A k × k table for each row: at [i, j], what class i got from its pair with j, or else 0."""
+    """A k × k matrix for each row: at [i, j], what class i got from its pair with j, or else 0."""
     first, second = pairs.T
     places = np.full((k, k), 2 * len(pairs))
     places[first, second], places[second, first] = np.arange(2 * len(pairs)).reshape(2, -1)
@@ -96,8 +96,8 @@ def winners(g: Graph, values: str, model: Model, break_ties: bool) -> str:
         return g("ArgMax", g("Pad", values, [0, int(n_classes == 2), 0, 0]), axis=1, keepdims=0)
 
     def totals(for_first: str, for_second: str) -> str:
-        table = _against(g, for_first, for_second, class_pairs(n_classes), n_classes)
-        return g("ReduceSum", table, [2], keepdims=0)
+        matrix = _against(g, for_first, for_second, class_pairs(n_classes), n_classes)
+        return g("ReduceSum", matrix, [2], keepdims=0)
 
     def scores(rows: str) -> str:
         wins = g.double(g("GreaterOrEqual" if n_classes == 2 else "Greater", rows, 0.0))

@@ -317,7 +317,7 @@ Feature: TypeAlias = Numeric | Vector | Categorical | Indexed
 
 
 @dataclass(frozen=True)
-class Labels:
+class ClassColumn:
     """A target of classes. The model's class i is `levels[i]`."""
 
     name: str

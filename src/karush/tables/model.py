@@ -17,9 +17,9 @@ from karush.tables.encode import (
     EMPTY,
     UNUSED,
     Categorical,
+    ClassColumn,
     Feature,
     Indexed,
-    Labels,
     Numeric,
 )
 from karush.tables.number_format import NumberFormat
@@ -49,7 +49,7 @@ class TableModel:
     """
 
     features: tuple[Feature, ...]
-    target: Labels | Numeric
+    target: ClassColumn | Numeric
     #: More ways of writing an empty cell.
     missing: tuple[str, ...]
     #: Fitted to the encoded features and target.
@@ -73,7 +73,7 @@ class TableModel:
 
     @property
     def classes_(self) -> Floats:
-        if not isinstance(self.target, Labels):
+        if not isinstance(self.target, ClassColumn):
             raise AttributeError("A regression model has no classes_.")
         return self.target.typed()
 
@@ -134,7 +134,7 @@ class TableModel:
     def predict(self, X: Given) -> Floats:
         """Each row's label, or its value in the target's own units."""
         predicted = self.predictions(self.transform(X))
-        return self.classes_[predicted] if isinstance(self.target, Labels) else predicted
+        return self.classes_[predicted] if isinstance(self.target, ClassColumn) else predicted
 
     def predict_proba(self, X: Given) -> Floats:
         """The probability of each of `classes_`, for each row."""

@@ -69,14 +69,14 @@ class Claim:
         coefficients = scale[:, None] * iterate.problem.coefficients(iterate.beta)
         sums, rows, space = scale[:, None] * iterate.values, self.task.rows, self.gram.features
         verdict = self.verdict(coefficients, sums, bias)
-        if len(rows) == 1 and not verdict.settled[0] and (verdict.passed[0] or space):
+        if len(rows) == 1 and not verdict.certain[0] and (verdict.passed[0] or space):
             # Rounding matters, so the sums must be those of the rounded coefficients. A linear
             # hard margin alone keeps its w as it was summed, and scales that.
             if not (space and self.formulation.hard):
                 used = coefficients != 0
                 sums = self.gram.accumulate(rows[0], rows[used], coefficients[used])[None]
             verdict = self.verdict(coefficients, sums, bias, space)._replace(
-                settled=np.zeros(1, bool)
+                certain=np.zeros(1, bool)
             )
         return Published(scale, bias, verdict)
 

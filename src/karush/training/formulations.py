@@ -198,8 +198,8 @@ def _half_width(iterate: Iterate) -> Floats:
     return (multipliers[:, 1] - multipliers[:, 0]) / 2
 
 
-def _tube(task: Task, C: float, epsilon: float) -> DualProblem:
-    """Two variables a row: one pulls the function up to the target, the other down."""
+def _regression(task: Task, C: float, epsilon: float) -> DualProblem:
+    """Two variables a row: α for a target above the ε-tube, and −α* for one below it."""
     y, bounds = task.targets - _middle(task), C * task.weights
     zeros = np.zeros(y.shape)
     problem = _one_group(
@@ -213,7 +213,7 @@ def _tube(task: Task, C: float, epsilon: float) -> DualProblem:
 
 
 def split(coefficients: Floats) -> Floats:
-    """A tube's variables, from all that the model keeps of them."""
+    """A regression's variables, from all that the model keeps of them."""
     return np.hstack([np.maximum(coefficients, 0), np.minimum(coefficients, 0)])
 
 
@@ -228,7 +228,7 @@ def _middle(task: Task) -> float:
 
 
 @dataclass(frozen=True)
-class EpsilonTube(Penalised):
+class EpsilonRegression(Penalised):
     """Minimise ½|w|² + C Σ weight·max(0, |y − f(x)| − ε)."""
 
     epsilon: float
@@ -238,13 +238,13 @@ class EpsilonTube(Penalised):
         return bool(np.isinf(self.C))
 
     def problem(self, task: Task) -> DualProblem:
-        return _tube(task, self.bound, self.epsilon)
+        return _regression(task, self.bound, self.epsilon)
 
     def restore(
         self, task: Task, problem: DualProblem, coefficients: Floats, sums: Floats, bias: Floats
     ) -> DualPoint:
         if self.hard:
-            problem = _tube(task, ample_cost(task, coefficients), self.epsilon)
+            problem = _regression(task, ample_cost(task, coefficients), self.epsilon)
         return dual_point(problem, split(coefficients), sums, bias - _middle(task))
 
     def offset(self, task: Task) -> Floats | float:
@@ -252,7 +252,7 @@ class EpsilonTube(Penalised):
 
 
 @dataclass(frozen=True)
-class NuTube(Penalised):
+class NuRegression(Penalised):
     """The ε-tube whose ε is chosen too, at a cost of C·ν·(total weight) a unit.
 
     The two groups' multipliers are b + ε and b − ε.
@@ -263,7 +263,9 @@ class NuTube(Penalised):
     def problem(self, task: Task) -> DualProblem:
         half = self.bound * self.nu * task.weights.sum() / 2
         group = np.repeat([[0, 1]], task.rows.size, axis=1)
-        return _tube(task, self.bound, 0.0)._replace(group=group, totals=np.array([[half, -half]]))
+        return _regression(task, self.bound, 0.0)._replace(
+            group=group, totals=np.array([[half, -half]])
+        )
 
     def restore(
         self, task: Task, problem: DualProblem, coefficients: Floats, sums: Floats, bias: Floats

@@ -35,7 +35,7 @@ class DecisionFunctions:
     #: The probability of the positive class is expit(slope·f + offset). NaN unless calibrated.
     sigmoids: Floats
     #: Whether the status in `figures` is sure to be the one that `certify` would find.
-    settled: Mask
+    certain: Mask
     #: Whether a limit stopped the folds that the sigmoid comes from.
     cut_short: Mask
 

@@ -11,7 +11,7 @@ from karush.dual.solution import Start
 from karush.gram import Gram
 from karush.limits import Limits
 from karush.linear.fit import linear_multipliers
-from karush.training.formulations import EpsilonTube, Formulation, SoftMargin, split
+from karush.training.formulations import EpsilonRegression, Formulation, SoftMargin, split
 from karush.training.tasks import Task
 
 
@@ -32,13 +32,13 @@ def linear_start(
     if not (
         (space := gram.features)
         and space.rows
-        and isinstance(formulation, SoftMargin | EpsilonTube)
+        and isinstance(formulation, SoftMargin | EpsilonRegression)
         and math.isfinite(formulation.C)
         and math.isinf(limits.max_iter)
         and _pays(task.rows.size, space.layout)
     ):
         return None, 0
-    epsilon = formulation.epsilon if isinstance(formulation, EpsilonTube) else None
+    epsilon = formulation.epsilon if isinstance(formulation, EpsilonRegression) else None
     start = None if given.beta is None else given.beta.reshape(-1, task.rows.size).sum(axis=0)
     rows, C = gathered(space.rows, task.rows[0]), formulation.C * task.weights[0]
     beta, iterations = linear_multipliers(

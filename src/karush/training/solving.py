@@ -125,9 +125,8 @@ class KernelFit:
     def _posed(self, task: Task) -> tuple[DualProblem, Publish]:
         claim = Claim(self.formulation, task, self.gram, self.limits.tol)
         searched = self.formulation.searched
-        return claim.problem if searched is self.formulation else searched.problem(
-            task
-        ), claim.publish
+        problem = claim.problem if searched is self.formulation else searched.problem(task)
+        return problem, claim.publish
 
     def _functions(
         self, task: Task, solution: Solution, final: Mask | None = None
@@ -141,7 +140,7 @@ class KernelFit:
             figures["status"][collapsed] = CODES[Status.ZERO_MARGIN]
             figures["degenerate"][collapsed] = True
         functions = DecisionFunctions.of(task.rows, beta, biases, scales, solution.history)
-        functions.iterations[:], functions.settled[:] = solution.iterations, verdict.settled
+        functions.iterations[:], functions.certain[:] = solution.iterations, verdict.certain
         functions.figures[:] = figures
         if self.folds is not None:
             done = task if final is None else task._replace(weights=task.weights * final[:, None])

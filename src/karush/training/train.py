@@ -1,4 +1,4 @@
-"""Fit a model. The estimators, the searches and every command come through `train`."""
+"""Fit a model. Every model comes from `train`: an estimator's, a search's or a command's."""
 
 import math
 from collections.abc import Callable
@@ -20,10 +20,10 @@ from karush.training.audit import Audit
 from karush.training.calibration import FOLDS, Folds
 from karush.training.definiteness import refuse_distances
 from karush.training.formulations import (
-    EpsilonTube,
+    EpsilonRegression,
     Formulation,
     NuMargin,
-    NuTube,
+    NuRegression,
     OneClass,
     SoftMargin,
 )
@@ -63,7 +63,11 @@ def formulation_of(spec: Spec, gram: Gram) -> Formulation:
         return OneClass(spec.nu, gram) if spec.kind == "one-class" else NuMargin(spec.nu)
     if spec.kind == "classification":
         return HardMargin(gram) if math.isinf(spec.C) else SoftMargin(spec.C)
-    return EpsilonTube(spec.C, spec.epsilon) if spec.nu is None else NuTube(spec.C, spec.nu)
+    return (
+        EpsilonRegression(spec.C, spec.epsilon)
+        if spec.nu is None
+        else NuRegression(spec.C, spec.nu)
+    )
 
 
 def train(spec: Spec, data: Dataset, gram: Gram | None, limits: Limits, options: Options) -> Model:
@@ -144,19 +148,19 @@ def _with_closed_tube(fit: KernelFit, found: DecisionFunctions) -> DecisionFunct
     """
     tube, (figures,) = fit.formulation, found.figures[:1]
     beyond_reach = figures["status"] in (CODES[Status.PRECISION_LIMIT], CODES[Status.STALLED])
-    if not (isinstance(tube, NuTube) and beyond_reach):
+    if not (isinstance(tube, NuRegression) and beyond_reach):
         return found
-    other = replace(fit, formulation=EpsilonTube(tube.C, 0.0), start=None).run()
+    other = replace(fit, formulation=EpsilonRegression(tube.C, 0.0), start=None).run()
     allowed = tube.C * tube.nu * fit.tasks.weighted_rows[1].sum()
     better = converged(other.figures)[0] or not 0 < figures["primal"] < other.figures["primal"][0]
-    other.settled[:] = False  # it is yet to be judged as a solution of this problem
+    other.certain[:] = False  # it is yet to be judged as a solution of this problem
     return other if better and np.abs(other.beta.joined).sum() <= allowed else found
 
 
 def _concluded(model: Model, functions: DecisionFunctions, fit: KernelFit) -> Model:
     """The model with its outcome, after an audit if rounding has left any verdict in doubt."""
     audit = Audit(model, fit.formulation, fit.tasks, fit.gram, fit.limits.tol)
-    if not functions.settled.all():
+    if not functions.certain.all():
         overrule(functions.figures, audit.figures)
     (solved,) = fit.tasks.sizes.nonzero()
     figures = functions.figures[solved]

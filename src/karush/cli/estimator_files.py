@@ -9,7 +9,7 @@ from karush.libsvm.text import widened
 from karush.model import Saved
 from karush.runtime.arrays import Given, Matrix
 from karush.tables.cells import FEATURES, LABEL, Findings
-from karush.tables.encode import Labels, Numeric
+from karush.tables.encode import ClassColumn, Numeric
 from karush.tables.model import TableModel
 from karush.tables.number_format import as_word
 from karush.tables.read import stream_libsvm, stream_table
@@ -70,9 +70,9 @@ def as_table_model(saved: Saved, source: Source, name: str | None) -> TableModel
                 "columns for them. Give just those columns, in the order of the fit."
             )
         features = [Numeric(str(column)) for column in names]
-    target: Labels | Numeric = Numeric(name or "prediction")
+    target: ClassColumn | Numeric = Numeric(name or "prediction")
     if saved.labels is not None:
         labels = saved.labels.tolist()
-        target = Labels(target.name, tuple(map(as_word, labels)), tuple(map(str, labels)))
+        target = ClassColumn(target.name, tuple(map(as_word, labels)), tuple(map(str, labels)))
     estimator = replace(saved, feature_names=None, search=None)
     return TableModel(tuple(features), target, (), estimator, {}, layout=layout)
