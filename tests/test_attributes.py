@@ -26,6 +26,8 @@ def test_defaults(estimator):
         expected["probability"] = False
     if "C" in expected:
         expected["average_loss"] = False
+    if not estimator.__name__.startswith("Nu"):
+        expected |= {"max_vectors": None, "random_state": None}
     assert estimator().get_params() == expected
 
 

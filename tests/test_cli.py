@@ -331,3 +331,14 @@ def test_formulas_are_written_as_text():
     make_frame(1, n=6).assign(id=cells).to_csv("formulas.csv", index=False)
     written = read(run("predict kind formulas.csv --keep id").stdout).id.tolist()
     assert written == ["'=1+1", "'@SUM(A1)", "'-2+f(3)", "-1", "+ve", "a=b"]
+
+
+@pytest.mark.parametrize(("target", "other"), [("kind", "price"), ("price", "kind")])
+def test_max_vectors_bounds_the_model_and_is_named(target, other, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    make_frame(0, n=600).to_csv("train.csv", index=False)
+    options = f"--target {target} --drop {other} --max-vectors 3 --tune-rows 60 -o model"
+    assert "restricted" in run(f"fit train.csv {options}").stdout
+    assert json.loads(run("inspect model --json").stdout)["support_vectors"] <= 3
+    certificate = json.loads(run("certify model train.csv --json").stdout)["certificate"]
+    assert (certificate["status"], certificate["restricted"]) == ("optimal", True)

@@ -282,3 +282,13 @@ def test_hard_margin_on_overlapping_classes_gives_a_witness(client):
         w @ X[rows] for w, rows in zip(caught.value.weights, caught.value.rows, strict=True)
     )
     assert_allclose(first, second, atol=1e-12)
+
+
+@pytest.mark.parametrize("estimator", [SVC, SVR])
+def test_max_vectors_gives_the_local_model(client, estimator):
+    X, y = data_for(estimator, n=1200)
+    model, local = (estimator(max_vectors=20).fit(rows, y) for rows in (chunked(X), X))
+    assert model.certificate_.restricted
+    assert_array_equal(model.support_, local.support_)
+    assert model.certificate_.primal == pytest.approx(local.certificate_.primal, rel=2e-3)
+    assert karush.certify(model, chunked(X), y).converged

@@ -79,6 +79,9 @@ class Certificate:
         are then those of the worst pair.
     degenerate : bool
         Whether w cannot be told from 0, so that the decision function is a constant.
+    restricted : bool
+        Whether the problem is the one of `max_vectors`, in which w lies in the span of the support
+        vectors. `dual` then bounds only such models, and the gap alone decides the status.
     """
 
     primal: float
@@ -89,15 +92,16 @@ class Certificate:
     definite: bool | None = True
     pairs: Mapping[Pair, "Certificate"] = field(default_factory=dict, repr=False)
     degenerate: bool = False
+    restricted: bool = False
 
     @classmethod
-    def of(cls, figures: np.void, definite: bool | None) -> "Certificate":
+    def of(cls, figures: np.void, definite: bool | None, restricted: bool = False) -> "Certificate":
         """From a record of `FIGURES`."""
         primal, dual, gap, violation, code, degenerate = figures.item()
         status = list(CODES)[code]
         if status is Status.OPTIMAL and definite is False:
             status = Status.STATIONARY
-        return cls(primal, dual, gap, violation, status, definite, degenerate=bool(degenerate))
+        return cls(primal, dual, gap, violation, status, definite, {}, bool(degenerate), restricted)
 
     @property
     def converged(self) -> bool:
@@ -110,10 +114,11 @@ class Certificate:
             False: "; the kernel is indefinite or asymmetric, so the gap bounds nothing",
             None: "; the kernel is assumed to be positive semi-definite, as a sample of it is",
         }
+        span = "; w is restricted to the span of the support vectors" if self.restricted else ""
         return (
             f"{self.status}: relative gap {self.gap:.2e}, KKT violation {self.kkt_violation:.2e} "
             f"(primal {self.primal:.9g}, dual {self.dual:.9g}{worst})"
-            f"{caveats.get(self.definite, '')}"
+            f"{caveats.get(self.definite, '')}{span}"
         )
 
 
@@ -140,13 +145,14 @@ class PairCertificates(Mapping[Pair, Certificate]):
     places: Indices
     figures: Floats
     definite: bool | None
+    restricted: bool = False
 
     @cached_property
     def _numbers(self) -> dict[Pair, int]:
         return {pair: number for number, pair in enumerate(self)}
 
     def __getitem__(self, pair: Pair) -> Certificate:
-        return Certificate.of(self.figures[self._numbers[pair]], self.definite)
+        return Certificate.of(self.figures[self._numbers[pair]], self.definite, self.restricted)
 
     def __iter__(self) -> Iterator[Pair]:
         names = self.labels.tolist()
@@ -162,11 +168,16 @@ class PairCertificates(Mapping[Pair, Certificate]):
         """One certificate for them all: any that did not converge, then the largest gap."""
         failed = ~converged(self.figures)
         gaps = np.where(failed == failed.any(), self.figures["gap"], -np.inf)
-        return replace(Certificate.of(self.figures[gaps.argmax()], self.definite), pairs=self)
+        worst = Certificate.of(self.figures[gaps.argmax()], self.definite, self.restricted)
+        return replace(worst, pairs=self)
 
 
 def certificate_of(
-    figures: Floats, definite: bool | None, labels: Labels, places: Indices
+    figures: Floats,
+    definite: bool | None,
+    labels: Labels,
+    places: Indices,
+    restricted: bool = False,
 ) -> Certificate:
     """The certificate of the worst of the pairs that are at those places in `labels`."""
-    return PairCertificates(labels.copy(), places, figures, definite).worst()
+    return PairCertificates(labels.copy(), places, figures, definite, restricted).worst()

@@ -313,3 +313,32 @@ LINEAR_TINY_ROWS = 60
 LINEAR_TINY_VALUES = 2000
 #: Rows whose entries, and not only their norms, go into a fingerprint. All would cost a pass.
 LINEAR_FINGERPRINT_ROWS = 64
+
+# Restricted models
+
+#: The rows for each landmark in the first sample that landmarks may come from.
+FIRST_SAMPLE = 5
+#: Each later sample is this many times the last.
+SAMPLE_GROWTH = 4
+#: The most steps for each row of a sample. Its support vectors are nearly known by then.
+SAMPLE_STEPS = 10
+#: If a sample has this many times `max_vectors` support vectors, all the rows will have too many.
+HOPELESS_VECTORS = 1.25
+#: The fewest rows for each landmark in the first stage of a head start.
+FIRST_STAGE_ROWS = 10
+#: Each later stage has this many times the rows.
+STAGE_GROWTH = 6
+#: The most rows for each landmark that a Hessian is estimated from.
+HESSIAN_ROWS = 8
+#: The rows whose coordinates are held at once.
+HESSIAN_CHUNK = 512
+#: The most threads that sum a Hessian, since each holds a matrix of its own.
+HESSIAN_PARTS = 4
+#: The cycles of a multiply-add in the products that make a Hessian.
+HESSIAN_CYCLES = 0.03
+#: The most steps of L-BFGS that one Hessian serves for.
+STEPS_A_HESSIAN = 8
+#: The largest `max_vectors`. A fit holds about eight m × m matrices, which is 25 GB for this m.
+MOST_LANDMARKS = 20_000
+#: The cycles of a kernel value above which a row's coordinates are better stored: 80 columns.
+DEAR_COORDINATE = 3.0

@@ -7,6 +7,9 @@ from dataclasses import dataclass, replace
 
 from karush.certificate import Status
 
+#: What `Limits.reached` can give.
+LIMITS = Status.MAX_ITER, Status.MAX_TIME
+
 
 @dataclass(frozen=True)
 class Limits:

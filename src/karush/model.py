@@ -73,6 +73,9 @@ class Model:
     class_weights: Floats | None = None
     #: None for a model that karush has not certified.
     outcome: Outcome | None = None
+    #: None unless w is restricted to the span of the support vectors. Then, for each function, the
+    #: width of the smoothed loss whose slopes are its multipliers.
+    smoothing: Floats | None = None
 
     def __getstate__(self) -> dict[str, object]:
         """Leave out what is cached."""
@@ -82,10 +85,11 @@ class Model:
         """With several problems, each goes by two of the labels, or by one label and "rest"."""
         assert self.outcome is not None
         figures, solved, definite = self.outcome.figures, self.outcome.solved, self.outcome.definite
+        restricted = self.smoothing is not None
         if labels is None or (len(figures) == 1 and (self.spec.linear or len(labels) == 2)):
-            return Certificate.of(figures[0], definite)
+            return Certificate.of(figures[0], definite, restricted)
         if not self.spec.linear:
-            return certificate_of(figures, definite, labels, self._pairs[solved])
+            return certificate_of(figures, definite, labels, self._pairs[solved], restricted)
         names = np.fromiter([*labels.tolist(), "rest"], object)
         return certificate_of(figures, definite, names, np.c_[solved, 0 * solved + len(labels)])
 

@@ -11,6 +11,9 @@ import scipy.sparse as sp
 from karush.runtime.arrays import Floats, Indices, Matrix
 from karush.runtime.jit import jit
 
+#: Each pair of classes has a decision function, and this many classes have two million pairs.
+MOST_CLASSES = 2000
+
 
 def class_pairs(n_classes: int) -> Indices:
     """(positive class, negative class) for each function, in scikit-learn's order and signs."""

@@ -44,3 +44,5 @@ class Spec:
     epsilon: float = 0.0
     #: None for LIBSVM's problems, which have a kernel and a free bias.
     linear: LinearForm | None = None
+    #: The most support vectors, or None for as many as the exact solution has.
+    max_vectors: int | None = None

@@ -215,3 +215,29 @@ LINEAR_L1_PATIENCE = 15
 LINEAR_L1_PRIMAL_PROGRESS = 1e-3
 #: A round also makes progress if the gap falls below this fraction of its least.
 LINEAR_L1_GAP_PROGRESS = 0.9
+
+# Restricted models
+
+#: The least and the greatest squared distance from the span, at unit length, below which a
+#: landmark is left out. A nearer one would have a huge coefficient, and add next to nothing.
+LANDMARK_PIVOTS = 1e-12, 1e-4
+#: If C·K(x, x) is larger, even the least of those could leave out a direction that matters.
+LARGEST_RESTRICTED_SCALE = 1e10
+#: With a landmark nearer than this, float32 sums would be mostly cancellation.
+FLOAT32_PIVOT = 2e-5
+#: A model's support vectors count as linearly dependent only at rounding level.
+DEPENDENT_PIVOT = 1e-14
+#: The tolerance of a fit to a sample, which only starts another.
+STAGE_TOL = 2e-2
+#: That of the last such fit, whose steps cost a sixth of those on all the rows.
+LAST_STAGE_TOL = 2e-3
+#: The least tolerance of a fold, whose decision values only fit a sigmoid or give a score.
+RESTRICTED_FOLD_TOL = 2e-3
+#: The share of `tol` that a search aims at, which leaves room for its rounding.
+RESTRICTED_TARGET = 0.9
+#: A search has stalled after so many steps that have not lowered its gap by a tenth.
+RESTRICTED_PATIENCE = 100
+#: Enough steps for a search along a line to span float64's range and then its digits.
+MOST_ROOT_STEPS = 600
+#: A narrower band than this share of the residuals would be lost in their rounding.
+NARROWEST_SMOOTHING = 1e-14

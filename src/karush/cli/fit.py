@@ -99,9 +99,10 @@ class _Training:
         self, parameters: dict[str, Plain], given: SimpleNamespace, history: Plain
     ) -> TableModel:
         if isinstance(self.target, ClassColumn):
-            estimator = karush.SVC(probability=given.calibrate, random_state=given.seed)
+            estimator = karush.SVC(probability=given.calibrate)
         else:
             estimator = karush.SVR()
+        estimator.set_params(max_vectors=given.max_vectors, random_state=given.seed)
         estimator.set_params(**self.settings(given), **parameters).fit(self.X, self.y)
         saved = snapshot(estimator.set_params(verbose=False))
         return TableModel(self.features, self.target, tuple(given.missing or ()), saved, history)

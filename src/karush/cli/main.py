@@ -144,6 +144,9 @@ def fit(
     holdout: Annotated[float, _svm("The share of rows held out to score.", min=0, max=0.5)] = 0.2,
     folds: Annotated[int, _svm("Folds for tuning.", min=2)] = 5,
     tune_rows: Annotated[int, _svm("Tune on at most this many rows.", min=20)] = 4000,
+    max_vectors: Annotated[
+        int | None, _svm("Keep at most this many support vectors: quick for many rows.", min=1)
+    ] = None,
     seed: Annotated[int, _svm("For the split and the folds.", min=0)] = 0,
     numeric: Annotated[list[str] | None, _columns("Use as numbers.")] = None,
     categorical: Annotated[list[str] | None, _columns("Use as categories.")] = None,

@@ -95,6 +95,8 @@ def _certificate_section(certificate: Summary) -> Section:
         ["KKT violation", f"{certificate['kkt_violation']:.2e}"],
         ["primal, dual", f"{certificate['primal']:.9g}, {certificate['dual']:.9g}"],
     ]
+    if certificate.get("restricted"):
+        rows.append(["restricted", "to the span of the support vectors, by --max-vectors"])
     return Section(title, rows)
 
 

@@ -8,11 +8,22 @@ from karush.runtime.archive import Plain
 from karush.tables.encode import Categorical, ClassColumn, Feature, Numeric, Vector
 from karush.tables.model import TableModel
 
-_PARAMETERS = "kernel", "C", "nu", "gamma", "epsilon", "loss", "penalty", "class_weight", "tol"
+_PARAMETERS = (
+    "kernel",
+    "C",
+    "nu",
+    "gamma",
+    "epsilon",
+    "loss",
+    "penalty",
+    "class_weight",
+    "tol",
+    "max_vectors",
+)
 
 
 def certificate_summary(certificate: Certificate) -> dict[str, Plain]:
-    names = "status", "converged", "gap", "kkt_violation", "primal", "dual"
+    names = "status", "converged", "gap", "kkt_violation", "primal", "dual", "restricted"
     return {name: getattr(certificate, name) for name in names} | {"pairs": len(certificate.pairs)}
 
 

@@ -76,6 +76,8 @@ def _problems() -> Iterator[Problem]:
         yield karush.LinearSVC(multi_class="crammer_singer"), X, _classes(X, 20)
         yield karush.SVC(gamma=1e4), X, _classes(X, 2)  # distances that need extra care
     yield karush.SVCCV(), small, _classes(small, 2)  # cells that start from their neighbours
+    for X in (long, long_sparse):
+        yield karush.SVC(max_vectors=50), X, _classes(X, 2)
     for X in (small, long[:1600]):
         K = X @ X.T / 50
         for table in (K, K.T, K.astype(np.float32)):

@@ -19,7 +19,7 @@ from karush.estimators.base import (
     keep_arguments,
 )
 from karush.estimators.docs import documented
-from karush.estimators.kernel import KernelChoice, KernelEstimator
+from karush.estimators.kernel import RESTRICTABLE, KernelChoice, KernelEstimator
 from karush.estimators.lazy import LazyScoreMixin, lazily
 from karush.estimators.validation import ClassWeight
 from karush.model import Model
@@ -79,11 +79,11 @@ class KernelClassifier(LazyScoreMixin, ClassifierMixin, KernelEstimator):
             )
 
     def _options(self) -> Options:
+        options = super()._options()
         if not calibrates(self):
-            return Options()
-        return Options(
-            calibrate=True, seed=check_random_state(self.random_state).randint(2**31 - 1)
-        )
+            return options
+        seed = check_random_state(self.random_state).randint(2**31 - 1)
+        return options._replace(calibrate=True, seed=seed)
 
     def _adopt(self, model: Model, labels: Labels | None, shape: tuple[int, ...]) -> None:
         assert labels is not None
@@ -146,6 +146,7 @@ class SVC(KernelClassifier):
     {kernel_parameters}
     {classifier_parameters}
     {average_loss}
+    {max_vectors}
 
     Attributes
     ----------
@@ -162,6 +163,7 @@ class SVC(KernelClassifier):
 
     _parameter_constraints: ClassVar[Constraints] = {
         **KernelClassifier._parameter_constraints,
+        **RESTRICTABLE,
         "C": [POSITIVE_OR_INFINITE],
         "average_loss": ["boolean"],
     }
@@ -190,11 +192,13 @@ class SVC(KernelClassifier):
         max_time: float | None = None,
         warm_start: bool = False,
         average_loss: bool = False,
+        max_vectors: int | None = None,
     ) -> None:
         keep_arguments(self, locals())
 
     def _spec(self, weights: Floats) -> Spec:
-        return Spec("classification", self._kernel(), C=cost_of_slack(self, weights))
+        C = cost_of_slack(self, weights)
+        return self._restricted(Spec("classification", self._kernel(), C))
 
 
 @documented

@@ -55,6 +55,15 @@ n_splits_ : int
 average_loss : bool, default=False
     Whether C weighs the mean loss instead of the sum, so that each α lies in [0, C / n]. n is the
     number of training rows, or their total sample weight.""",
+    "max_vectors": """\
+max_vectors : int or None, default=None
+    The most support vectors. If the exact solution has more, w is restricted to the span of that
+    many rows, and the fit takes time in proportion to the rows. The certificate then says so, and
+    `tol` applies to its gap alone. A pair of classes uses only the vectors of those two, so allow
+    each class some dozens at least.""",
+    "landmark_seed": """\
+random_state : int, RandomState or None, default=None
+    Seeds the choice of rows for `max_vectors`. None is a fixed seed.""",
     "classifier_parameters": """\
 probability : bool, default=False
     Whether to calibrate `predict_proba`. It changes no label: `predict` is still the vote.
@@ -65,7 +74,7 @@ decision_function_shape : {'ovr', 'ovo'}, default='ovr'
 break_ties : bool, default=False
     Whether a tied vote goes to the most confident class, instead of the first.
 random_state : int, RandomState or None, default=None
-    Seeds the calibration's folds. Nothing else is random.""",
+    Seeds the calibration's folds, and the choice of rows for `max_vectors`.""",
     "attributes": """\
 certificate_ : Certificate
     The duality gap and the KKT check of the fitted model.
@@ -85,6 +94,9 @@ n_iter_ : int or ndarray
     Solver steps, for each pair if there are classes.
 history_ : sequence of ndarray
     For each decision function, rows of (steps, dual objective, KKT violation) from its search.
+smoothing_ : ndarray or None
+    None unless `max_vectors` has restricted w. `dual_coef_` then holds coefficients that are not
+    multipliers, and this the width from which `certify` rebuilds each function's multipliers.
 fit_status_ : int
     0 if the fit converged, and otherwise 1.
 n_features_in_, feature_names_in_, shape_fit_

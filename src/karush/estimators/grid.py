@@ -23,11 +23,12 @@ from karush.training.cross_validation import (
     Fold,
     GridSolver,
     RecentSolutions,
+    Solved,
     held_out_predictions,
 )
 from karush.training.formulations import Formulation
 from karush.training.functions import DecisionFunctions, assemble
-from karush.training.train import formulation_of
+from karush.training.train import formulation_of, train
 from karush.training.warm import WarmStart
 
 #: (gamma, C). Gamma is None for a kernel that has none.
@@ -69,6 +70,7 @@ class Grid:
         self.gram = estimator._gram(estimator._spec(data.weights), data)
         folds = [Fold(fold.tasks, partial(self._at, fold)) for fold in self._trains]
         self._solver = GridSolver(folds, limits)
+        self._options = self._with(probability=False)._options()
         self._starts = RecentSolutions(limits.memory)
         self._shared: SharedData[Study] | None = None
         #: Each cell's score on each fold.
@@ -161,7 +163,11 @@ class Grid:
 
     def _score_together(self, paths: list[CPath], advance: Advance) -> list[_Scored]:
         grams = {gamma: self._grams(gamma) for gamma in {path.gamma for path in paths}}
-        solved = self._solver.solve(paths, grams, advance)
+        if self._estimator.max_vectors is None:
+            solved = self._solver.solve(paths, grams, advance)
+        else:
+            share = _part_of(advance, 1 / len(paths))
+            solved = [self._restricted(path, grams[path.gamma][path.fold], share) for path in paths]
         plain = self._study.scoring.scorer is None
 
         def score(number: int) -> _Scored:
@@ -175,6 +181,17 @@ class Grid:
 
         # A user's scorer need not be safe in threads.
         return threads.side_by_side(score, range(len(paths)), None if plain else 1)
+
+    def _restricted(self, path: CPath, gram: Gram, advance: Advance) -> list[Solved]:
+        """Each cell has landmarks of its own, so each is a whole fit."""
+        fold, solved = self._trains[path.fold], []
+        for C in path.Cs:
+            spec, limits = self._with(C=C)._spec(fold.weights), self._estimator._limits()
+            model = train(spec, fold, gram, limits, self._options)
+            functions = DecisionFunctions.of_model(model)
+            solved.append(Solved(functions, model.certificate(fold.labels).converged))
+            advance(1 / len(path.Cs))
+        return solved
 
     def _plain_scores(self, path: CPath, gram: Gram, models: list[DecisionFunctions]) -> Floats:
         """Accuracy or R² at every C."""
@@ -195,14 +212,14 @@ class Grid:
         self, path: CPath, gram: Gram, models: list[DecisionFunctions]
     ) -> list[float]:
         """The user's scorer at every C, on a real estimator that holds the fold's solution."""
-        scoring, train = self._study.scoring, self._trains[path.fold]
+        scoring, fold = self._study.scoring, self._trains[path.fold]
         scores = []
         for C, functions in zip(path.Cs, models, strict=True):
             model = self._with(C=C, gamma=gram.kernel.gamma, probability=False, verbose=False)
-            model._adopt_fit(assemble(model._spec(train.weights), train, gram, functions), train)
+            model._adopt_fit(assemble(model._spec(fold.weights), fold, gram, functions), fold)
             if hasattr(self._estimator, "predict_proba") and scoring.reads_probabilities:
                 model.probability = model.warm_start = True
-                model._fit(train)
+                model._fit(fold)
             scores.append(scoring.score(model, self._data, self._study.tests[path.fold]))
         return scores
 

@@ -9,18 +9,19 @@ from typing import ClassVar, TypeAlias
 
 import numpy as np
 import scipy.sparse as sp
-from sklearn.utils import Tags
+from sklearn.utils import Tags, check_random_state
 from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted
 
 from karush.certificate import Certificate, Status
+from karush.costs import MOST_LANDMARKS
 from karush.estimators.base import POSITIVE, Constraints, Estimator, as_sparse
 from karush.estimators.validation import check_features, check_new_rows
 from karush.gram import Gram
 from karush.kernels import BUILT_IN, Kernel, KernelFunction, kernel_named
-from karush.limits import Limits
+from karush.limits import LIMITS, Limits
 from karush.model import Model
-from karush.multiclass import dual_coef
+from karush.multiclass import MOST_CLASSES, dual_coef
 from karush.runtime import threads
 from karush.runtime.arrays import Floats, Given, Indices, Labels, Matrix
 from karush.spec import Spec
@@ -43,6 +44,12 @@ _ADVICE = {
     "to tell them apart. Raise nu, or use a more flexible kernel.",
 }
 
+#: For the estimators that take `max_vectors`.
+RESTRICTABLE: Constraints = {
+    "max_vectors": [None, Interval(Integral, 1, MOST_LANDMARKS, closed="both")],
+    "random_state": ["random_state"],
+}
+
 
 class KernelEstimator(Estimator):
     """The base of the kernel SVMs."""
@@ -58,8 +65,7 @@ class KernelEstimator(Estimator):
         "max_iter": [Interval(Integral, -1, None, closed="left")],
     }
     _advice: ClassVar[dict[Status, str]] = _ADVICE
-    #: Each pair of classes has a decision function, and this many classes have two million pairs.
-    _most_classes = 2000
+    _most_classes = MOST_CLASSES
 
     kernel: KernelChoice
     degree: int
@@ -67,6 +73,8 @@ class KernelEstimator(Estimator):
     coef0: float
     shrinking: bool
     cache_size: float
+    #: The ν-classifier and ν-regressor have no such parameter.
+    max_vectors: int | None = None
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -91,7 +99,14 @@ class KernelEstimator(Estimator):
         return replace(super()._limits(), memory=memory, shrinking=bool(self.shrinking))
 
     def _options(self) -> Options:
-        return Options()
+        if self.max_vectors is None or self.random_state is None:
+            return Options()
+        return Options(landmark_seed=check_random_state(self.random_state).randint(2**31 - 1))
+
+    def _restricted(self, spec: Spec) -> Spec:
+        return (
+            spec if self.max_vectors is None else replace(spec, max_vectors=int(self.max_vectors))
+        )
 
     def _check_training_rows(self, given: Given) -> Given:
         X = check_features(self, given)
@@ -113,7 +128,7 @@ class KernelEstimator(Estimator):
         assert model.support_counts is not None
         built_in = model.spec.kernel.built_in
         self._model, self.intercept_, self.shape_fit_ = model, model.intercepts.copy(), shape
-        self._shape = shape
+        self._shape, self.smoothing_ = shape, model.smoothing
         self.support_: Indices = model.support.astype(np.int32)
         self.n_support_ = model.support_counts.astype(np.int32)
         self.support_vectors_ = model.vectors if built_in else np.empty((0, 0))
@@ -131,6 +146,11 @@ class KernelEstimator(Estimator):
 
     def _more_figures(self) -> str:
         more = f" and its KKT violation {self.certificate_.kkt_violation:.3g}."
+        if self.certificate_.restricted and self.certificate_.status not in LIMITS:
+            more += " A few vectors cannot cover a narrow kernel: raise max_vectors or lower gamma."
+        exact = "max_vectors" in vars(self) and self.max_vectors is None
+        if exact and self.certificate_.status is Status.MAX_TIME:
+            more += " With many rows, max_vectors=1000 is far quicker than an exact fit."
         if math.isinf(self.certificate_.primal) and math.inf == self._model.spec.C:
             more += " No separator was found, and there may be none: use a finite C."
         return more

@@ -13,11 +13,12 @@ from karush.estimators.base import (
     POSITIVE,
     POSITIVE_OR_INFINITE,
     Constraints,
+    Seed,
     cost_of_slack,
     keep_arguments,
 )
 from karush.estimators.docs import documented
-from karush.estimators.kernel import KernelChoice, KernelEstimator
+from karush.estimators.kernel import RESTRICTABLE, KernelChoice, KernelEstimator
 from karush.estimators.lazy import LazyScoreMixin, lazily
 from karush.runtime.arrays import Floats, Given, Indices
 from karush.spec import Spec
@@ -57,6 +58,8 @@ class SVR(KernelRegressor):
         Half the width of the tube within which errors cost nothing.
     {kernel_parameters}
     {average_loss}
+    {max_vectors}
+    {landmark_seed}
 
     Attributes
     ----------
@@ -71,6 +74,7 @@ class SVR(KernelRegressor):
 
     _parameter_constraints: ClassVar[Constraints] = {
         **KernelRegressor._parameter_constraints,
+        **RESTRICTABLE,
         "C": [POSITIVE_OR_INFINITE],
         "epsilon": [Interval(Real, 0.0, None, closed="left")],
     }
@@ -93,12 +97,14 @@ class SVR(KernelRegressor):
         max_time: float | None = None,
         warm_start: bool = False,
         average_loss: bool = False,
+        max_vectors: int | None = None,
+        random_state: Seed = None,
     ) -> None:
         keep_arguments(self, locals())
 
     def _spec(self, weights: Floats) -> Spec:
         C = cost_of_slack(self, weights)
-        return Spec("regression", self._kernel(), C, epsilon=float(self.epsilon))
+        return self._restricted(Spec("regression", self._kernel(), C, epsilon=float(self.epsilon)))
 
     def _check_outcome(self, certificate: Certificate) -> None:
         gave_up = certificate.status in (Status.PRECISION_LIMIT, Status.STALLED)
@@ -179,6 +185,8 @@ class OneClassSVM(OutlierMixin, KernelEstimator):
         By weight, at most this share of the training rows are outliers, and at least this share
         are support vectors.
     {kernel_parameters}
+    {max_vectors}
+    {landmark_seed}
 
     Attributes
     ----------
@@ -195,6 +203,7 @@ class OneClassSVM(OutlierMixin, KernelEstimator):
 
     _parameter_constraints: ClassVar[Constraints] = {
         **KernelEstimator._parameter_constraints,
+        **RESTRICTABLE,
         "nu": [FRACTION],
     }
 
@@ -220,11 +229,13 @@ class OneClassSVM(OutlierMixin, KernelEstimator):
         n_jobs: int | None = None,
         max_time: float | None = None,
         warm_start: bool = False,
+        max_vectors: int | None = None,
+        random_state: Seed = None,
     ) -> None:
         keep_arguments(self, locals())
 
     def _spec(self, weights: Floats) -> Spec:
-        return Spec("one-class", self._kernel(), nu=float(self.nu))
+        return self._restricted(Spec("one-class", self._kernel(), nu=float(self.nu)))
 
     def fit(self, X: Given, y: Given = None, sample_weight: Given = None) -> Self:
         """Fit and certify the model. y is ignored. A weight counts as that many copies."""

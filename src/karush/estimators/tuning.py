@@ -321,6 +321,7 @@ class SVCCV(LazyScoreMixin, ClassifierMixin, _Tuned):
         max_iter: int = -1,
         n_jobs: int | None = None,
         max_time: float | None = None,
+        max_vectors: int | None = None,
     ) -> None:
         keep_arguments(self, locals())
 
@@ -383,5 +384,7 @@ class SVRCV(LazyScoreMixin, RegressorMixin, _Tuned):
         max_iter: int = -1,
         n_jobs: int | None = None,
         max_time: float | None = None,
+        max_vectors: int | None = None,
+        random_state: Seed = None,
     ) -> None:
         keep_arguments(self, locals())

@@ -23,9 +23,9 @@ KEYS = {
     "search": ("name", "parameters", "results"),
     "model": (
         "spec", "support", "vectors", "coefficients", "intercepts", "weights", "n_classes",
-        "sigmoids", "support_counts", "class_weights", "outcome",
+        "sigmoids", "support_counts", "class_weights", "outcome", "smoothing",
     ),
-    "spec": ("kind", "kernel", "C", "nu", "epsilon", "linear"),
+    "spec": ("kind", "kernel", "C", "nu", "epsilon", "linear", "max_vectors"),
     "kernel": ("name", "gamma", "degree", "coef0"),
     "linear": ("squared", "l1", "crammer_singer", "intercept_scaling"),
     "outcome": ("figures", "solved", "definite", "iterations", "history", "fingerprint"),
@@ -41,6 +41,8 @@ _CLASSES = {
     "outcome": Outcome,
     "history": Ragged,
 }
+#: What a key stands for if a file leaves it out.
+_DEFAULTS = {"smoothing": None, "max_vectors": None}
 _LABEL_KINDS = "biufSUOMm"
 
 
@@ -63,6 +65,7 @@ def section_of(name: str, record: Plain) -> dict[str, Plain]:
 
 def record_of(name: str, section: dict[str, Plain]) -> Plain:
     """The inverse of `section_of`."""
+    section = _DEFAULTS | section
     values = (
         record_of(key, section[key]) if key in KEYS and section[key] is not None else section[key]
         for key in KEYS[name]
@@ -152,6 +155,9 @@ def _check_kernel_model(model: Model, width: int, n_counts: int) -> None:
     else:
         need(model.vectors is None, "a precomputed kernel has no vectors")
         need(model.support.max(initial=0) < width, "a support vector's row is beyond the last")
+    if model.smoothing is not None:
+        need_array("smoothing", model.smoothing, len(model.intercepts))
+        need(model.smoothing.min() >= 0, "a width of smoothing is negative")
     if model.sigmoids is not None:
         absent = np.isnan(model.sigmoids[:, :1])
         need_array("sigmoids", np.where(absent, 0, model.sigmoids), len(model.intercepts), 2)

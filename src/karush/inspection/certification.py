@@ -1,6 +1,7 @@
 """Recompute a model's certificate from scratch."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -41,27 +42,33 @@ def _part(reading: Reading, definite: bool | None, place: int) -> KernelPart:
     if isinstance(tasks, Classes) and reading.labels is not None:
         classes = tuple(reading.labels[tasks.pairs[number]].tolist())
     function = reading.function(number)
-    point = reading.claim(function.task).point(function.coefficients, function.sums, function.bias)
-    certificate = Certificate.of(reading.figures[number], definite)
+    point = reading.claim(function.task, number).point(*function[1:4])
+    certificate = Certificate.of(reading.figures[number], definite, reading.restricted)
     intercept = float(reading.model.intercepts[number])
     return KernelPart(reading, function, intercept, classes, point, certificate)
 
 
 def audit(
-    model: BaseEstimator, X: Given, y: Given, sample_weight: Given, tol: float | None
+    model: BaseEstimator,
+    X: Given,
+    y: Given,
+    sample_weight: Given,
+    tol: float | None,
+    unrestricted: bool = False,
 ) -> Audited:
     last, transforms = final_step(model)
     with threads.using(getattr(last, "n_jobs", None)):
         if isinstance(last, LinearEstimator):
             certificate, parts = audit_linear(last, transforms, X, y, sample_weight, tol)
             return Audited(certificate, parts.__getitem__)
-        reading = read(model, X, y, sample_weight, tol)
+        reading = replace(read(model, X, y, sample_weight, tol), unrestricted=unrestricted)
         tasks, (solved,) = reading.tasks, reading.tasks.sizes.nonzero()
         definite = reading.definite(figures := reading.figures[solved])
     part = partial(_part, reading, definite)
     if not isinstance(tasks, Classes) or reading.labels is None or len(solved) == 1:
-        return Audited(Certificate.of(figures[0], definite), part)
-    return Audited(certificate_of(figures, definite, reading.labels, tasks.pairs[solved]), part)
+        return Audited(Certificate.of(figures[0], definite, reading.restricted), part)
+    pairs = reading.labels, tasks.pairs[solved]
+    return Audited(certificate_of(figures, definite, *pairs, reading.restricted), part)
 
 
 def certify(
@@ -71,6 +78,7 @@ def certify(
     sample_weight: Given = None,
     *,
     tol: float | None = None,
+    unrestricted: bool = False,
 ) -> Certificate:
     """Recompute a fitted model's certificate in float64, in one pass over its training rows.
 
@@ -85,6 +93,9 @@ def certify(
     tol : float, optional
         The largest gap and KKT violation that count as optimal. By default, the model's `tol`.
         For `LinearSVC` and `LinearSVR` it applies to the gap alone.
+    unrestricted : bool, default=False
+        For a model that `max_vectors` has restricted, whether to bound its distance from the exact
+        optimum instead. That takes time in proportion to the square of the number of rows.
 
     Returns
     -------
@@ -108,4 +119,4 @@ def certify(
     >>> karush.certify(model, X, y).converged
     False
     """
-    return audit(model, X, y, sample_weight, tol).certificate
+    return audit(model, X, y, sample_weight, tol, unrestricted).certificate

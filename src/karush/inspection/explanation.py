@@ -78,6 +78,8 @@ class Explanation(Displayed):
     bias : float
     """
 
+    _stationarity = 0.0
+
     def __init__(self, audit: KernelPart) -> None:
         reading, (task, coefficients, sums, bias, _) = audit.reading, audit.function
         self._reading, self._point = reading, audit.point
@@ -88,6 +90,7 @@ class Explanation(Displayed):
         self.certificate = audit.certificate
         self.kind: str = reading.model.spec.kind
         self.classes, self.bias = audit.classes, audit.intercept
+        self._stationarity = audit.point.stationarity
         self._hard, self._tol = reading.formulation.hard, reading.tol
         self._scale, self._total = (
             float(np.max(audit.point.scale)),
@@ -96,7 +99,7 @@ class Explanation(Displayed):
 
     @cached_property
     def _variables(self) -> Multipliers:
-        problem, beta, values, measurement, _ = self._point
+        problem, beta, values, measurement, *_ = self._point
         far = problem.lower + problem.upper
         beta = np.where(np.abs(beta - far) <= AT_BOUND * np.abs(far), far, beta)
         sign = np.where(problem.upper > 0, 1.0, -1.0)
@@ -162,14 +165,14 @@ class Explanation(Displayed):
     def conditions(self) -> dict[str, float]:
         """The largest residual of each KKT condition.
 
-        w = Σ α·y·φ(x) is how the model is stored, and each slack is taken as the least that is
-        feasible, so the first is always 0, and so is primal feasibility unless C is infinite.
+        The first is 0 unless `max_vectors` restricts w, since w = Σ α·y·φ(x) is how the model is
+        stored. Each slack is the least that is feasible, so primal feasibility is 0 for finite C.
         """
         hard, rows, v = self._hard, self.rows, self._variables
         outside = np.maximum(-v.alpha, v.alpha - v.bound).max(initial=0.0)
         unbalanced = self._scale * np.abs(self._point.problem.excess(self._point.beta)).max()
         residuals = {
-            "stationarity in w": 0.0,
+            "stationarity in w": self._stationarity,
             "stationarity in b": unbalanced,
             "primal feasibility": rows["slack"].max() if hard else 0.0,
             "dual feasibility": outside,
@@ -265,6 +268,8 @@ class Explanation(Displayed):
         found = {
             "No free support vector: the bias may be an interval.": self.no_free_vector,
             "Degenerate: w = 0, so the model predicts a constant.": self.degenerate,
+            "Restricted by max_vectors: w is in the span of support_, and the multipliers, which "
+            "any row may have, are the slopes of a smoothed loss.": self.certificate.restricted,
         }
         return [diagnosis for diagnosis, holds in found.items() if holds]
 

@@ -104,7 +104,8 @@ def read(
     lines, intercepts = _coefficients(fitted, support, n_classes)
     own_w = fitted.coef_ if math.inf == spec.C and spec.kernel.explicit else None
     numbers = pair_coefficients(lines, counts), intercepts, own_w, n_classes
-    model = Model(spec, support, None, *numbers, support_counts=counts)
+    smoothing = getattr(fitted, "smoothing_", None)
+    model = Model(spec, support, None, *numbers, support_counts=counts, smoothing=smoothing)
     problems = formulation_of(spec, gram), data.tasks, gram, fitted.tol if tol is None else tol
     return Reading(model, *problems, labels, X, prepare)
 

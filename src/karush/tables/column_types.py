@@ -11,6 +11,7 @@ from typing import TypeAlias
 
 import numpy as np
 
+from karush.multiclass import MOST_CLASSES
 from karush.tables.cells import LARGEST, Cells, Findings, Table
 from karush.tables.encode import MOST_CATEGORIES, Categorical, Feature, Indexed, Numeric, Vector
 from karush.tables.header import listed, name_key
@@ -20,8 +21,6 @@ from karush.tables.rows import MAYBE_LABELS, SPREADSHEET_ERROR, data_rows, with_
 #: A class of feature, or else the reason for having none.
 Kind: TypeAlias = type[Feature] | str
 
-#: There is an SVM for each pair of classes, so this many are two million.
-MOST_CLASSES = 2000
 #: A target of whole numbers is classes, if it has no more values than this.
 _MOST_WHOLE_CLASSES = 20
 #: So few distinct cells say nothing about whether a column is identifiers, or amounts.

@@ -1,11 +1,11 @@
-"""Judge decision functions as the user gets them: the final coefficients and intercept.
+"""Judge a whole model afresh.
 
 A fit makes a `Claim` with the sums that it has. An `Audit` evaluates a whole model afresh on its
 training rows, in float64, and then makes the same claims. That is all that `certify` does, and a
 fit does it too if rounding leaves its own verdict in doubt. So the two never disagree.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -14,71 +14,18 @@ import scipy.sparse as sp
 from karush.certificate import CODES, FIGURES, Status, converged
 from karush.costs import AUDITED_ROWS
 from karush.data.rows import as_matrix
-from karush.dual.solution import Iterate, Published
-from karush.gram import FeatureSpace, Gram, screening
-from karush.measurement import Measurement, Verdict, judge
+from karush.gram import FeatureSpace, Gram
 from karush.model import Model
 from karush.multiclass import dual_coef, line_of, pair_numbers
-from karush.problem import DualProblem
 from karush.runtime import threads
 from karush.runtime.arrays import Floats, Indices, Matrix
 from karush.runtime.caching import cached_property
 from karush.tolerances import FEASIBLE
 from karush.training.batches import batches, grouped
+from karush.training.claims import Claim, RestrictedClaim
 from karush.training.definiteness import definiteness
-from karush.training.formulations import DualPoint, Formulation
+from karush.training.formulations import Formulation
 from karush.training.tasks import Classes, Task, Tasks
-
-
-@dataclass(frozen=True)
-class Claim:
-    """That some functions solve a batch of tasks, to within `tol`."""
-
-    formulation: Formulation
-    task: Task
-    gram: Gram
-    tol: float
-
-    @cached_property
-    def problem(self) -> DualProblem:
-        return self.formulation.problem(self.task)
-
-    def point(self, coefficients: Floats, sums: Floats, bias: Floats) -> DualPoint:
-        """The functions sums + bias, where sums = K·coefficients, as points of the problem."""
-        return self.formulation.restore(self.task, self.problem, coefficients, sums, bias)
-
-    def verdict(
-        self, coefficients: Floats, sums: Floats, bias: Floats, space: FeatureSpace | None = None
-    ) -> Verdict:
-        """With a `space`, the sums are products with an exact w there, as are the predictions."""
-
-        def measure_sums(sums: Floats) -> Measurement:
-            return self.point(coefficients, sums, bias).measurement
-
-        if space:
-            noise = np.full(sums.shape, space.rounding(self.task.rows, coefficients))
-        else:
-            noise = screening.errors(self.gram, self.task.rows, coefficients)
-        # Adding the bias rounds each prediction once more.
-        noise += np.minimum(1.1e-16 * np.abs(bias[:, None]), np.abs(sums))
-        return judge(measure_sums, coefficients, sums, noise, self.tol)
-
-    def publish(self, iterate: Iterate) -> Published:
-        """The functions that a solver's point gives, and the verdict on them."""
-        scale, bias = self.formulation.scale_and_bias(self.task, iterate)
-        coefficients = scale[:, None] * iterate.problem.coefficients(iterate.beta)
-        sums, rows, space = scale[:, None] * iterate.values, self.task.rows, self.gram.features
-        verdict = self.verdict(coefficients, sums, bias)
-        if len(rows) == 1 and not verdict.certain[0] and (verdict.passed[0] or space):
-            # Rounding matters, so the sums must be those of the rounded coefficients. A linear
-            # hard margin alone keeps its w as it was summed, and scales that.
-            if not (space and self.formulation.hard):
-                used = coefficients != 0
-                sums = self.gram.accumulate(rows[0], rows[used], coefficients[used])[None]
-            verdict = self.verdict(coefficients, sums, bias, space)._replace(
-                certain=np.zeros(1, bool)
-            )
-        return Published(scale, bias, verdict)
 
 
 class Evaluated(NamedTuple):
@@ -104,17 +51,24 @@ class Audit:
     tasks: Tasks
     gram: Gram
     tol: float
+    #: See `RestrictedClaim`.
+    unrestricted: bool = field(default=False, kw_only=True)
+
+    @property
+    def restricted(self) -> bool:
+        """See `Certificate.restricted`."""
+        return self.model.smoothing is not None and not self.unrestricted
 
     @cached_property
     def figures(self) -> Floats:
         """A record of `FIGURES` for each function. It is blank for a pair with an absent class."""
         figures, left = np.zeros(len(self.tasks), FIGURES), self.tasks.sizes > 0
         for numbers in self._batches():
-            figures[numbers] = found = self._figures(self._from_kernel_sums(numbers))
+            figures[numbers] = found = self._figures(self._from_kernel_sums(numbers), numbers[0])
             # A linear kernel's sums have more digits when they go through w, one pair at a time.
             left[numbers] = ~converged(found) & (self.gram.features is not None)
         for number in left.nonzero()[0].tolist():
-            figures[number] = self._figures(self.function(number))[0]
+            figures[number] = self._figures(self.function(number), number)[0]
         return figures
 
     def definite(self, figures: Floats) -> bool | None:
@@ -128,8 +82,12 @@ class Audit:
             self.gram, rows, multipliers, self.formulation.bound * weights, allowed_gap
         )
 
-    def claim(self, task: Task) -> Claim:
-        return Claim(self.formulation, task, self.gram, self.tol)
+    def claim(self, task: Task, number: int) -> Claim:
+        """For a batch of tasks that starts with that number."""
+        terms = self.formulation, task, self.gram, self.tol
+        if self.model.smoothing is None:
+            return Claim(*terms)
+        return RestrictedClaim(*terms, float(self.model.smoothing[number]), self.unrestricted)
 
     def function(self, number: int) -> Evaluated:
         """A batch of only that function."""
@@ -149,8 +107,8 @@ class Audit:
             task, coefficients, sums[None], bias, space if space.fits(len(self.tasks)) else None
         )
 
-    def _figures(self, functions: Evaluated) -> Floats:
-        verdict = self.claim(functions.task).verdict(*functions[1:])
+    def _figures(self, functions: Evaluated, first: int) -> Floats:
+        verdict = self.claim(functions.task, first).verdict(*functions[1:])
         feasible = verdict.measurement.infeasibility <= FEASIBLE
         return verdict.figures(
             np.where(feasible, CODES[Status.SUBOPTIMAL], CODES[Status.INFEASIBLE])
@@ -159,7 +117,8 @@ class Audit:
     def _batches(self) -> list[Indices]:
         """The numbers of the functions that are best evaluated together."""
         tasks, space = self.tasks, self.gram.features
-        if not isinstance(tasks, Classes) or len(tasks) == 1 or self.formulation.hard:
+        alone = self.formulation.hard or self.model.smoothing is not None
+        if not isinstance(tasks, Classes) or len(tasks) == 1 or alone:
             return []
         if space and (space.layout.centre is not None or tasks.sizes.mean() > 2 * AUDITED_ROWS):
             return []

@@ -58,6 +58,10 @@ class Folds(NamedTuple):
         distinct[rows[firsts]] = True
         return cls(numbers, weights, distinct)
 
+    def held_out(self, task: Task) -> Mask:
+        """For the tasks' rows, with an axis of folds in front."""
+        return np.equal.outer(np.arange(FOLDS), self.numbers[task.rows])
+
 
 def _copies(keys: Floats) -> Indices:
     """Number the keys in rising order, giving one number to those equal but for rounding."""
@@ -98,22 +102,27 @@ def calibrate(
     # Every classifier is a soft-margin one for some C, whose folds are always feasible.
     soft = task._replace(weights=scale * (problem.upper - problem.lower) * present)
     limits = replace(limits, tol=max(limits.tol, CALIBRATION_TOL), report=None)
-    held_out = np.equal.outer(np.arange(FOLDS), folds.numbers[task.rows])
     small = task.rows.shape[1] <= FLOAT64_BLOCK_ROWS or len(task.rows) > 1
     scores, solved = (_scores_in_a_batch if small else _scores_near_the_margin)(
-        soft, whole, _fold_bounds(soft, held_out), gram, limits
+        soft, whole, fold_bounds(soft, folds.held_out(task)), gram, limits
     )
+    cut_short = not solved and (limits.reached(0) is not None or limits.max_iter < np.inf)
+    return sigmoids_of(scores, task, folds), cut_short
+
+
+def sigmoids_of(scores: Floats, task: Task, folds: Folds) -> Floats:
+    """(slope, offset) for each task, from each fold's decision values at the rows it held out."""
+    present = task.weights > 0
     # Platt's targets: a class of m distinct rows is right (m + 1) / (m + 2) of the time.
     distinct, positive = folds.distinct[task.rows] & present, task.targets > 0
     doubts = [
         1 / (2 + (distinct & side).sum(axis=1, keepdims=True)) for side in (positive, ~positive)
     ]
     targets = np.where(positive, 1 - doubts[0], doubts[1])
-    sigmoids = fit_sigmoids(scores, targets, folds.weights[task.rows] * present * held_out)
-    return sigmoids, not solved and (limits.reached(0) is not None or limits.max_iter < np.inf)
+    return fit_sigmoids(scores, targets, folds.weights[task.rows] * present * folds.held_out(task))
 
 
-def _fold_bounds(task: Task, held_out: Mask) -> Floats:
+def fold_bounds(task: Task, held_out: Mask) -> Floats:
     """The tasks' weights, with an axis of folds in front. A class's only row stays in."""
     bounds = task.weights * ~held_out
     signed = bounds * task.targets

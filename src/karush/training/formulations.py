@@ -35,6 +35,8 @@ class DualPoint(NamedTuple):
     values: Floats
     measurement: Measurement
     scale: Floats | float = 1.0
+    #: |w − Σ β·φ(x)|, which is 0 unless w is restricted to the span of some landmarks.
+    stationarity: float = 0.0
 
 
 def dual_point(
@@ -355,4 +357,6 @@ def _finest_contrast(gram: Gram, rows: Indices) -> float:
     near = np.sort(distances.min(axis=1, where=distinct, initial=np.inf))[len(sample) // 4]
     level = np.abs(K.diagonal()).mean()
     flatness = distances.max() / max(level, distances.max())
-    return float(min(near, max(near * flatness, FINEST_CONTRAST * level)))
+    contrast = min(near, max(near * flatness, FINEST_CONTRAST * level))
+    # The default tol times the result must stay above rounding, if it can still be below `near`.
+    return float(max(contrast, min(100 * near, 1e6 * errors.mean())))

@@ -38,6 +38,8 @@ class DecisionFunctions:
     certain: Mask
     #: Whether a limit stopped the folds that the sigmoid comes from.
     cut_short: Mask
+    #: See `Model.smoothing`. It is 0 for a function that is not restricted.
+    smoothing: Floats
 
     @classmethod
     def of(
@@ -62,7 +64,16 @@ class DecisionFunctions:
             np.full((count, 2), np.nan),
             np.ones(count, bool),
             np.zeros(count, bool),
+            np.zeros(count),
         )
+
+    @classmethod
+    def of_model(cls, model: Model) -> "DecisionFunctions":
+        """A model's functions, without their certificates."""
+        terms, none = model.coefficients, np.empty((len(model.intercepts), 0), np.intp)
+        starts = terms.indptr.astype(np.intp)
+        support, beta = Ragged(model.support[terms.indices], starts), Ragged(terms.data, starts)
+        return replace(cls.of(none, 1.0 * none, model.intercepts), support=support, beta=beta)
 
     @classmethod
     def chain(cls, parts: Sequence["DecisionFunctions"]) -> "DecisionFunctions":
@@ -136,7 +147,8 @@ def assemble(spec: Spec, data: Dataset, gram: Gram, functions: DecisionFunctions
         np.array([len(support)]) if codes is None else np.bincount(codes[support], None, n_classes)
     )
     numbers = coefficients, intercepts, weights, n_classes, sigmoids, counts, data.class_weights
-    return Model(replace(spec, kernel=kernel), support, vectors, *numbers)
+    smoothing = functions.smoothing if functions.smoothing.any() else None
+    return Model(replace(spec, kernel=kernel), support, vectors, *numbers, smoothing=smoothing)
 
 
 def _vectors(kernel: Kernel, X: Given, support: Indices) -> tuple[Kernel, Given]:

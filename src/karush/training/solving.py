@@ -18,9 +18,9 @@ from karush.runtime import forks, threads
 from karush.runtime.arrays import Indices, Mask
 from karush.runtime.progress import Progress
 from karush.runtime.ragged import Ragged
-from karush.training.audit import Claim
 from karush.training.batches import ClassBlock, class_blocks
 from karush.training.calibration import Folds, calibrate
+from karush.training.claims import Claim
 from karush.training.formulations import Formulation
 from karush.training.functions import DecisionFunctions, Part
 from karush.training.tasks import Task, Tasks

@@ -8,14 +8,15 @@ from typing import NamedTuple
 import numpy as np
 
 from karush.certificate import CODES, Status, converged, overrule
+from karush.costs import HOPELESS_VECTORS, SAMPLE_STEPS
 from karush.gram import Gram, make_gram
 from karush.limits import Limits
 from karush.model import Model, Outcome
 from karush.runtime import forks
 from karush.runtime.arrays import Indices
 from karush.runtime.progress import Progress
-from karush.runtime.ragged import Ragged
 from karush.spec import Spec
+from karush.tolerances import STAGE_TOL
 from karush.training.audit import Audit
 from karush.training.calibration import FOLDS, Folds
 from karush.training.definiteness import refuse_distances
@@ -29,6 +30,8 @@ from karush.training.formulations import (
 )
 from karush.training.functions import DecisionFunctions, assemble
 from karush.training.hard_margin import HardMargin, refuse_contradictions
+from karush.training.landmarks import Sampler
+from karush.training.restricted import RestrictedFit
 from karush.training.solving import KernelFit
 from karush.training.tasks import Dataset
 from karush.training.warm import WarmStart
@@ -43,6 +46,8 @@ class Options(NamedTuple):
     calibrate: bool = False
     #: For the calibration's folds, and the order in which a linear solver visits the rows.
     seed: int = 0
+    #: For the choice of landmarks, which must not depend on whether there is a calibration.
+    landmark_seed: int = 0
     #: Whether to show a progress bar.
     verbose: bool = False
     #: Told each thing that the user should know, and whether a limit is its cause.
@@ -51,8 +56,8 @@ class Options(NamedTuple):
 
 def gram_of(spec: Spec, data: Dataset, scale_gamma: bool, memory: float) -> Gram:
     """The kernel matrix of a training set. See `make_gram`."""
-    # Only a one-class model's coefficients do not sum to zero.
-    free_origin = spec.kind != "one-class"
+    # The coefficients of a one-class or a restricted model do not sum to zero.
+    free_origin = spec.kind != "one-class" and spec.max_vectors is None
     options = {"scale_gamma": scale_gamma, "free_origin": free_origin}
     return make_gram(spec.kernel, data.X, weights=data.weights, memory=memory, **options)
 
@@ -74,6 +79,61 @@ def train(spec: Spec, data: Dataset, gram: Gram | None, limits: Limits, options:
     """The model of that spec, with its outcome. `gram` is from `gram_of`, or None if linear."""
     if gram is None:
         return _train_linear(spec, data, limits, options)
+    if spec.max_vectors is None:
+        return _train_kernel(spec, data, gram, limits, options)
+    sampler = _sampler(spec, data, gram, options.landmark_seed)
+    found = _small_exact_fit(spec, data, gram, limits, options, sampler)
+    if isinstance(found, Model):
+        return found
+    return _train_kernel(spec, data, gram, limits, options, sampler.choose(found, spec.max_vectors))
+
+
+def _sampler(spec: Spec, data: Dataset, gram: Gram, seed: int) -> Sampler:
+    """Raise if the model cannot be restricted."""
+    if not (gram.kernel.built_in and gram.kernel.definite):
+        raise ValueError(
+            "max_vectors needs a built-in kernel that is positive semi-definite: 'rbf', 'linear', "
+            "or 'poly' with coef0 >= 0. Choose one of those, or leave max_vectors out."
+        )
+    if math.inf == spec.C:
+        raise ValueError("max_vectors needs a finite C: a few vectors may allow no hard margin.")
+    sampler = Sampler(data, seed)
+    if spec.max_vectors and spec.max_vectors < sampler.n_classes:
+        raise ValueError(
+            f"max_vectors={spec.max_vectors} is too few for {sampler.n_classes} classes, each of "
+            "which needs vectors of its own. Raise max_vectors."
+        )
+    return sampler
+
+
+def _small_exact_fit(
+    spec: Spec, data: Dataset, gram: Gram, limits: Limits, options: Options, sampler: Sampler
+) -> Model | Indices:
+    """The exact model if it has few enough support vectors, or else those of a sample."""
+    most = spec.max_vectors or 0
+    for sample in sampler.samples(most):
+        loose = Limits(STAGE_TOL, SAMPLE_STEPS * sample.sum(), memory=limits.memory)
+        part = Dataset(data.X, data.targets, data.weights * sample, data.class_weights)
+        functions = KernelFit(formulation_of(spec, gram), part.tasks, gram, loose).run()
+        support = np.unique(functions.support.joined)
+        if len(support) > HOPELESS_VECTORS * most or (len(support) and limits.reached(0)):
+            return support
+    model = _train_kernel(spec, data, gram, limits, Options(start=options.start))
+    if len(model.support) > most:
+        return model.support
+    if options.calibrate or options.verbose:  # the same fit again, now that it is known to serve
+        return _train_kernel(spec, data, gram, limits, options)
+    return model
+
+
+def _train_kernel(
+    spec: Spec,
+    data: Dataset,
+    gram: Gram,
+    limits: Limits,
+    options: Options,
+    landmarks: Indices | None = None,
+) -> Model:
     formulation, tasks = formulation_of(spec, gram), data.tasks
     if not gram.kernel.built_in:
         _check_supplied(gram, tasks.weighted_rows[0], options)
@@ -83,7 +143,10 @@ def train(spec: Spec, data: Dataset, gram: Gram | None, limits: Limits, options:
     limits = limits.shared(len(tasks)) if start else limits
     progress = Progress(len(tasks), limits.tol) if options.verbose else None
     fit = KernelFit(formulation, tasks, gram, limits, start, _folds(data, options), progress)
-    functions = _with_closed_tube(fit, fit.run())
+    if landmarks is None:
+        functions = _with_closed_tube(fit, fit.run())
+    else:
+        functions = RestrictedFit(fit, landmarks).run()
     model = _concluded(assemble(spec, data, gram, functions), functions, fit)
     if progress:
         worst = model.certificate(
@@ -117,12 +180,9 @@ def _check_supplied(gram: Gram, rows: Indices, options: Options) -> None:
 def _warm_start(spec: Spec, earlier: Model | None, n_functions: int) -> WarmStart | None:
     if earlier is None or len(earlier.intercepts) != n_functions:
         return None
-    growth, terms = (
-        spec.C / (earlier.spec.C or spec.C) if spec.C else math.nan,
-        earlier.coefficients,
-    )
-    support = Ragged(earlier.support[terms.indices], terms.indptr)
-    return WarmStart(support, Ragged(terms.data, terms.indptr), growth)
+    growth = spec.C / (earlier.spec.C or spec.C) if spec.C else math.nan
+    functions = DecisionFunctions.of_model(earlier)
+    return WarmStart(functions.support, functions.beta, growth)
 
 
 def _folds(data: Dataset, options: Options) -> Folds | None:

@@ -1,0 +1,166 @@
+"""Solve each task of a model within the span of its landmarks.
+
+A pair of classes uses the landmarks of those two classes, as it would their support vectors, so the
+result is an ordinary kernel model.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from karush.certificate import CODES, Status
+from karush.costs import FIRST_STAGE_ROWS, STAGE_GROWTH
+from karush.gram import Precision
+from karush.limits import LIMITS
+from karush.measurement import Verdict
+from karush.restricted.newton import Position, Search
+from karush.restricted.span import Span
+from karush.runtime import threads
+from karush.runtime.arrays import Floats, Indices
+from karush.runtime.ragged import Ragged
+from karush.tolerances import (
+    FLOAT32_PIVOT,
+    LANDMARK_PIVOTS,
+    LARGEST_RESTRICTED_SCALE,
+    LAST_STAGE_TOL,
+    RESTRICTED_FOLD_TOL,
+    RESTRICTED_TARGET,
+    STAGE_TOL,
+)
+from karush.training.calibration import Folds, fold_bounds, sigmoids_of
+from karush.training.claims import RestrictedClaim
+from karush.training.functions import DecisionFunctions, Part
+from karush.training.solving import KernelFit
+from karush.training.tasks import Task
+
+
+class RestrictedFit:
+    """The same fit, with w in the span of the landmarks."""
+
+    def __init__(self, fit: KernelFit, landmarks: Indices) -> None:
+        self.formulation, self.tasks, self.gram = fit.formulation, fit.tasks, fit.gram
+        self.limits, self.start, self.folds = fit.limits, fit.start, fit.folds
+        self.progress, self.landmarks = fit.progress, landmarks
+
+    def run(self) -> DecisionFunctions:
+        def fit(number: int) -> Part:
+            return np.array([number]), self._one(number)
+
+        (numbers,) = self.tasks.sizes.nonzero()
+        cycles = (self.tasks.sizes[numbers] * len(self.landmarks) * self.gram.cost).tolist()
+        with threads.serial_blas():
+            parts = threads.scheduled(fit, numbers.tolist(), cycles, self._most_at_once)
+        return DecisionFunctions.in_order(self.tasks, parts)
+
+    @property
+    def _most_at_once(self) -> float:
+        """Each task holds about eight square matrices, and perhaps its rows' coordinates."""
+        m = 2 * len(self.landmarks) / (1 + np.sqrt(2 * len(self.tasks)))
+        stored = min(4.0 * m * self.tasks.sizes.max(), self.limits.memory / 2)
+        return float(2 * self.limits.memory / (64 * m**2 + stored))
+
+    def _one(self, number: int) -> DecisionFunctions:
+        task, limits = self.tasks.task(np.array([number])), self.limits
+        if self.progress:
+            limits = replace(limits, report=self.progress.reporter(number))
+        span, fast = self._span(task)
+        problem, history = self.formulation.problem(task), []
+        position = self._warm(span, number) or self._head_start(task, fast)
+        for level in [fast] if fast.dtype == span.dtype else [fast, span]:
+            search = Search(problem, level, position)
+            reason, position = search.run(RESTRICTED_TARGET * limits.tol, limits), search.position
+            history += search.history
+            coefficients, bias, verdict = self._publish(task, span, search)
+            if verdict.passed[0] or reason in LIMITS:
+                break
+        functions = DecisionFunctions.of(
+            task.rows, coefficients, bias, history=Ragged.one(np.array(history))
+        )
+        reason = Status.PRECISION_LIMIT if reason is Status.OPTIMAL else reason
+        # A one-class w that is only the rounding of the sum that it cancels from is 0.
+        cancelled = 1e-7 * problem.totals[0, 0] * span.factor.max(initial=0.0)
+        if np.linalg.norm(search.u) < cancelled and reason not in LIMITS:
+            reason = Status.ZERO_MARGIN
+        functions.figures[:], functions.certain[:] = verdict.figures(CODES[reason]), verdict.certain
+        functions.iterations[:], functions.smoothing[:] = search.steps, search.loss.width
+        if self.folds is not None:
+            found = self._calibrate(task, level, position, self.folds)
+            functions.sigmoids[:], functions.cut_short[:] = found
+        return functions
+
+    def _span(self, task: Task) -> tuple[Span, Span]:
+        """The span of the task's landmarks, and the same in the precision that a search can use.
+
+        Leaving out a direction of squared length ρ costs about C·ρ of the objective. It must also
+        be short beside the distances between the landmarks, which a flat kernel makes tiny.
+        """
+        rows = task.rows[0, np.isin(task.rows[0], self.landmarks)]
+        K = self.gram.square(rows[:: 1 + len(rows) // 64]) if len(rows) else np.ones((1, 1))
+        length = K.diagonal().mean() or 1.0
+        C = self.formulation.bound * task.weights.mean()
+        least, most = LANDMARK_PIVOTS
+        negligible = max(least, most * min(1 - K.mean() / length, 3 / (C * length)))
+        span = Span.of(self.gram, rows, negligible)
+        if len(span) < len(rows) and C * length > LARGEST_RESTRICTED_SCALE:
+            raise ValueError(
+                f"With max_vectors, float64 cannot tell these rows apart: C times the kernel's "
+                f"values is about {C * length:.0e}. Centre and scale the features, or lower C."
+            )
+        smallest = (span.factor.diagonal() ** 2).min(initial=length) / length
+        fast = span.at(Precision.FLOAT32) if smallest > FLOAT32_PIVOT else span
+        return span, fast.stored(task.rows[0], self.limits.memory / 2)
+
+    def _warm(self, span: Span, number: int) -> Position | None:
+        """The nearest function to an earlier fit's."""
+        if self.start is None:
+            return None
+        rows, coefficients = self.start.support[number], self.start.coefficients[number]
+        known = rows < len(self.gram.magnitudes)
+        return Position(span.project(rows[known], coefficients[known]), 0.2)
+
+    def _head_start(self, task: Task, span: Span) -> Position:
+        """Solve roughly on every k-th row, for ever smaller k."""
+        strides = [1]
+        while task.rows.size > STAGE_GROWTH * strides[-1] * FIRST_STAGE_ROWS * max(len(span), 100):
+            strides.append(STAGE_GROWTH * strides[-1])
+        position = None
+        for stride in reversed(strides):
+            part = Task._make(np.ascontiguousarray(array[:, ::stride]) for array in task)
+            problem = self.formulation.problem(part)
+            # The multipliers of a one-class model have a fixed sum, which w grows with.
+            total = problem.totals[0, 0]
+            if position is None:
+                even = total * part.weights[0] / part.weights.sum()
+                position = Position(span.project(part.rows[0], even), 2.0)
+            elif total:
+                position = position._replace(u=STAGE_GROWTH * position.u)
+            if stride > 1:
+                search = Search(problem, span, position)
+                search.run(STAGE_TOL if stride > STAGE_GROWTH else LAST_STAGE_TOL, self.limits)
+                position = search.position
+        assert position is not None
+        return position
+
+    def _publish(self, task: Task, span: Span, search: Search) -> tuple[Floats, Floats, Verdict]:
+        """A coefficient for each of the task's rows, the bias, and the verdict on those."""
+        by_row = np.zeros(len(self.gram.magnitudes))
+        by_row[span.landmarks] = span.coefficients(search.u)
+        coefficients = by_row[task.rows]
+        bias = np.array([search.bias]) + self.formulation.offset(task)
+        width = search.loss.width
+        claim = RestrictedClaim(self.formulation, task, self.gram, self.limits.tol, width)
+        sums = span.values(task.rows[0], search.u)[None]
+        return coefficients, bias, claim.verdict(coefficients, sums, bias)
+
+    def _calibrate(
+        self, task: Task, span: Span, whole: Position, folds: Folds
+    ) -> tuple[Floats, bool]:
+        """As `calibrate` does, with each fold solved in the same span."""
+        held_out, scores, solved = folds.held_out(task), [], True
+        for bounds in fold_bounds(task, held_out):
+            search = Search(self.formulation.problem(task._replace(weights=bounds)), span, whole)
+            search.steps = 0
+            reason = search.run(max(self.limits.tol, RESTRICTED_FOLD_TOL), self.limits)
+            solved &= reason not in LIMITS
+            scores.append(search.values + search.bias)
+        return sigmoids_of(np.array(scores)[:, None], task, folds), not solved
