@@ -22,6 +22,11 @@ class Gap(NamedTuple):
     scale: float
 
 
+def residual_spread(problem: DualProblem, values: Floats) -> float:
+    """The `typical_spread` of the residuals of each row's first variable."""
+    return typical_spread(values + problem.linear[0, : len(values)])
+
+
 def restricted_gap(
     problem: DualProblem, beta: Floats, values: Floats, bias: float, square: float, apart: float
 ) -> Gap:
@@ -32,7 +37,7 @@ def restricted_gap(
     primal = found.primal + (square - (problem.coefficients(beta)[0] * values).sum()) / 2
     # An outlying target or a flat kernel adds a constant to the objective, which must not hide
     # the gap. So the scale is at most what the support vectors' usual residuals would cost.
-    usual = max(typical_spread(values + problem.linear[0, : len(values)]), problem.unit)
+    usual = max(residual_spread(problem, values), problem.unit)
     scale = float(min(abs(primal[0]), (np.abs(beta).sum() or 1.0) * usual)) or 1e-300
     gap = np.array([slackness + apart / 2])
     distance = np.where(np.isfinite(found.distance), gap / scale, np.inf)

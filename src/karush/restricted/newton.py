@@ -22,8 +22,8 @@ from karush.costs import (
     STEPS_A_HESSIAN,
 )
 from karush.limits import Limits
-from karush.problem import DualProblem, typical_spread
-from karush.restricted.gap import Gap, restricted_gap
+from karush.problem import DualProblem
+from karush.restricted.gap import Gap, residual_spread, restricted_gap
 from karush.restricted.smoothing import SmoothedLoss
 from karush.restricted.span import Span
 from karush.runtime import threads
@@ -110,7 +110,7 @@ class Search:
         return Position(self.u, self.loss.width / self._spread(), self.steps)
 
     def _spread(self) -> float:
-        spread = typical_spread(self.values + self.problem.linear[0, : len(self.rows)])
+        spread = residual_spread(self.problem, self.values)
         return spread if spread < math.inf else self.problem.unit
 
     def _residuals(self) -> Floats:

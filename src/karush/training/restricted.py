@@ -84,7 +84,7 @@ class RestrictedFit:
         functions.figures[:], functions.certain[:] = verdict.figures(CODES[reason]), verdict.certain
         functions.iterations[:], functions.smoothing[:] = search.steps, search.loss.width
         if self.folds is not None:
-            found = self._calibrate(task, level, position, self.folds)
+            found = self._calibrate(task, level, position._replace(steps=0), self.folds)
             functions.sigmoids[:], functions.cut_short[:] = found
         return functions
 
@@ -159,7 +159,6 @@ class RestrictedFit:
         held_out, scores, solved = folds.held_out(task), [], True
         for bounds in fold_bounds(task, held_out):
             search = Search(self.formulation.problem(task._replace(weights=bounds)), span, whole)
-            search.steps = 0
             reason = search.run(max(self.limits.tol, RESTRICTED_FOLD_TOL), self.limits)
             solved &= reason not in LIMITS
             scores.append(search.values + search.bias)
