@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from karush.estimators.linear import LinearSVC as LinearSVC
     from karush.estimators.linear import LinearSVR as LinearSVR
     from karush.estimators.linear import l1_min_c as l1_min_c
+    from karush.estimators.linear_search import LinearSVCCV as LinearSVCCV
+    from karush.estimators.linear_search import LinearSVRCV as LinearSVRCV
     from karush.estimators.path import SVMPath as SVMPath
     from karush.estimators.path import svm_path as svm_path
     from karush.estimators.single import SVR as SVR
@@ -35,6 +37,8 @@ _HOMES = {
     "Certificate": "certificate",
     "LinearSVC": "estimators.linear",
     "LinearSVR": "estimators.linear",
+    "LinearSVCCV": "estimators.linear_search",
+    "LinearSVRCV": "estimators.linear_search",
     "l1_min_c": "estimators.linear",
     "NuSVC": "estimators.classifiers",
     "NuSVR": "estimators.single",

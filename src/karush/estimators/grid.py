@@ -4,11 +4,12 @@ import copy
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import Generic, NamedTuple, TypeVar, cast
 
 import numpy as np
 from joblib.parallel import ParallelBackendBase, get_active_backend
 
+from karush.estimators.base import Estimator
 from karush.estimators.fold_scores import Scoring, accuracies, r2_scores
 from karush.estimators.kernel import KernelEstimator
 from karush.estimators.lazy import is_lazy
@@ -35,16 +36,51 @@ from karush.training.warm import WarmStart
 Cell = tuple[float | str | None, float]
 #: Told each share of the work that is done.
 Advance = Callable[[float], None]
+Plain = TypeVar("Plain", bound=Estimator)
 
 
 @dataclass(frozen=True)
 class Study:
-    estimator: KernelEstimator
+    estimator: Estimator
     data: TrainingSet
     #: Each fold's training rows, and the validation rows that count in its score.
     trains: Sequence[Indices]
     tests: Sequence[Indices]
     scoring: Scoring
+
+
+class CrossValidation(Generic[Plain]):
+    """A fold is the whole training set with the weights of its other rows set to zero."""
+
+    def __init__(self, study: Study) -> None:
+        self._study, self._data = study, study.data
+        self._estimator = cast(Plain, study.estimator)
+        self._trains = [self._training_fold(rows) for rows in study.trains]
+        #: Each cell's score on each fold.
+        self.scores: dict[Cell, Floats] = {}
+        #: How many fits did not reach the tolerance.
+        self.failures = 0
+
+    def roughness(self, cell: Cell) -> tuple[float, float]:
+        """Of cells that tie, the search chooses the least by this: by C, and then by gamma."""
+        return cell[1], 0.0
+
+    def _training_fold(self, rows: Indices) -> TrainingSet:
+        weights = self._data.weights * np.bincount(rows, minlength=len(self._data.weights))
+        if not weights.any():
+            raise ValueError("cv must give each split training rows of some weight.")
+        try:
+            return self._estimator._weighed(self._data, weights)
+        except ValueError as error:
+            raise ValueError(
+                "The training rows of a fold have only one class. Shuffle or stratify the folds, "
+                "or give every class at least two rows."
+            ) from error
+
+    def _with(self, **parameters: object) -> Plain:
+        estimator = copy.copy(self._estimator)
+        estimator.__dict__.update(parameters)
+        return estimator
 
 
 class _Scored(NamedTuple):
@@ -59,13 +95,12 @@ def _score_on_worker(path: CPath, study: Study) -> _Scored:
     return Grid(study)._score_together([path], lambda _: None)[0]
 
 
-class Grid:
-    """A fold is the whole training set with the weights of its other rows set to zero."""
+class Grid(CrossValidation[KernelEstimator]):
+    """The folds and cells share their kernel values."""
 
     def __init__(self, study: Study) -> None:
-        estimator, data = study.estimator, study.data
-        self._study, self._estimator, self._data = study, estimator, data
-        self._trains = [self._training_fold(rows) for rows in study.trains]
+        super().__init__(study)
+        estimator, data = self._estimator, self._data
         limits = estimator._limits()
         self.gram = estimator._gram(estimator._spec(data.weights), data)
         folds = [Fold(fold.tasks, partial(self._at, fold)) for fold in self._trains]
@@ -73,27 +108,10 @@ class Grid:
         self._options = self._with(probability=False)._options()
         self._starts = RecentSolutions(limits.memory)
         self._shared: SharedData[Study] | None = None
-        #: Each cell's score on each fold.
-        self.scores: dict[Cell, Floats] = {}
-        #: How many fits did not reach the tolerance.
-        self.failures = 0
 
-    def _training_fold(self, rows: Indices) -> TrainingSet:
-        weights = self._data.weights * np.bincount(rows, minlength=len(self._data.weights))
-        if not weights.any():
-            raise ValueError("cv must give each split training rows of some weight.")
-        try:
-            return self._estimator._weighed(self._data, weights)
-        except ValueError as error:
-            raise ValueError(
-                "The training rows of a fold have only one class. Shuffle or stratify the folds, "
-                "or give every class at least two rows."
-            ) from error
-
-    def _with(self, **parameters: object) -> KernelEstimator:
-        estimator = copy.copy(self._estimator)
-        estimator.__dict__.update(parameters)
-        return estimator
+    def roughness(self, cell: Cell) -> tuple[float, float]:
+        gamma, C = cell
+        return C, gamma if isinstance(gamma, float) else self.gram.kernel.gamma
 
     def _at(self, fold: TrainingSet, C: float) -> Formulation:
         return formulation_of(self._with(C=C)._spec(fold.weights), self.gram)

@@ -4,6 +4,7 @@
 matrix, and converts between a `Model`, in the caller's columns, and the solvers' own state.
 """
 
+import copy
 import math
 from dataclasses import astuple, dataclass
 from typing import NamedTuple, Self
@@ -144,14 +145,24 @@ class LinearData:
         rows = layout.rows(X)
         require_finite_values(X, rows.norms)
         self.design = task.design(rows, layout.n_columns)
-        if not task.C.max() * max(self.design.mean_norm, 1.0) < LINEAR_MAX_SCALE:
+        self._check_scale()
+        # The design's columns that stand for features, and the features that they stand for.
+        self._columns = slice(-1) if layout.kept is None else slice(-2)
+        self._features = slice(None) if layout.kept is None else layout.kept
+
+    def _check_scale(self) -> None:
+        if not self.task.C.max() * max(self.design.mean_norm, 1.0) < LINEAR_MAX_SCALE:
             raise ValueError(
                 "C times the squared size of the rows is beyond 1e100, too large a scale to work "
                 "with. Scale the features, or lower C or intercept_scaling."
             )
-        # The design's columns that stand for features, and the features that they stand for.
-        self._columns = slice(-1) if layout.kept is None else slice(-2)
-        self._features = slice(None) if layout.kept is None else layout.kept
+
+    def with_task(self, task: LinearTask) -> "LinearData":
+        """The same design for a task with the same intercept, such as a fold or another C."""
+        other = copy.copy(self)
+        other.task = task
+        other._check_scale()
+        return other
 
     def with_all_columns(self) -> "LinearData":
         """The same data, with no column left out."""
