@@ -30,11 +30,29 @@ def squared_distances(A, B):
     return (A * A).sum(axis=1)[:, None] + (B * B).sum(axis=1) - 2 * dense(A @ B.T)
 
 
+def quotient(above, below):
+    """With 0 / 0 as 0."""
+    return above / np.where(below == 0, 1.0, below)
+
+
 def kernel_matrix(A, B, kernel="rbf", gamma=1.0, degree=3, coef0=0.0):
     A, B = rows_of(A), rows_of(B)
     if kernel == "rbf":
         return np.exp(-gamma * squared_distances(A, B))
+    if kernel in ("laplacian", "chi2"):
+        if sp.issparse(A):
+            used = np.union1d(A.indices, B.indices)
+            A, B = dense(A[:, used]), dense(B[:, used])
+        if kernel == "laplacian":
+            return np.exp(-gamma * cdist(A, B, "cityblock"))
+        terms = (
+            quotient((a[:, None] - b) ** 2, a[:, None] + b) for a, b in zip(A.T, B.T, strict=True)
+        )
+        return np.exp(-gamma * sum(terms, np.zeros((len(A), len(B)))))
     dots = dense(A @ B.T)
+    if kernel in ("cosine", "tanimoto"):
+        a, b = (A * A).sum(axis=1)[:, None], (B * B).sum(axis=1)
+        return quotient(dots, np.sqrt(a) * np.sqrt(b) if kernel == "cosine" else a + b - dots)
     if kernel == "linear":
         return dots
     if kernel == "poly":
@@ -51,7 +69,11 @@ def gamma_of(model, X, sample_weight=None):
     X = dense(X)
     mean = np.average(X.mean(axis=1), weights=sample_weight)
     variance = np.average(((X - mean) ** 2).mean(axis=1), weights=sample_weight)
-    return 1 / (X.shape[1] * variance) if np.ptp(X) else 1.0
+    if not np.ptp(X):
+        return 1.0
+    if model.kernel == "chi2":
+        return (variance + mean**2) / mean / (X.shape[1] * variance)
+    return 1 / (X.shape[1] * (np.sqrt(variance) if model.kernel == "laplacian" else variance))
 
 
 def kernel_columns(model, Z, X, columns, sample_weight=None):

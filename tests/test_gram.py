@@ -16,11 +16,16 @@ from karush.kernels import kernel_named
 from karush.runtime import threads
 from karush.tolerances import SAFETY
 
-NAMES = ["linear", "poly", "rbf", "sigmoid"]
+IN_FLOAT32 = ["poly", "rbf", "sigmoid", "laplacian", "chi2", "cosine", "tanimoto"]
+NAMES = ["linear", *IN_FLOAT32]
 
 
 def naive(kernel, X, Z):
     return kernel_matrix(X, Z, kernel.name, kernel.gamma, kernel.degree, kernel.coef0)
+
+
+def in_domain(name, X):
+    return np.abs(X) if name == "chi2" else X
 
 
 def rows_of(rng, n, d, share):
@@ -37,7 +42,7 @@ def rows_of(rng, n, d, share):
 )
 def test_sums_and_blocks_equal_the_naive_kernel(name, n, d, share, degree, seed):
     rng = np.random.default_rng(seed)
-    X = rows_of(rng, n, d, share)
+    X = in_domain(name, rows_of(rng, n, d, share))
     kernel = kernel_named(name, 0.5 / d, degree, 0.7)
     gram = make_gram(kernel, X)
     sources, targets = rng.integers(n, size=min(n + 2, 131)), rng.permutation(n)
@@ -62,11 +67,12 @@ def test_several_sums_share_one_pass(form):
 
 
 @pytest.mark.parametrize("share", [0.2, 1.0])
-def test_clusters_far_apart_keep_their_digits(share):
+@pytest.mark.parametrize(("name", "offset"), [("rbf", 1e8), ("laplacian", 1e14), ("chi2", 1e14)])
+def test_clusters_far_apart_keep_their_digits(name, offset, share):
     rng = np.random.default_rng(0)
-    X = rows_of(rng, 90, 12, share)
-    X[:20, 0] += 1e8
-    kernel = kernel_named("rbf", 0.2)
+    X = in_domain(name, rows_of(rng, 90, 12, share))
+    X[:20, 0] += offset
+    kernel = kernel_named(name, 0.2)
     gram = make_gram(kernel, X)
     assert_allclose(gram.block(np.arange(90))[:90, :90], naive(kernel, X, X), rtol=1e-7, atol=1e-12)
 
@@ -88,12 +94,12 @@ def test_columns_are_not_allocated_by_their_number():
     assert_allclose(sums[:, 0], np.exp([-0.5, -0.5]))
 
 
-@pytest.mark.parametrize("name", ["poly", "rbf", "sigmoid"])
+@pytest.mark.parametrize("name", IN_FLOAT32)
 @pytest.mark.parametrize("d", [3, 200])
 def test_float32_errors_stay_within_the_screening_margin(name, d):
     rng = np.random.default_rng(0)
     X, c, rows = rng.normal(size=(1500, d)) + 1, rng.normal(size=1500), np.arange(1500)
-    gram = make_gram(kernel_named(name, 0.5 / d), X)
+    gram = make_gram(kernel_named(name, 0.5 / d), in_domain(name, X))
     errors = np.abs(
         gram.at(Precision.FLOAT32).accumulate(rows, rows, c) - gram.accumulate(rows, rows, c)
     )
@@ -159,7 +165,7 @@ def repeated_rows(kind, rng):
 
 
 @pytest.mark.parametrize("kind", ["copies", "near copies", "tenths", "clusters"])
-@pytest.mark.parametrize("name", ["poly", "rbf", "sigmoid"])
+@pytest.mark.parametrize("name", IN_FLOAT32)
 @pytest.mark.parametrize("gamma", [0.01, 1.0])
 def test_float32_errors_that_repeat_stay_within_the_screening_bound(name, kind, gamma):
     rng = np.random.default_rng(0)
@@ -167,7 +173,7 @@ def test_float32_errors_that_repeat_stay_within_the_screening_bound(name, kind, 
     # As in a model: multipliers at their bound, in order of class, and copies mostly of one class.
     positive = X @ rng.normal(size=X.shape[1]) + 0.3 * rng.normal(size=6000)
     X, c = X[positive.argsort()], np.repeat([-1000.0, 1000.0], 3000)
-    gram, some = make_gram(kernel_named(name, gamma), X), rows[::10]
+    gram, some = make_gram(kernel_named(name, gamma), in_domain(name, X)), rows[::10]
     errors = np.abs(
         gram.at(Precision.FLOAT32).accumulate(some, rows, c) - gram.accumulate(some, rows, c)
     )
@@ -181,9 +187,10 @@ def test_wide_rows_with_unseen_columns_far_from_the_origin(name):
     rng = np.random.default_rng(0)
     rows = rng.normal(size=(60, 12)) * (rng.random((60, 12)) < 0.3)
     rows[:, 7], rows[:40, [0, 3, 9]] = 2000 + rng.integers(-900, 900, 60) // 600 * 600, 0.0
+    rows = in_domain(name, rows)
     wide = sp.csr_array(rows)
     wide = sp.csr_array((wide.data, 50_000 * wide.indices, wide.indptr), shape=(60, 2**20))
-    kernel = kernel_named(name, 0.1 if name == "rbf" else 1e-7)
+    kernel = kernel_named(name, 1e-7 if name in ("poly", "sigmoid") else 0.1)
     gram = make_gram(kernel, wide[:40])
     found = gram.against(wide[40:]).accumulate(np.arange(20), np.arange(40), np.eye(40))
     assert_allclose(found, naive(kernel, rows[:40], rows[40:]), rtol=1e-9)

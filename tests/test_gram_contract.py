@@ -2,6 +2,7 @@
 
 import logging
 import pickle
+from functools import partial
 
 import dask.array as da
 import numpy as np
@@ -14,7 +15,7 @@ from reference import kernel_matrix
 from karush.estimators.lazy import on_cluster
 from karush.gram import Gram, Precision, make_gram, screening
 from karush.gram.stored import StoredGram
-from karush.kernels import RBF, KernelFunction, Linear, Polynomial, Precomputed
+from karush.kernels import RBF, KernelFunction, Linear, Polynomial, Precomputed, kernel_named
 from karush.runtime.ragged import Ragged
 from karush.tolerances import SAFETY
 
@@ -36,6 +37,11 @@ def remote(rows):
     return on_cluster(da.from_array(rows, chunks=(100, -1)), np.asarray)
 
 
+def on_cluster_with(name, rows):
+    naive = partial(kernel_matrix, kernel=name, gamma=0.1)
+    return lambda: make_gram(kernel_named(name, 0.1), remote(rows)), rows, naive
+
+
 #: For each kind: how to make one, its rows, and the naive kernel.
 KINDS = {
     "tiles": (lambda: make_gram(RBF(0.1), X), X, rbf),
@@ -48,6 +54,10 @@ KINDS = {
     "function": (lambda: make_gram(KernelFunction(function=rbf), X), X, rbf),
     "cluster": (lambda: make_gram(RBF(0.1), remote(X)), X, rbf),
     "linear cluster": (lambda: make_gram(Linear(), remote(X)), X, linear),
+    "laplacian cluster": on_cluster_with("laplacian", THIN),
+    "chi2 cluster": on_cluster_with("chi2", np.abs(X)),
+    "cosine cluster": on_cluster_with("cosine", X),
+    "tanimoto cluster": on_cluster_with("tanimoto", THIN),
 }
 
 

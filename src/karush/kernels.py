@@ -1,19 +1,38 @@
 """Kernel functions K(x, z), as plain data.
 
-A built-in kernel is a function of one number: the inner product x·z, or the squared distance
-|x − z|². Its class says which, and gives that function as a `Transform`. Compiled code and ONNX
-both read the transform, so neither changes when a class is added here.
+A built-in kernel is a function of one number that compares two rows, such as x·z or |x − z|². Its
+class names that `Comparison`, and gives the function as a `Transform`. Compiled code and ONNX
+read both, so neither changes when a class is added here.
 """
 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import ClassVar, Literal, NamedTuple
+from typing import ClassVar, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
 from karush.runtime.arrays import Floats, Given, Matrix
 from karush.tolerances import FAR_NORM
+
+#: "product" is x·z, "cosine" is x·z / (|x|·|z|), and "tanimoto" is x·z / (|x|² + |z|² − x·z). The
+#: distances are sums over the columns: of (x − z)², of |x − z|, and of (x − z)² / (x + z).
+#: Throughout, 0 / 0 is 0.
+Comparison: TypeAlias = Literal["product", "cosine", "tanimoto", "euclidean", "manhattan", "chi2"]
+
+
+def norm_power(comparison: Comparison) -> int:
+    """The p for which a row's norm is Σ |x|^p. For a distance, it is the distance from 0."""
+    return 1 if comparison in ("manhattan", "chi2") else 2
+
+
+def require_domain(comparison: Comparison, entries: Floats) -> None:
+    """Refuse feature values that cannot be compared in this way."""
+    if comparison == "chi2" and (least := entries.min(initial=0)) < 0:
+        raise ValueError(
+            "Negative values in data: the chi2 kernel is for counts and histograms, but X contains "
+            f"{least:.3g}. Do not centre the features, or use kernel='laplacian'."
+        )
 
 
 class Transform(NamedTuple):
@@ -47,15 +66,17 @@ class Kernel:
     #: Whether karush computes the values itself, from numeric features.
     built_in: ClassVar[bool] = True
     has_gamma: ClassVar[bool] = True
-    #: Whether the transform is of |x − z|², and not of x·z. The origin may then be moved freely.
-    of_distance: ClassVar[bool] = False
+    #: What the transform is applied to.
+    comparison: ClassVar[Comparison] = "product"
     #: Whether the feature space is that of the rows themselves, so that w can be written down.
     explicit: ClassVar[bool] = False
     #: Whether its values are positive, and fall towards 0 with distance.
     local: ClassVar[bool] = False
+    #: Whether it is meant for features that are not negative, which centring would spoil.
+    non_negative: ClassVar[bool] = False
 
     def __init_subclass__(cls) -> None:
-        if cls.built_in:
+        if cls.built_in and "name" in vars(cls):
             BUILT_IN[cls.name] = cls
 
     @property
@@ -67,8 +88,16 @@ class Kernel:
         """Whether its matrices are positive semi-definite whatever the data."""
         return False
 
+    @property
+    def of_distance(self) -> bool:
+        return self.comparison in ("euclidean", "manhattan", "chi2")
+
+    def scaled_gamma(self, n_columns: int, mean: float, variance: float) -> float:
+        """gamma="scale", for entries of that mean and variance. It undoes a change of units."""
+        return 1 / (n_columns * variance)
+
     def diagonal(self, norms: Floats) -> Floats:
-        """K(x, x) for rows of these squared norms."""
+        """K(x, x) for rows of these norms. See `norm_power`."""
         return self.transform(0 * norms if self.of_distance else norms)
 
     def magnitudes(self, norms: Floats) -> Floats:
@@ -84,7 +113,7 @@ class Kernel:
         return (2 + product_error * self.transform.degree) * self.magnitudes(norms)
 
     def log_size(self, norm: float) -> float:
-        """log₁₀ of a bound on the values, for rows up to this squared norm."""
+        """log₁₀ of a bound on the values, for rows up to this norm."""
         function, scale, offset, degree = self.transform
         bounded = function in ("exp", "tanh")
         return 0.0 if bounded else degree * math.log10(abs(scale) * norm + abs(offset) + 1e-300)
@@ -117,10 +146,10 @@ class Polynomial(Kernel):
         return self.coef0 >= 0
 
 
-class RBF(Kernel):
-    """exp(−gamma |x − z|²)."""
+class DistanceKernel(Kernel):
+    """exp(−gamma·D), for a distance D."""
 
-    name, of_distance, local, definite = "rbf", True, True, True
+    local, definite = True, True
 
     @property
     def transform(self) -> Transform:
@@ -130,8 +159,71 @@ class RBF(Kernel):
         return np.ones(len(norms))
 
     def rounding(self, norms: Floats, product_error: float) -> Floats:
-        """Only a z near x matters, so the product's error is about that of |x|²."""
-        return 2 + product_error * np.minimum(self.gamma * norms, FAR_NORM)
+        """Only a z near x matters, so D errs about as x's norm does.
+
+        A D that is added up term by term also errs in proportion to itself, and
+        gamma·D·exp(−gamma·D) is below ½.
+        """
+        own = 0.0 if self.comparison == "euclidean" else 0.5
+        return 2 + product_error * (own + np.minimum(self.gamma * norms, FAR_NORM))
+
+
+class RBF(DistanceKernel):
+    """exp(−gamma |x − z|²)."""
+
+    name, comparison = "rbf", "euclidean"
+
+
+class Laplacian(DistanceKernel):
+    """exp(−gamma Σ |x − z|)."""
+
+    name, comparison = "laplacian", "manhattan"
+
+    def scaled_gamma(self, n_columns: int, mean: float, variance: float) -> float:
+        return 1 / (n_columns * math.sqrt(variance))
+
+
+class ChiSquared(DistanceKernel):
+    """exp(−gamma Σ (x − z)² / (x + z))."""
+
+    name, comparison, non_negative = "chi2", "chi2", True
+
+    def scaled_gamma(self, n_columns: int, mean: float, variance: float) -> float:
+        """The RBF kernel's, times a typical divisor Σx² / Σx, in which zeros do not count."""
+        return (mean + variance / mean) / (n_columns * variance)
+
+
+class Cosine(Kernel):
+    """x·z / (|x|·|z|). Its rows are scaled as they are read, so their norms are 1 or 0."""
+
+    name, comparison, has_gamma, definite = "cosine", "cosine", False, True
+
+    @property
+    def transform(self) -> Transform:
+        return Transform("identity")
+
+
+class Tanimoto(Kernel):
+    """x·z / (|x|² + |z|² − x·z), which for rows of 0 and 1 is the Jaccard index."""
+
+    name, comparison, has_gamma, definite, non_negative = "tanimoto", "tanimoto", False, True, True
+
+    @property
+    def transform(self) -> Transform:
+        return Transform("identity")
+
+    def diagonal(self, norms: Floats) -> Floats:
+        return norms / (norms + np.finfo(np.float64).tiny)
+
+    def magnitudes(self, norms: Floats) -> Floats:
+        return np.ones(len(norms))
+
+    def rounding(self, norms: Floats, product_error: float) -> Floats:
+        """The divisor is at least |x|·|z|, so nothing cancels. The product is in both parts."""
+        return np.full(len(norms), 2 + 2 * product_error)
+
+    def log_size(self, norm: float) -> float:
+        return 0.0
 
 
 class Sigmoid(Kernel):

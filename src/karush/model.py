@@ -115,7 +115,13 @@ class Model:
         return self._in_batches(X, score)
 
     def probabilities(self, X: Given) -> Floats:
-        return self._in_batches(X, lambda batch: self._coupling(self._decide(batch)))
+        return self._in_batches(X, lambda batch: self._coupling(self.by_pair(self._decide(batch))))
+
+    def by_pair(self, decisions: Floats) -> Floats:
+        """From a row for each function, a row for each of `class_pairs`."""
+        if not self.spec.linear or self.n_classes == 2:
+            return decisions
+        return decisions[self._pairs[:, 0]] - decisions[self._pairs[:, 1]]
 
     def _in_batches(self, X: Given, function: Callable[[Given], Floats]) -> Floats:
         """Apply a function to a few rows at a time, so that memory stays bounded."""

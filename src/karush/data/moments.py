@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from karush.data.rows import DenseRows, Layout, Rows, as_matrix, pieces
+from karush.data.rows import DenseRows, Layout, Rows, as_matrix, pieces, power_sums
+from karush.kernels import Comparison
 from karush.runtime import threads
 from karush.runtime.arrays import Floats, Indices, Matrix
 from karush.tolerances import FAR_CENTRE
@@ -16,6 +17,8 @@ class Summary(NamedTuple):
     """What one pass over some rows finds."""
 
     norms: Floats
+    #: The weighted sum of |x|².
+    square: float
     #: For each column: its weighted sum, and how many of its entries are stored.
     sums: Floats
     filled: Indices
@@ -23,29 +26,36 @@ class Summary(NamedTuple):
 
 def summarise(X: Matrix, layout: Layout, shares: Floats) -> tuple[Rows, Summary]:
     rows = layout.rows(X)
-    require_finite_values(X, rows.norms)
+    squares = rows.norms if layout.power == 2 else power_sums(rows, 2)
+    square = float((shares * require_finite_values(X, squares)).sum())
     if isinstance(rows, DenseRows):
         parts = threads.side_by_side(
             lambda piece: np.einsum("i,ij->j", shares[piece], rows.values[piece]), pieces(X)
         )
         sums = sum(parts, np.zeros(layout.n_columns))
-        return rows, Summary(rows.norms, sums, np.full(layout.n_columns, len(shares)))
+        return rows, Summary(rows.norms, square, sums, np.full(layout.n_columns, len(shares)))
     matrix = as_matrix(rows, layout.n_columns)
     filled = np.bincount(matrix.indices, minlength=layout.n_columns)
-    return rows, Summary(rows.norms, shares @ matrix, filled)
+    return rows, Summary(rows.norms, square, shares @ matrix, filled)
 
 
 class PreparedRows:
     """A training set in its layout, with its mean and spread."""
 
-    def __init__(self, X: Matrix, weights: Floats | None = None, centred: bool = False) -> None:
+    def __init__(
+        self,
+        X: Matrix,
+        weights: Floats | None = None,
+        centred: bool = False,
+        comparison: Comparison = "product",
+    ) -> None:
         """With `centred`, the origin moves to the data if they are far from it.
 
         That changes no distance, and saves |x|² + |z|² − 2 x·z from cancellation.
         """
         n, self.n_features = X.shape
         self._shares = np.ones(n) / n if weights is None else weights / weights.sum()
-        plain, self._spread = self._choose(X), 0.0
+        plain, self._spread = replace(self._choose(X), comparison=comparison), 0.0
         summary = self._measure(X, plain)
         self._means, spread = summary.sums, self._spread
         if np.square(self._means).sum() > 8 * spread:
@@ -81,14 +91,16 @@ class PreparedRows:
         self.rows: Matrix = None  # it may be a copy of the data, which goes before the next is made
         self.rows, summary = self._lay_out(X, layout)
         self.layout, self.summary = layout, summary
-        square = (self._shares * summary.norms).sum()
-        self._spread = max(float(square - np.square(summary.sums).sum()), 0.0)
+        self._spread = max(float(summary.square - np.square(summary.sums).sum()), 0.0)
         return summary
+
+    def mean(self) -> float:
+        """The mean of all the entries together."""
+        return float(self._means.sum()) / self.n_features
 
     def variance(self) -> float:
         """The variance of all the entries together, or 0 if it is only rounding."""
-        means, d = self._means, self.n_features
-        overall = means.sum() / d
+        means, d, overall = self._means, self.n_features, self.mean()
         between = np.square(means - overall).sum() + (d - len(means)) * overall**2
         variance = float(self._spread + between) / d
         return variance if variance > (1e-14 * overall) ** 2 else 0.0

@@ -11,6 +11,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from karush.costs import CACHED_VALUES, SPARSE_SHARE
+from karush.kernels import Comparison, norm_power, require_domain
 from karush.runtime import threads
 from karush.runtime.arrays import Floats, Indices, Matrix, frozen
 from karush.runtime.jit import jit
@@ -18,12 +19,12 @@ from karush.runtime.jit import jit
 
 class DenseRows(NamedTuple):
     values: Floats
-    norms: Floats  # squared
+    norms: Floats  # see `Layout.power`
 
 
 class SparseRows(NamedTuple):
     values: Floats
-    norms: Floats  # squared
+    norms: Floats
     columns: Indices  # rising within a row
     starts: Indices
 
@@ -69,13 +70,50 @@ def _entries(X: Matrix) -> tuple[Floats, Indices, Indices]:
     return values[:count], columns[:count], starts
 
 
-def _dense_rows(X: Floats, centre: Floats | None) -> DenseRows:
-    copy = centre is not None or X.dtype != np.float64 or not X.flags.c_contiguous
+def _owners(starts: Indices) -> Indices:
+    """The row of each entry."""
+    return np.repeat(np.arange(len(starts) - 1), np.diff(starts))
+
+
+@np.errstate(over="ignore")
+def power_sums(rows: Rows, power: int) -> Floats:
+    """Σ |x|^power for each row."""
+    values = rows.values
+    if isinstance(rows, SparseRows):
+        totals = np.bincount(_owners(rows.starts), np.abs(values) ** power, len(rows.norms))
+        return totals.astype(np.float64, copy=False)  # it has integers if there are no entries
+    sums = np.empty(len(values))
+    for piece in pieces(values):
+        np.einsum("ij->i", np.abs(values[piece]) ** power, out=sums[piece])
+    return sums
+
+
+@np.errstate(invalid="ignore")
+def _normalise(rows: Floats) -> None:
+    """Give dense rows unit length. Dividing by the largest entry first keeps squares in range."""
+    largest = np.abs(rows).max(axis=1, initial=0.0)
+    rows /= np.where(largest, largest, 1.0)[:, None]
+    rows /= np.sqrt(np.einsum("ij,ij->i", rows, rows)).clip(min=1.0)[:, None]
+
+
+@np.errstate(invalid="ignore")
+def _normalised_entries(values: Floats, starts: Indices) -> Floats:
+    """The same for the entries of sparse rows."""
+    owners, largest = _owners(starts), np.zeros(len(starts) - 1)
+    np.maximum.at(largest, owners, np.abs(values, dtype=np.float64))
+    values = values / np.where(largest, largest, 1.0)[owners]
+    return values / np.sqrt(np.bincount(owners, values * values)).clip(min=1.0)[owners]
+
+
+def _dense_rows(X: Floats, centre: Floats | None, unit: bool) -> DenseRows:
+    copy = unit or centre is not None or X.dtype != np.float64 or not X.flags.c_contiguous
     values, norms = np.empty(X.shape) if copy else X, np.empty(len(X))
 
     def prepare(piece: slice) -> None:
         if copy:
             values[piece] = X[piece]
+        if unit:
+            _normalise(values[piece])
         if centre is not None:
             values[piece] -= centre
         np.einsum("ij,ij->i", values[piece], values[piece], out=norms[piece])
@@ -139,6 +177,13 @@ class Layout:
     kept: Indices | None = None
     #: Subtracted from every row. In the sparse form, it is zero for most columns.
     centre: Floats | None = None
+    #: How the rows will be compared. For "cosine" they are scaled to unit length.
+    comparison: Comparison = "product"
+
+    @property
+    def power(self) -> int:
+        """A row's norm is Σ |x|^power."""
+        return norm_power(self.comparison)
 
     @classmethod
     def choose(cls, X: Matrix) -> "Layout":
@@ -153,11 +198,19 @@ class Layout:
 
     def rows(self, X: Matrix) -> Rows:
         """The float64 rows of an array, or of a CSR matrix in canonical form."""
+        require_domain(self.comparison, X.data if sp.issparse(X) else X)
+        rows = self._with_squared_norms(X)
+        return rows if self.power == 2 else rows._replace(norms=power_sums(rows, self.power))
+
+    def _with_squared_norms(self, X: Matrix) -> Rows:
+        unit = self.comparison == "cosine"
         if not self.sparse:
             if sp.issparse(X):
                 X = X.astype(np.float64, copy=False).toarray()
-            return _dense_rows(X, self.centre)
+            return _dense_rows(X, self.centre, unit)
         values, columns, starts = _entries(X)
+        if unit:
+            values = _normalised_entries(values, starts)
         if self.kept is not None:
             values, columns, starts = self._renumbered(values, columns, starts)
         if self.centre is not None:
@@ -179,17 +232,17 @@ class Layout:
     def _renumbered(
         self, values: Floats, columns: Indices, starts: Indices
     ) -> tuple[Floats, Indices, Indices]:
-        """The entries in the kept columns. A row's others become one last entry of their length."""
+        """The entries in the kept columns. A row's others become one last entry of equal norm."""
         assert self.kept is not None
         places = np.searchsorted(self.kept, columns)
         unseen = np.append(self.kept, -1)[places] != columns
         if not unseen.any():
             return values, places, starts
-        n, last = len(starts) - 1, len(self.kept)
-        owners = np.repeat(np.arange(n), np.diff(starts))
-        values = np.square(values, where=unseen, out=values.astype(np.float64), dtype=np.float64)
+        n, last, owners = len(starts) - 1, len(self.kept), _owners(starts)
+        values = values.astype(np.float64)
+        values[unseen] = np.abs(values[unseen]) ** self.power
         X = sp.csr_array((values, (owners, np.where(unseen, last, places))), shape=(n, last + 1))
-        X.data[X.indices == last] **= 0.5  # the constructor has added up each row's squares
+        X.data[X.indices == last] **= 1 / self.power  # the constructor has added up each row's
         return _entries(X)
 
     def _centred(

@@ -7,12 +7,14 @@ Estimator = TypeVar("Estimator", bound=type)
 
 _PARTS = {
     "kernel_parameters": """\
-kernel : {'linear', 'poly', 'rbf', 'sigmoid', 'precomputed'} or callable, default='rbf'
+kernel : str or callable, default='rbf'
+    'rbf', 'linear', 'poly', 'sigmoid', 'laplacian', 'chi2', 'cosine', 'tanimoto' or 'precomputed'.
     A callable takes two sets of rows, and returns the kernel value of every pair.
 degree : int, default=3
     The degree of the polynomial kernel.
 gamma : {'scale', 'auto'} or float, default='scale'
     The kernel's coefficient. 'scale' is 1 / (n_features · X.var()), and 'auto' 1 / n_features.
+    For 'laplacian' and 'chi2', 'scale' is adapted so that it still undoes a change of units.
 coef0 : float, default=0.0
     The constant in the polynomial and sigmoid kernels.
 tol : float, default=1e-3
@@ -88,6 +90,8 @@ dual_coef_ : ndarray or sparse matrix
     The support vectors' signed multipliers, laid out as in scikit-learn.
 intercept_ : ndarray
     The bias of each decision function.
+gamma_ : float
+    The gamma that was used, if the kernel has one.
 coef_ : ndarray or sparse matrix
     w for each decision function, if the kernel is linear.
 n_iter_ : int or ndarray

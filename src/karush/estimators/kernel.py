@@ -79,6 +79,7 @@ class KernelEstimator(Estimator):
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.pairwise = self.kernel == "precomputed"
+        tags.input_tags.positive_only = self.kernel == "chi2"
         tags.input_tags.sparse = self.kernel != "precomputed"
         return tags
 
@@ -166,6 +167,15 @@ class KernelEstimator(Estimator):
         X = check_new_rows(self, X)
         with threads.using(self.n_jobs):
             yield X
+
+    @property
+    def gamma_(self) -> float:
+        """The gamma that was used. It exists only for a kernel that has one."""
+        self._require_fitted()
+        kernel = self._model.spec.kernel
+        if not kernel.has_gamma:
+            raise AttributeError(f"The {kernel.name} kernel has no gamma.")
+        return float(kernel.gamma)
 
     @property
     def coef_(self) -> Matrix:

@@ -27,7 +27,7 @@ def make_gram(
 ) -> Gram:
     """The Gram matrix of the rows of X.
 
-    With `scale_gamma`, its kernel's gamma is 1 / (columns × variance), a row counting `weights`
+    With `scale_gamma`, its kernel's gamma is `Kernel.scaled_gamma`, a row counting `weights`
     times. `free_origin` lets the linear kernel measure from the data's centre, which changes only
     the bias of a model whose coefficients sum to zero. `memory` is the bytes that a kernel
     function's matrix may take.
@@ -36,12 +36,15 @@ def make_gram(
         return function_gram(kernel, X, memory)
     if not kernel.built_in:
         return PrecomputedGram.of_training_set(X)
-    centred = kernel.of_distance or (kernel.explicit and free_origin)
-    prepared = (RemoteRows if isinstance(X, RemoteMatrix) else PreparedRows)(X, weights, centred)
+    euclidean = kernel.comparison == "euclidean"
+    centred = euclidean or (kernel.explicit and free_origin)
+    prepare = RemoteRows if isinstance(X, RemoteMatrix) else PreparedRows
+    prepared = prepare(X, weights, centred, kernel.comparison)
     if scale_gamma:
-        variance = prepared.variance()
-        kernel = replace(kernel, gamma=1 / (X.shape[1] * variance) if variance else 1.0)
-    if kernel.of_distance:
+        mean, variance = prepared.mean(), prepared.variance()
+        gamma = kernel.scaled_gamma(X.shape[1], mean, variance) if variance else 1.0
+        kernel = replace(kernel, gamma=gamma)
+    if euclidean:
         prepared.keep_digits(X, kernel.gamma)
     if isinstance(prepared, RemoteRows):
         return ClusterGram(kernel, prepared)

@@ -7,7 +7,7 @@ import copy
 import math
 from dataclasses import replace
 from functools import partial
-from typing import Self
+from typing import Self, cast
 
 import numpy as np
 
@@ -24,6 +24,7 @@ from karush.data.rows import (
     single_precision,
 )
 from karush.gram.base import FeatureSpace, Gram, Precision
+from karush.gram.comparisons import Distance, Euclidean, compiled_form
 from karush.gram.products import BATCH, make_scratch
 from karush.gram.stored import empty_block, mirror, padded
 from karush.gram.tiles import Formula, Queues, Terms, sweep
@@ -36,6 +37,10 @@ from karush.runtime.loops import dot
 from karush.tolerances import FAR_NORM
 
 _NO_SUMS = np.empty((0, 0))
+#: What a column costs in these comparisons, where it costs 1 in an inner product.
+_COLUMN_COSTS = {"manhattan": 2, "chi2": 8}
+#: Beyond this norm, the sum of two norms and a product could overflow.
+_LARGEST_NORM = np.finfo(np.float64).max / 4
 
 
 class CpuGram(Gram):
@@ -49,7 +54,8 @@ class CpuGram(Gram):
         self.sources = self.targets = rows
         self._formula = Formula.of(kernel)
         self._row_length = max(1.0, (stored or rows.values.size) / max(1, len(rows.norms)))
-        self.cost = 0.4 + self._row_length / (12 if layout.sparse else 32)
+        work = self._row_length * _COLUMN_COSTS.get(kernel.comparison, 1)
+        self.cost = 0.4 + work / (12 if layout.sparse else 32)
         self._source_reach = self._reach = self._checked_reach(rows)
         self._float32_sources = threads.Once(partial(single_precision, rows))
 
@@ -61,18 +67,29 @@ class CpuGram(Gram):
         return other
 
     def _checked_reach(self, rows: Rows) -> float:
-        """The largest squared norm, provided that no kernel value can overflow."""
+        """The largest norm, provided that no kernel value can overflow."""
         reach = float(rows.norms.max(initial=0.0))
         if (size := self.kernel.log_size(reach)) > 140:
             raise ValueError(
                 f"Kernel values would reach 1e{size:.0f}, too large to work with in float64. "
                 "Scale the features, or lower gamma, coef0 or degree."
             )
+        if reach > _LARGEST_NORM:
+            raise ValueError("X has values too large to work with in float64. Scale the features.")
         return reach
 
     @property
     def _far(self) -> bool:
         return self.kernel.of_distance and self.kernel.gamma * self._reach > FAR_NORM
+
+    def _to_mend(self) -> Distance | None:
+        """The distance, if finding it from the rows' norms may lose digits that matter."""
+        if not self._far:
+            return None
+        if self.kernel.comparison == "euclidean":
+            return Euclidean()
+        own = compiled_form(self.kernel.comparison, self.sources.values.dtype)
+        return cast(Distance, own) if self.sparse else None  # dense rows are subtracted directly
 
     @property
     def precision(self) -> Precision:
@@ -88,7 +105,10 @@ class CpuGram(Gram):
     @cached_property
     def _float32(self) -> Self | None:
         """The float32 twin, if everything is well inside that type's range."""
-        sizes = (self._reach, self._source_reach, self.kernel.gamma)
+        sizes = [self._reach, self._source_reach, self.kernel.gamma]
+        if self.kernel.comparison == "tanimoto":  # which divides by the norms
+            both = self.sources.norms, self.targets.norms
+            sizes += [norms.min(where=norms > 0, initial=1.0) for norms in both]
         in_range = all(1e-18 < size < 1e18 for size in sizes)
         if self._far or not in_range or abs(self.kernel.log_size(self._reach)) > 12:
             return None
@@ -171,7 +191,8 @@ class CpuGram(Gram):
         if n_panels >= 32 and self._row_length < min(64, SPAN_VALUES / (len(sources) + 1)):
             # Short rows that lie scattered are each a wait for memory, in every panel.
             source_rows, sources = gathered(source_rows, sources), np.arange(len(sources))
-        matrix = self._formula, self._far or None, self.targets, targets, source_rows, sources
+        how = self._formula, compiled_form(self.kernel.comparison, block.dtype), self._to_mend()
+        matrix = *how, self.targets, targets, source_rows, sources
 
         def share_out(span: tuple[int, int], counter: Indices) -> None:
             scratch = make_scratch(self.targets, self.layout.n_columns, width)

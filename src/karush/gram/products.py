@@ -35,7 +35,7 @@ class Scratch(NamedTuple):
     """One thread's working memory."""
 
     width: tuple[int, ...]
-    #: Vector 0 holds the targets' squared norms, vector 1 zeros, and the rest their columns.
+    #: Vector 0 holds the targets' norms, vector 1 zeros, and the rest their columns.
     panel: Floats
     #: One vector of results for each source in a batch.
     tile: Floats
@@ -139,36 +139,11 @@ def _multiply_sparse(
         store(total, scratch.tile, j * count)
 
 
-def _distance_dense(rows: DenseRows, row: int, others: DenseRows, other: int) -> float:
-    total = 0.0
-    for column in range(rows.values.shape[1]):
-        total += (rows.values[row, column] - others.values[other, column]) ** 2
-    return total
-
-
-def _distance_sparse(rows: SparseRows, row: int, others: SparseRows, other: int) -> float:
-    total, j, stop = 0.0, others.starts[other], others.starts[other + 1]
-    for i in range(rows.starts[row], rows.starts[row + 1]):
-        difference = rows.values[i]
-        while j < stop and others.columns[j] <= rows.columns[i]:
-            if others.columns[j] == rows.columns[i]:
-                difference -= others.values[j]
-            else:
-                total += others.values[j] ** 2
-            j += 1
-        total += difference**2
-    for rest in range(j, stop):
-        total += others.values[rest] ** 2
-    return total
-
-
 _pack_columns = by_type({DenseRows: _pack_dense, SparseRows: _pack_sparse})
 #: Make the scratch ready for another panel.
 clear = by_type({DenseRows: _clear_dense, SparseRows: _clear_sparse})
 #: Fill the tile with the products of the panel and the sources.
 multiply = by_type({DenseRows: _multiply_dense, SparseRows: _multiply_sparse})
-#: |x − z|² from the differences themselves: slow, and free of cancellation.
-squared_distance = by_type({DenseRows: _distance_dense, SparseRows: _distance_sparse})
 
 
 @inner

@@ -87,9 +87,9 @@ class Shard(NamedTuple):
 
 
 def _prepare(X: Matrix, layout: Layout, shares: Floats) -> Shard:
-    rows, (norms, sums, filled) = summarise(X, layout, shares)
-    columns = np.flatnonzero(filled)
-    summary = Summary(norms, sums[columns], filled[columns])
+    rows, whole = summarise(X, layout, shares)
+    columns = np.flatnonzero(whole.filled)
+    summary = whole._replace(sums=whole.sums[columns], filled=whole.filled[columns])
     with np.errstate(over="ignore"):  # values so large are never searched in float32
         return Shard(rows, single_precision(rows), columns, summary)
 
@@ -127,4 +127,5 @@ class RemoteRows(PreparedRows):
         for columns, part in parts:
             sums[columns] += part.sums
             filled[columns] += part.filled
-        return shards, Summary(np.concatenate([part.norms for _, part in parts]), sums, filled)
+        norms = np.concatenate([part.norms for _, part in parts])
+        return shards, Summary(norms, sum(part.square for _, part in parts), sums, filled)

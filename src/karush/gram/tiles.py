@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from karush.data.rows import Rows
-from karush.gram.products import BATCH, Scratch, clear, multiply, pack, squared_distance
+from karush.gram.comparisons import Distance, Tanimoto, compare, one_distance
+from karush.gram.products import BATCH, Scratch, clear, multiply, pack
 from karush.kernels import Kernel
 from karush.runtime.arrays import Floats, Indices, Matrix, frozen
 from karush.runtime.jit import inner, jit
@@ -34,7 +35,8 @@ _LOG2_E = 1 / math.log(2)
 class Formula(NamedTuple):
     """A kernel's `Transform` as numbers, so that one compiled sweep serves every kernel.
 
-    It applies to x·z + shift·(|x|² + |z|²), which for a shift of −½ is −½|x − z|².
+    It applies to x·z + shift·(|x|² + |z|²), which for a shift of −½ is −½|x − z|², or else to
+    what `compare` leaves in the tile.
     """
 
     code: int
@@ -123,17 +125,23 @@ def _apply(formula: Formula, tile: Floats, count: int, zero: Vector) -> None:
 
 @inner
 def _mend_distances(
-    gamma: float, rows: Rows, targets: Indices, others: Rows, sources: Indices, tile: Floats
+    distance: Distance,
+    gamma: float,
+    rows: Rows,
+    targets: Indices,
+    others: Rows,
+    sources: Indices,
+    tile: Floats,
 ) -> None:
-    """Recompute −½|x − z|² for rows that are near each other and far from the origin."""
+    """Recompute −½ of the distance for rows that are near each other and far from the origin."""
     step = len(tile) // BATCH
     for j in range(len(sources)):
         for lane in range(len(targets)):
             size = rows.norms[targets[lane]] + others.norms[sources[j]]
             least = -2 * tile[j * step + lane] - 1e-12 * size
             if gamma * size > 2 * FAR_NORM and gamma * least < 700:
-                distance = squared_distance(rows, targets[lane], others, sources[j])
-                tile[j * step + lane] = -0.5 * distance
+                exact = one_distance(rows, targets[lane], others, sources[j], distance)
+                tile[j * step + lane] = -0.5 * exact
 
 
 @inner
@@ -185,7 +193,8 @@ def _add_terms(
 @jit
 def sweep(
     formula: Formula,
-    far: bool | None,
+    comparison: Distance | Tanimoto | None,
+    far: Distance | None,
     target_rows: Rows,
     targets: Indices,
     source_rows: Rows,
@@ -203,8 +212,9 @@ def sweep(
 
     The values are added into `sums` by `terms`, or else written to the lower triangle of `block`.
     Threads claim panels through `counter`. Panels have fixed edges and disjoint outputs, so
-    the result does not depend on who takes which. `far` is None unless rows may lie beyond
-    FAR_NORM, which saves compiling for that case.
+    the result does not depend on who takes which. `comparison` is None if inner products serve,
+    and `far` is None unless distances may need mending. Numba compiles no branch that a None rules
+    out.
     """
     zero = zeros(scratch.tile, scratch.width)
     step, tile = lanes(zero), scratch.tile
@@ -222,9 +232,13 @@ def sweep(
         diagonal = start - start % BATCH if len(block) else 0
         for first in range(max(span[0], diagonal), span[1], BATCH):
             batch = sources[first : first + BATCH]
-            multiply(source_rows, batch, formula.shift, scratch, zero)
+            if comparison is None:
+                multiply(source_rows, batch, formula.shift, scratch, zero)
+            if comparison is not None:
+                compare(comparison, source_rows, batch, scratch, zero)
             if far is not None:
-                _mend_distances(formula.scale / 2, target_rows, panel, source_rows, batch, tile)
+                gamma = formula.scale / 2
+                _mend_distances(far, gamma, target_rows, panel, source_rows, batch, tile)
             _apply(formula, tile, len(batch), zero)
             _add_terms(terms, queues, span, first, tile, sums, start, zero)
             if len(block):

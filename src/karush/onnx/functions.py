@@ -6,11 +6,11 @@ noise and an offset in the data swallows the distances.
 
 import numpy as np
 
-from karush.kernels import Kernel
+from karush.kernels import Transform
 from karush.model import Model
 from karush.multiclass import class_pairs
 from karush.onnx.graph import Graph
-from karush.onnx.products import Distances, Product
+from karush.onnx.products import Product, comparer
 from karush.runtime.arrays import Floats, Indices, Matrix
 from karush.tolerances import LEAST_PROBABILITY
 
@@ -36,18 +36,11 @@ def decisions(g: Graph, X: str, model: Model) -> str:
         return affine(g, X, model.weights, model.intercepts)
     if not n_support or (kernel.explicit and n_functions <= n_support):
         return affine(g, X, model.coefficients @ model.vectors, model.intercepts)
-    # The scale goes into the vectors, as onnxruntime
-    # rounds a factor that follows a product to float32.
-    scale = kernel.transform.scale
-    compare = (
-        Distances(model.vectors, abs(scale))
-        if kernel.of_distance
-        else Product(scale * model.vectors)
-    )
-    combine = Product(model.coefficients)
+    compare, scale = comparer(kernel.comparison, model.vectors, kernel.transform.scale)
+    transform, combine = kernel.transform._replace(scale=scale), Product(model.coefficients)
 
     def decide(rows: str) -> str:
-        return g("Add", combine(g, _kernel(g, compare(g, rows), kernel)), model.intercepts)
+        return g("Add", combine(g, _kernel(g, compare(g, rows), transform)), model.intercepts)
 
     return g.in_batches(decide, X, max(compare.values_a_row, combine.values_a_row))
 
@@ -70,10 +63,9 @@ def _refuse_noise(model: Model) -> None:
         )
 
 
-def _kernel(g: Graph, compared: str, kernel: Kernel) -> str:
-    """The kernel's transform, from |x − z|² or else from x·z times its scale."""
-    function, scale, offset, degree = kernel.transform
-    inner = g("Mul", compared, float(scale)) if kernel.of_distance else compared
+def _kernel(g: Graph, compared: str, transform: Transform) -> str:
+    function, scale, offset, degree = transform
+    inner = compared if scale == 1 else g("Mul", compared, float(scale))
     inner = g("Add", inner, float(offset)) if offset else inner
     if function == "power":
         return g("Pow", inner, float(degree))

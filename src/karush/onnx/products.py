@@ -1,4 +1,4 @@
-"""Products with a constant matrix, and squared distances to its rows, as ONNX operators.
+"""Products with a constant matrix, and other comparisons with its rows, as ONNX operators.
 
 These are the costly steps of a prediction, where the matrix is the support vectors or their
 coefficients. ONNX has no sparse product, and the quick formula for distances can lose all of its
@@ -6,11 +6,15 @@ digits, so each needs more than one `MatMul`.
 """
 
 from bisect import bisect_left
+from collections.abc import Callable
 from functools import partial, reduce
+from typing import TypeAlias
 
 import numpy as np
 import scipy.sparse as sp
 
+from karush.data.rows import Layout, as_matrix
+from karush.kernels import Comparison
 from karush.onnx.graph import Graph, require_room
 from karush.runtime.arrays import Floats, Indices, Mask, Matrix
 
@@ -22,6 +26,8 @@ _SMALL = 2**18
 _GROUP_VALUES = 2**14
 #: Expanding γ|x − z|² has an error of about 1e-16·γ|z|², which this bound on γ|z|² keeps to 1e-12.
 _FAR = 4096.0
+#: Added to a divisor, this makes 0 / 0 come out as 0.
+_TINY = np.finfo(np.float64).tiny
 
 
 class Product:
@@ -38,15 +44,23 @@ class Product:
     def __call__(self, g: Graph, X: str) -> str:
         if self._dense:
             return g("MatMul", X, _dense(self._matrix).T)
-        lengths, columns = np.diff(self._matrix.indptr), g("Transpose", X)
-        order, sums, done = np.argsort(-lengths, kind="stable"), [], 0
-        while done < len(order):  # rows of similar length go together, so padding costs little
-            group = order[done : done + 1 + _GROUP_VALUES // (1 + lengths[order[done]])]
-            indices, values = _padded(self._matrix[group])
-            sums.append(g("MatMul", values[:, None, :], g("Gather", columns, indices)))
-            done += len(group)
-        joined = g("Squeeze", g("Concat", *sums, axis=0), [1])
-        return g("Transpose", g("Gather", joined, np.argsort(order)))
+        return _over_entries(g, X, self._matrix, lambda x, z: g("MatMul", z[:, None, :], x))
+
+
+def _over_entries(g: Graph, X: str, matrix: Matrix, total: Callable[[str, Floats], str]) -> str:
+    """A sum over the entries of each row z of a CSR matrix, for each row x of X.
+
+    `total` is given x's values by (z, entry, x) and z's by (z, entry), and sums over the entries.
+    """
+    lengths, columns = np.diff(matrix.indptr), g("Transpose", X)
+    order, sums, done = np.argsort(-lengths, kind="stable"), [], 0
+    while done < len(order):  # rows of similar length go together, so padding costs little
+        group = order[done : done + 1 + _GROUP_VALUES // (1 + lengths[order[done]])]
+        indices, values = _padded(matrix[group])
+        sums.append(total(g("Gather", columns, indices), values))
+        done += len(group)
+    joined = g("Squeeze", g("Concat", *sums, axis=0), [1])
+    return g("Transpose", g("Gather", joined, np.argsort(order)))
 
 
 class Distances:
@@ -59,17 +73,13 @@ class Distances:
     """
 
     def __init__(self, vectors: Matrix, gamma: float) -> None:
-        vectors = sp.csr_array(vectors)
-        n_vectors, width = vectors.shape
-        require_room(width)
-        used, places = np.unique(vectors.indices, return_inverse=True)
-        compact = sp.csr_array((vectors.data, places, vectors.indptr), (n_vectors, len(used)))
+        used, compact = _used_columns(vectors)
         centred, centre = _centred(compact)
         far = _far_columns(gamma * centred.power(2))
         self._far, self._far_values = used[far], _dense(compact[:, far])
         self._near, self._centre, near = used[~far], centre[~far], centred[:, ~far]
         self._cross, self._norms = Product(-2 * near), near.power(2).sum(axis=1)
-        self._unused = np.ones(width, bool)
+        self._unused = np.ones(vectors.shape[1], bool)
         self._unused[used] = False
         self.values_a_row = max(self._cross.values_a_row, self._far_values.size)
 
@@ -85,6 +95,102 @@ class Distances:
         if self._unused.any():
             terms.append(g("ReduceSumSquare", g("Where", self._unused, X, 0.0), [1]))
         return g("Max", reduce(partial(g, "Add"), terms), 0.0)
+
+
+class ColumnSums:
+    """The Manhattan or χ² distance of each row x of X from each z of `vectors`.
+
+    Where z is 0, a column's term is |x|. So sparse vectors start from Σ|x| and correct it at their
+    own entries, except in columns so large that this would lose digits.
+    """
+
+    def __init__(self, vectors: Matrix, gamma: float, comparison: Comparison) -> None:
+        used, compact = _used_columns(vectors)
+        full = 3 * compact.nnz > compact.shape[0] * len(used)
+        direct = np.ones(len(used), bool) if full else _far_columns(gamma * abs(compact))
+        self._direct, self._direct_values = used[direct], _dense(compact[:, direct])
+        self._corrected, self._entries = used[~direct], compact[:, ~direct]
+        self._others = np.ones(vectors.shape[1], bool)
+        self._others[self._direct] = False
+        self._chi2, self._n_vectors = comparison == "chi2", vectors.shape[0]
+        grouped = 0 if full else _GROUP_VALUES
+        self.values_a_row = max(self._n_vectors, self._direct_values.size, grouped)
+
+    def _term(self, g: Graph, x: str, z: Floats) -> str:
+        difference = g("Sub", x, z)
+        if not self._chi2:
+            return g("Abs", difference)
+        return g("Mul", difference, g("Div", difference, g("Add", x, z + _TINY)))
+
+    def __call__(self, g: Graph, X: str) -> str:
+        def correction(x: str, z: Floats) -> str:
+            return g("ReduceSum", g("Sub", self._term(g, x, z[:, :, None]), g("Abs", x)), [1])
+
+        if self._chi2:  # a graph cannot raise an error
+            X = g("Where", g("Less", X, 0.0), np.nan, X)
+        others = g("ReduceL1", g("Where", self._others, X, 0.0), [1])
+        terms: list[str | Floats] = [others, np.zeros(self._n_vectors)]
+        if len(self._direct):
+            x = g("Unsqueeze", g("Gather", X, self._direct, axis=1), [2])
+            terms.append(g("ReduceSum", self._term(g, x, self._direct_values.T), [1], keepdims=0))
+        if len(self._corrected):
+            x = g("Gather", X, self._corrected, axis=1)
+            terms.append(_over_entries(g, x, self._entries, correction))
+        return str(reduce(partial(g, "Add"), terms))
+
+
+class Cosines(Product):
+    """x·z / (|x|·|z|), times a scale."""
+
+    def __init__(self, vectors: Matrix, scale: float) -> None:
+        layout = Layout(sp.issparse(vectors), vectors.shape[1], comparison="cosine")
+        super().__init__(scale * as_matrix(layout.rows(vectors), layout.n_columns))
+
+    def __call__(self, g: Graph, X: str) -> str:
+        # Dividing by the largest entry first keeps the squares in range.
+        X = g("Div", X, g("Max", g("ReduceMax", g("Abs", X), [1]), _TINY))
+        return super().__call__(g, g("Div", X, g("Max", g("ReduceL2", X, [1]), _TINY)))
+
+
+class Tanimotos(Product):
+    """x·z / (|x|² + |z|² − x·z)."""
+
+    def __init__(self, vectors: Matrix) -> None:
+        super().__init__(vectors)
+        self._norms = sp.csr_array(vectors, dtype=np.float64).power(2).sum(axis=1) + _TINY
+
+    def __call__(self, g: Graph, X: str) -> str:
+        products = super().__call__(g, X)
+        norms = g("Add", g("ReduceSumSquare", X, [1]), self._norms)
+        return g("Div", products, g("Sub", norms, products))
+
+
+Comparer: TypeAlias = Product | Distances | ColumnSums
+
+
+def comparer(comparison: Comparison, vectors: Matrix, scale: float) -> tuple[Comparer, float]:
+    """What compares rows with the vectors, and the factor that its result needs to have that scale.
+
+    A product takes the scale into the vectors, as onnxruntime rounds a factor that follows a
+    product to float32.
+    """
+    if comparison == "product":
+        return Product(scale * vectors), 1.0
+    if comparison == "cosine":
+        return Cosines(vectors, scale), 1.0
+    if comparison == "tanimoto":
+        return Tanimotos(vectors), scale
+    if comparison == "euclidean":
+        return Distances(vectors, abs(scale)), scale
+    return ColumnSums(vectors, abs(scale), comparison), scale
+
+
+def _used_columns(vectors: Matrix) -> tuple[Indices, Matrix]:
+    """The columns that have entries, and a CSR matrix of those alone."""
+    require_room(vectors.shape[1])
+    vectors = sp.csr_array(vectors, dtype=np.float64)
+    used, places = np.unique(vectors.indices, return_inverse=True)
+    return used, sp.csr_array((vectors.data, places, vectors.indptr), (vectors.shape[0], len(used)))
 
 
 def _dense(matrix: Matrix) -> Floats:

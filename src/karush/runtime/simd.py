@@ -2,8 +2,8 @@
 
 LLVM does not vectorise the kernel and solver loops well by itself, so they are written with this
 type. A vector spans one or more of the CPU's registers, and each float in it is a lane. The
-operators + - * / and the functions below work lane by lane. A number may stand for a vector in
-any argument but the first, and takes the vector's precision. `like` is any vector of the wanted
+operators + - * /, `abs` and the functions below work lane by lane. A number may stand for a vector
+in any argument but the first, and takes the vector's precision. `like` is any vector of the wanted
 type.
 
 Each `@intrinsic` runs while its caller is compiled. It is given the Numba types of the arguments,
@@ -13,6 +13,7 @@ and returns the call's signature and a function that generates its LLVM instruct
 import math
 import operator
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, TypeAlias
 
 import numba
@@ -133,10 +134,17 @@ def _bits(vector: ir.Value) -> int:
     return 32 if isinstance(vector.type.element, ir.FloatType) else 64
 
 
-def _fma(builder: ir.IRBuilder, a: ir.Value, b: ir.Value, c: ir.Value) -> ir.Value:
-    name = f"llvm.fmuladd.v{a.type.count}f{_bits(a)}"
-    kind = ir.FunctionType(a.type, [a.type] * 3)
-    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), [a, b, c])
+def _llvm_function(name: str, builder: ir.IRBuilder, *vectors: ir.Value) -> ir.Value:
+    """Call one of LLVM's own functions, whose arguments and result have one type."""
+    first = vectors[0]
+    name = f"llvm.{name}.v{first.type.count}f{_bits(first)}"
+    kind = ir.FunctionType(first.type, [first.type] * len(vectors))
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), vectors)
+
+
+_fma = partial(_llvm_function, "fmuladd")
+type_callable(abs)(lambda _: lambda a: a if isinstance(a, VectorType) else None)
+lower_builtin(abs, VectorType)(_lanewise(partial(_llvm_function, "fabs")))
 
 
 def _if_greater(
