@@ -130,7 +130,12 @@ def check_estimator(saved: Saved) -> None:
     if not model.spec.linear:
         need(saved.parameters["kernel"] == model.spec.kernel.name, "the kernels differ")
         _check_kernel_model(model, width, 1 if labels is None else k)
-    _check_outcome(model.outcome, n_functions)
+    if model.sigmoids is not None:
+        absent = np.isnan(model.sigmoids[:, :1])
+        need_array("sigmoids", np.where(absent, 0, model.sigmoids), k * (k - 1) // 2, 2)
+        need(not absent.all(), "no pair of classes is calibrated")
+    if model.outcome is not None:
+        _check_outcome(model.outcome, n_functions)
 
 
 def _check_spec(spec: Spec) -> None:
@@ -158,15 +163,9 @@ def _check_kernel_model(model: Model, width: int, n_counts: int) -> None:
     if model.smoothing is not None:
         need_array("smoothing", model.smoothing, len(model.intercepts))
         need(model.smoothing.min() >= 0, "a width of smoothing is negative")
-    if model.sigmoids is not None:
-        absent = np.isnan(model.sigmoids[:, :1])
-        need_array("sigmoids", np.where(absent, 0, model.sigmoids), len(model.intercepts), 2)
-        need(not absent.all(), "no pair of classes is calibrated")
 
 
-def _check_outcome(outcome: Outcome | None, n_functions: int) -> None:
-    if outcome is None:
-        raise ValueError("there is no certificate")
+def _check_outcome(outcome: Outcome, n_functions: int) -> None:
     figures, solved, history = outcome.figures, outcome.solved, outcome.history
     need_array("solved", solved, len(figures), kinds="i")
     need_array("iterations", outcome.iterations, -1, kinds="i")
