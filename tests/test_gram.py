@@ -16,8 +16,8 @@ from karush.kernels import kernel_named
 from karush.runtime import threads
 from karush.tolerances import SAFETY
 
-IN_FLOAT32 = ["poly", "rbf", "sigmoid", "laplacian", "chi2", "cosine", "tanimoto"]
-NAMES = ["linear", *IN_FLOAT32]
+IN_FLOAT32 = ["poly", "rbf", "sigmoid", "laplacian", "chi2", "tanimoto"]
+NAMES = ["linear", "cosine", *IN_FLOAT32]
 
 
 def naive(kernel, X, Z):

@@ -111,8 +111,9 @@ def test_values_are_right_to_their_stated_rounding(kind, precision, client):
 def test_features_gamma_and_new_rows(kind, client):
     make, rows, naive = KINDS[kind]
     gram = make()
-    assert (gram.features is not None) == (naive is linear)
-    if space := gram.features:
+    assert (gram.features is not None) == (naive is linear or "cosine" in kind)
+    if naive is linear:
+        space = gram.features
         assert_allclose(space.take(SOME), rows[SOME])
         assert_allclose(space.sums(Ragged.one(SOME), C[0]), C[:1] @ rows[SOME], atol=1e-13)
     if gram.kernel == RBF(0.1):

@@ -212,3 +212,14 @@ def test_onnx_gives_the_same_decisions(name, sentinel, share):
         Z[0, 7] = -1
         [found] = session.run(["decisions"], {"X": Z})
         assert_array_equal(np.isnan(found[:, 0]), np.arange(len(Z)) == 0)
+
+
+@pytest.mark.parametrize(("n", "C"), [(2500, 1.0), (20, np.inf)])
+def test_cosine_is_the_linear_kernel_on_unit_rows_even_if_they_are_nearly_parallel(n, C):
+    X = 100 + np.random.default_rng(0).normal(size=(n, 30))
+    y, unit = X[:, 0] > X[:, 1], X / np.linalg.norm(X, axis=1, keepdims=True)
+    model = SVC(kernel="cosine", C=1e5 * C, tol=1e-6).fit(X, y)
+    linear = SVC(kernel="linear", C=1e5 * C, tol=1e-6).fit(unit, y)
+    assert karush.certify(model, X, y).converged
+    assert_allclose(model.decision_function(3 * X), linear.decision_function(unit), atol=1e-3)
+    assert_allclose(unit @ model.coef_[0] + model.intercept_, model.decision_function(X), atol=1e-9)

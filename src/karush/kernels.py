@@ -68,7 +68,7 @@ class Kernel:
     has_gamma: ClassVar[bool] = True
     #: What the transform is applied to.
     comparison: ClassVar[Comparison] = "product"
-    #: Whether the feature space is that of the rows themselves, so that w can be written down.
+    #: Whether the feature space is that of the rows as they are read, so w can be written down.
     explicit: ClassVar[bool] = False
     #: Whether its values are positive, and fall towards 0 with distance.
     local: ClassVar[bool] = False
@@ -193,14 +193,14 @@ class ChiSquared(DistanceKernel):
         return (mean + variance / mean) / (n_columns * variance)
 
 
-class Cosine(Kernel):
-    """x·z / (|x|·|z|). Its rows are scaled as they are read, so their norms are 1 or 0."""
+class Cosine(Linear):
+    """x·z / (|x|·|z|): the linear kernel of rows that are given unit length as they are read."""
 
-    name, comparison, has_gamma, definite = "cosine", "cosine", False, True
+    name, comparison = "cosine", "cosine"
 
-    @property
-    def transform(self) -> Transform:
-        return Transform("identity")
+    def rounding(self, norms: Floats, product_error: float) -> Floats:
+        """A row's length has the error of a product too."""
+        return super().rounding(norms, 2 * product_error)
 
 
 class Tanimoto(Kernel):

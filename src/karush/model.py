@@ -16,7 +16,7 @@ from karush.costs import (
 )
 from karush.coupling import Coupling
 from karush.data.moments import require_finite_values
-from karush.data.rows import Layout, as_matrix
+from karush.data.rows import Layout, as_compared, as_matrix
 from karush.gram import Gram, Precision, gram_for_prediction, screening
 from karush.kernels import KernelFunction
 from karush.multiclass import Tally, class_pairs, tally
@@ -123,6 +123,12 @@ class Model:
             return decisions
         return decisions[self._pairs[:, 0]] - decisions[self._pairs[:, 1]]
 
+    def expanded_weights(self) -> Matrix:
+        """w for each function of a kernel whose features are explicit."""
+        if self.weights is not None:
+            return self.weights
+        return self.coefficients @ as_compared(self.vectors, self.spec.kernel.comparison)
+
     def _in_batches(self, X: Given, function: Callable[[Given], Floats]) -> Floats:
         """Apply a function to a few rows at a time, so that memory stays bounded."""
         n, kernel = length(X), self.spec.kernel
@@ -147,11 +153,12 @@ class Model:
         """Decision values with a row for each function."""
         if self.weights is None:
             return self._evaluate(self._gram.against(X), np.arange(length(X)))
+        rows = as_compared(X, self.spec.kernel.comparison)
         if sp.issparse(self.weights):
             layout, columns = self._compact_w
-            values = _product(as_matrix(layout.rows(X), layout.n_columns), columns)
+            values = _product(as_matrix(layout.rows(rows), layout.n_columns), columns)
         else:
-            values = _product(X, self.weights.T)
+            values = _product(rows, self.weights.T)
         values += self.intercepts
         return require_finite_values(X, values).T
 

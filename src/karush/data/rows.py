@@ -122,6 +122,15 @@ def _dense_rows(X: Floats, centre: Floats | None, unit: bool) -> DenseRows:
     return DenseRows(frozen(values, np.float64), norms)
 
 
+def as_compared(X: Matrix, comparison: Comparison) -> Matrix:
+    """X itself, or for "cosine" a copy whose rows have unit length. Rows of zeros stay so."""
+    if comparison != "cosine":
+        return X
+    if sp.issparse(X):
+        return sp.csr_array((_normalised_entries(X.data, X.indptr), X.indices, X.indptr), X.shape)
+    return _dense_rows(X, None, unit=True).values
+
+
 @jit
 def _gather(rows: SparseRows, chosen: Indices, values: Floats, columns: Indices) -> None:
     count = np.uintp(0)

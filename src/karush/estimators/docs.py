@@ -93,7 +93,7 @@ intercept_ : ndarray
 gamma_ : float
     The gamma that was used, if the kernel has one.
 coef_ : ndarray or sparse matrix
-    w for each decision function, if the kernel is linear.
+    w for each decision function, if the kernel is linear. For 'cosine', it acts on x / |x|.
 n_iter_ : int or ndarray
     Solver steps, for each pair if there are classes.
 history_ : sequence of ndarray

@@ -179,12 +179,12 @@ class KernelEstimator(Estimator):
 
     @property
     def coef_(self) -> Matrix:
-        """w, with a row for each decision function. It exists only for the linear kernel."""
-        if self.kernel != "linear":
+        """w, with a row for each decision function. The cosine kernel's is for unit rows."""
+        if self.kernel not in ("linear", "cosine"):
             raise AttributeError("coef_ is only available when using a linear kernel")
         self._require_fitted()
         model = self._model
-        weights = model.coefficients @ model.vectors if model.weights is None else model.weights
+        weights = model.expanded_weights()
         weights = as_sparse(weights) if sp.issparse(model.vectors) else weights.view()
         entries: Floats = weights.data if sp.issparse(weights) else weights
         entries.flags.writeable = False

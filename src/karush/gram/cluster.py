@@ -81,8 +81,9 @@ class ClusterGram(CpuGram):
         no_values = DenseRows(np.empty((len(norms), 0)), norms)
         super().__init__(kernel, layout, no_values, int(features.summary.filled.sum()))
         self._matrix, self._shards, self._here = features.matrix, features.rows, _Here()
-        # Rows that come from the shards are already centred, and their columns renumbered.
-        self._fetched = replace(layout, centre=None, kept=None)
+        # Rows from the shards are already scaled and centred, and their columns renumbered.
+        comparison = "product" if layout.comparison == "cosine" else layout.comparison
+        self._fetched = replace(layout, centre=None, kept=None, comparison=comparison)
         self.most_stored: int = max(1, int(min(DRIVER_VALUES / self._row_length, DRIVER_ROWS)))
 
     @property

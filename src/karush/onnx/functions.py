@@ -10,7 +10,7 @@ from karush.kernels import Transform
 from karush.model import Model
 from karush.multiclass import class_pairs
 from karush.onnx.graph import Graph
-from karush.onnx.products import Product, comparer
+from karush.onnx.products import Product, comparer, unit_rows
 from karush.runtime.arrays import Floats, Indices, Matrix
 from karush.tolerances import LEAST_PROBABILITY
 
@@ -32,10 +32,9 @@ def decisions(g: Graph, X: str, model: Model) -> str:
     kernel, (n_functions, n_support) = model.spec.kernel, model.coefficients.shape
     if n_support and not kernel.of_distance and not model.spec.linear:
         _refuse_noise(model)
-    if model.weights is not None:
-        return affine(g, X, model.weights, model.intercepts)
-    if not n_support or (kernel.explicit and n_functions <= n_support):
-        return affine(g, X, model.coefficients @ model.vectors, model.intercepts)
+    X = unit_rows(g, X) if kernel.comparison == "cosine" else X
+    if model.weights is not None or not n_support or (kernel.explicit and n_functions <= n_support):
+        return affine(g, X, model.expanded_weights(), model.intercepts)
     compare, scale = comparer(kernel.comparison, model.vectors, kernel.transform.scale)
     transform, combine = kernel.transform._replace(scale=scale), Product(model.coefficients)
 

@@ -13,7 +13,7 @@ from typing import TypeAlias
 import numpy as np
 import scipy.sparse as sp
 
-from karush.data.rows import Layout, as_matrix
+from karush.data.rows import as_compared
 from karush.kernels import Comparison
 from karush.onnx.graph import Graph, require_room
 from karush.runtime.arrays import Floats, Indices, Mask, Matrix
@@ -139,17 +139,10 @@ class ColumnSums:
         return str(reduce(partial(g, "Add"), terms))
 
 
-class Cosines(Product):
-    """x·z / (|x|·|z|), times a scale."""
-
-    def __init__(self, vectors: Matrix, scale: float) -> None:
-        layout = Layout(sp.issparse(vectors), vectors.shape[1], comparison="cosine")
-        super().__init__(scale * as_matrix(layout.rows(vectors), layout.n_columns))
-
-    def __call__(self, g: Graph, X: str) -> str:
-        # Dividing by the largest entry first keeps the squares in range.
-        X = g("Div", X, g("Max", g("ReduceMax", g("Abs", X), [1]), _TINY))
-        return super().__call__(g, g("Div", X, g("Max", g("ReduceL2", X, [1]), _TINY)))
+def unit_rows(g: Graph, X: str) -> str:
+    """x / |x|, or 0 for 0. Dividing by the largest entry first keeps the squares in range."""
+    X = g("Div", X, g("Max", g("ReduceMax", g("Abs", X), [1]), _TINY))
+    return g("Div", X, g("Max", g("ReduceL2", X, [1]), _TINY))
 
 
 class Tanimotos(Product):
@@ -172,12 +165,10 @@ def comparer(comparison: Comparison, vectors: Matrix, scale: float) -> tuple[Com
     """What compares rows with the vectors, and the factor that its result needs to have that scale.
 
     A product takes the scale into the vectors, as onnxruntime rounds a factor that follows a
-    product to float32.
+    product to float32. For "cosine", it must be given `unit_rows`.
     """
-    if comparison == "product":
-        return Product(scale * vectors), 1.0
-    if comparison == "cosine":
-        return Cosines(vectors, scale), 1.0
+    if comparison in ("product", "cosine"):
+        return Product(scale * as_compared(vectors, comparison)), 1.0
     if comparison == "tanimoto":
         return Tanimotos(vectors), scale
     if comparison == "euclidean":
