@@ -342,3 +342,22 @@ STEPS_A_HESSIAN = 8
 MOST_LANDMARKS = 20_000
 #: The cycles of a kernel value above which a row's coordinates are better stored: 80 columns.
 DEAR_COORDINATE = 3.0
+#: With fewer rows, setting some aside saves less than a second look at them costs.
+SHRINKING_ROWS = 8192
+#: The rows on which a step is tried, to see how far it moves their residuals.
+PROBED_ROWS = 512
+#: A row is set aside if it is this many times as far from the band.
+SHRINK_BEYOND_STEPS = 3.0
+
+# A head start for an exact fit
+
+#: With fewer rows, even the fit to a sample that decides on one would be noticed.
+HEAD_START_ROWS = 15_000
+#: The least cycles in one pass over the rows and support vectors that repay it.
+HEAD_START_CYCLES = 2e8
+#: It helps only if a smaller share than this of the sample's support vectors is free.
+HEAD_START_FREE = 0.3
+#: The fewest and the most landmarks.
+HEAD_START_LANDMARKS = 300, 1000
+#: The most steps on the samples, and then on all the rows.
+HEAD_START_STEPS = 30

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from karush.runtime.arrays import Floats, Indices
+from karush.runtime.arrays import Floats, Indices, Mask
 from karush.runtime.jit import inner, jit
 
 
@@ -32,6 +32,15 @@ class DualProblem(NamedTuple):
     def part(self, number: int) -> "DualProblem":
         """A batch of only that problem."""
         return DualProblem._make((*(array[number : number + 1] for array in self[:-1]), self.unit))
+
+    def only(self, kept: Mask, beta: Floats) -> tuple["DualProblem", Floats]:
+        """For a batch of one: the problem of some rows with the others held, and its part of β."""
+        (rows,) = kept.nonzero()
+        (places,) = np.tile(kept, beta.size // len(kept)).nonzero()
+        arrays = (array.take(places, axis=1) for array in (*self[1:5], beta))
+        *variables, own = arrays
+        rest = DualProblem(self.rows.take(rows, axis=1), *variables, self.totals, self.unit)
+        return rest._replace(totals=self.totals + rest.excess(own)), own
 
     def coefficients(self, beta: Floats) -> Floats:
         """Each row's coefficient in the model: the sum of its variables."""

@@ -6,6 +6,8 @@
 FEASIBLE = 1e-9
 #: A search puts right a drift of its sums above this, well before it could be infeasible.
 DRIFT = 1e-12
+#: Float64 sums are updated, and not made afresh, while the changes add up to this share of Σ|β|.
+SHORT_UPDATES = 0.3
 #: Scaling a model may leave a variable this share of its bound away from it. It counts as there.
 AT_BOUND = 1e-11
 #: Figures below this are never doubted, however small `tol` is.
@@ -231,6 +233,8 @@ DEPENDENT_PIVOT = 1e-14
 STAGE_TOL = 2e-2
 #: That of the last such fit, whose steps cost a sixth of those on all the rows.
 LAST_STAGE_TOL = 2e-3
+#: That of a restricted fit which starts an exact one. Its band is then a few per cent of the rows.
+HEAD_START_TOL = 3e-4
 #: The least tolerance of a fold, whose decision values only fit a sigmoid or give a score.
 RESTRICTED_FOLD_TOL = 2e-3
 #: The share of `tol` that a search aims at, which leaves room for its rounding.

@@ -97,11 +97,13 @@ class _Shrinking:
     def restore(self) -> None:
         """Bring each dropped row up to date, from only what has changed since it was dropped."""
         search = self._search
-        coefficients = search.coefficients()
+        if self.whole:
+            return
+        coefficients, stale = search.coefficients(), ~search.refresh()
         for dropped, kept, then in self._cuts:
             change = coefficients[kept] - then
             moved = np.flatnonzero(change)
-            search.catch_up(dropped, kept[moved], change[moved])
+            search.catch_up(dropped[stale[dropped]], kept[moved], change[moved])
         self._reset()
 
 

@@ -11,8 +11,32 @@ from karush.gram import Gram, Precision, screening
 from karush.gram.stored import StoredGram, storing_cost
 from karush.measurement import Measurement, measure
 from karush.problem import DualProblem
-from karush.runtime.arrays import Floats, Indices
-from karush.tolerances import DRIFT
+from karush.runtime.arrays import Floats, Indices, Mask
+from karush.tolerances import DRIFT, SHORT_UPDATES
+
+
+class _Float64Sums:
+    """Kβ in float64 at the `known` rows, as it was for some earlier coefficients."""
+
+    def __init__(self, n_rows: int) -> None:
+        self.known = np.zeros(n_rows, bool)
+        self.values, self.coefficients = np.zeros((2, n_rows))
+        #: The sizes of all the changes that have been added in.
+        self._travel = 0.0
+
+    def follow(self, coefficients: Floats, exact: Gram, rows: Indices) -> None:
+        """Bring them up to date, or forget them if fresh sums would be cheaper or more accurate."""
+        change, (places,) = coefficients - self.coefficients, self.known.nonzero()
+        (moved,) = change.nonzero()
+        self.coefficients[:], self._travel = coefficients, self._travel + np.abs(change).sum()
+        # A few short updates are as accurate as a fresh sum, unless that goes through w.
+        allowed = (
+            SHORT_UPDATES * np.abs(coefficients).sum() * (exact.precision is Precision.FLOAT64)
+        )
+        if self._travel > allowed or 2 * len(moved) > np.count_nonzero(coefficients):
+            self.known[:], self._travel = False, 0.0
+        elif len(moved) and len(places):
+            self.values[places] += exact.accumulate(rows[places], rows[moved], change[moved])
 
 
 class Search:
@@ -51,14 +75,17 @@ class Search:
         #: What storing the matrix would cost in cycles, or infinity if that is not to be done.
         self.storing_cost = float(storing_cost(exact, n, memory))
         self._fastest, self._magnitudes = self.gram, exact.magnitudes[self.rows]
-        # The rows whose values are true in float64, and how far β has moved since they were summed.
-        self._in_float64, self._travel = np.zeros(n, bool), 0.0
+        # The second has every row that was ever recomputed.
+        self._float64, self._checked = _Float64Sums(n), np.zeros(n, bool)
         # The largest error that recomputing has shown, in units of the estimated error.
         self._seen = 0.0
         if start.beta is not None or problem.totals.any():
             first = problem.feasible(self.beta[None] if start.beta is None else start.beta)[0]
             self.expect(np.count_nonzero(first))
-            self.jump(first)
+            if start.near:
+                self._begin_in_float64(first)
+            else:
+                self.jump(first)
             self._shorten()
 
     def coefficients(self, beta: Floats | None = None) -> Floats:
@@ -94,16 +121,33 @@ class Search:
         targets = self.rows[rows]
         self.values[rows] += self.gram.accumulate(targets, self.rows[moved], change)
         self.work += len(targets) * len(moved) * self.gram.cost
-        self._travel += np.abs(change).sum() if self.gram.precision is Precision.FLOAT64 else np.inf
+
+    def refresh(self) -> Mask:
+        """Update the rows that have had float64 values, in float64. Returns which those are."""
+        sums = self._float64
+        sums.follow(self.coefficients(), self.exact, self.rows)
+        np.copyto(self.values, sums.values, where=sums.known)
+        return sums.known
 
     def catch_up(self, rows: Indices, moved: Indices, change: Floats) -> None:
-        """`update` for rows that were set aside, most of which never had float64 values."""
+        """`update` for rows that were set aside, most of which were never near the margin."""
         if self.gram.precision > self._fastest.precision:
-            others, rows = rows[~self._in_float64[rows]], rows[self._in_float64[rows]]
+            others, rows = rows[~self._checked[rows]], rows[self._checked[rows]]
             self.values[others] += self._fastest.accumulate(
                 self.rows[others], self.rows[moved], change
             )
         self.update(rows, moved, change)
+
+    def _begin_in_float64(self, beta: Floats) -> None:
+        """Go there from zero, with the support vectors' values as a certificate needs them."""
+        self.beta[:] = beta
+        coefficients = self.coefficients()
+        known, (support,) = self.refresh(), coefficients.nonzero()
+        sources, known[support] = self.rows[support], True
+        self._float64.values[support] = self.exact.accumulate(
+            sources, sources, coefficients[support]
+        )
+        self.update(np.flatnonzero(~self.refresh()), support, coefficients[support])
 
     def jump(self, beta: Floats) -> None:
         """Go to another feasible point."""
@@ -144,18 +188,15 @@ class Search:
         That is at the support vectors and near the margin. Any other row adds exactly nothing to
         the gap or the objective. Returns the largest correction.
         """
-        values, done, coefficients = self.values, self._in_float64, self.coefficients()
-        (support,) = coefficients.nonzero()
+        values, before, coefficients = self.values, self.values.copy(), self.coefficients()
+        done, (support,) = self.refresh(), coefficients.nonzero()
         sources, coefficients = self.rows[support], coefficients[support]
-        # A few short float64 updates are as accurate as a fresh sum, unless that goes through w.
-        allowed = 0.1 * np.abs(coefficients).sum() * (self.exact.precision is Precision.FLOAT64)
-        if self._travel > allowed:
-            done[:], self._travel = False, 0.0
-        corrections = [0.0]
+        corrections = [np.abs(values - before).max()]
 
         def errors_at(rows: Indices) -> Floats:
             exact = self.exact.accumulate(self.rows[rows], sources, coefficients)
             errors, values[rows], done[rows] = np.abs(exact - values[rows]), exact, True
+            self._float64.values[rows], self._checked[rows] = exact, True
             corrections.append(errors.max(initial=0.0))
             return errors
 

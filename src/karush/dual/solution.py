@@ -17,6 +17,8 @@ class Start(NamedTuple):
 
     beta: Floats | None = None
     values: Floats | None = None
+    #: Whether few of its variables will have to move, so that Kβ is best found in float64 at once.
+    near: bool = False
 
 
 class Iterate(NamedTuple):

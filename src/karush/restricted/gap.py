@@ -22,19 +22,31 @@ class Gap(NamedTuple):
     scale: float
 
 
+class Lengths(NamedTuple):
+    """With g = u − Φᵀβ: u·u, u·g and g·g."""
+
+    square: float
+    along: float
+    apart: float
+
+
 def residual_spread(problem: DualProblem, values: Floats) -> float:
     """The `typical_spread` of the residuals of each row's first variable."""
-    return typical_spread(values + problem.linear[0, : len(values)])
+    some = slice(0, len(values), 1 + len(values) // 1024)
+    return typical_spread(values[some] + problem.linear[0, some])
 
 
 def restricted_gap(
-    problem: DualProblem, beta: Floats, values: Floats, bias: float, square: float, apart: float
+    problem: DualProblem, beta: Floats, values: Floats, bias: float, lengths: Lengths
 ) -> Gap:
-    """Measure a function with these values, where `square` = |u|² and `apart` = |u − Φᵀβ|²."""
+    """Measure a function with these values. Only those near the band need all their digits."""
+    square, along, apart = lengths
     found = measure(problem, beta, values[None], np.array([[bias]]))
     slackness = float(found.primal[0] - found.dual[0])
-    # `measure` takes |w|² to be β·values, as it is when w = Σ β·φ(x).
-    primal = found.primal + (square - (problem.coefficients(beta)[0] * values).sum()) / 2
+    # The primal is ½|u|² − u·Φᵀβ − linear·β + slackness. `measure` has −½ β·values in place of the
+    # first two terms, which is the same only when w = Σ β·φ(x).
+    assumed = -np.einsum("i,i", problem.coefficients(beta)[0], values) / 2
+    primal = found.primal - assumed + (along - square / 2)
     # An outlying target or a flat kernel adds a constant to the objective, which must not hide
     # the gap. So the scale is at most what the support vectors' usual residuals would cost.
     usual = max(residual_spread(problem, values), problem.unit)

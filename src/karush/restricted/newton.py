@@ -1,33 +1,27 @@
 """Minimise ½|u|² + smoothed loss over the span, narrowing the smoothing until the gap is small.
 
-The bias is always the best one for u, so the gradient is u − Φᵀβ. Steps come from L-BFGS,
-preconditioned by the Hessian of a sample of the band. A step costs one pass over the rows for its
-decision values, and a pass over those whose multiplier has changed for the gradient.
+The bias is always the best one for u, so the gradient is u − Φᵀβ. A step costs one pass over the
+rows for its decision values, and a pass over those whose multiplier has changed for the gradient.
+
+Rows that a step cannot bring to the band are set aside, with their multipliers held at a bound.
+They are looked at again when the others are optimal, or have moved further than was expected.
 """
 
 import math
 from typing import NamedTuple
 
 import numpy as np
-from scipy import linalg
 
 from karush.certificate import Status
-from karush.costs import (
-    DEAR_COORDINATE,
-    HESSIAN_CHUNK,
-    HESSIAN_CYCLES,
-    HESSIAN_PARTS,
-    HESSIAN_ROWS,
-    ROUND_CYCLES,
-    STEPS_A_HESSIAN,
-)
+from karush.costs import PROBED_ROWS, SHRINK_BEYOND_STEPS, SHRINK_TO, SHRINKING_ROWS
+from karush.gram import screening
 from karush.limits import Limits
 from karush.problem import DualProblem
-from karush.restricted.gap import Gap, residual_spread, restricted_gap
+from karush.restricted.directions import Directions, Hessian
+from karush.restricted.gap import Gap, Lengths, residual_spread, restricted_gap
 from karush.restricted.smoothing import SmoothedLoss
 from karush.restricted.span import Span
-from karush.runtime import threads
-from karush.runtime.arrays import Floats, Indices
+from karush.runtime.arrays import Floats, Indices, Mask
 from karush.tolerances import NARROWEST_SMOOTHING, RESTRICTED_PATIENCE
 
 
@@ -40,115 +34,177 @@ class Position(NamedTuple):
     steps: int = 0
 
 
-class _Hessian:
-    """I + the scatter of the band's rows about their mean, each weighted by its curvature."""
+class _Cut(NamedTuple):
+    """A problem as it was when some of its rows were set aside."""
 
-    def __init__(self, span: Span, rows: Indices, curvatures: Floats) -> None:
-        (band,) = curvatures.nonzero()
-        sample = band[:: 1 + len(band) // (HESSIAN_ROWS * len(span))]
-        weights = curvatures[sample] * (curvatures.sum() / (curvatures[sample].sum() or 1.0))
-        # An exact Hessian gives Newton's own step, and is renewed as often as its cost allows.
-        dearness = (len(span) + 4 * len(band)) * len(span) ** 2 * HESSIAN_CYCLES
-        dearness /= ROUND_CYCLES + len(rows) * len(span) * min(span.gram.cost, DEAR_COORDINATE)
-        #: How many steps it serves for.
-        self.life = min(dearness if len(sample) == len(band) else math.inf, STEPS_A_HESSIAN)
-        #: The bias follows a step du by −mean·du.
-        self.mean = span.project(rows[sample], weights / (weights.sum() or 1.0))
-
-        def scatter(part: Indices) -> Floats:
-            total = np.zeros((len(span), len(span)), span.dtype)
-            for first in range(0, len(part), HESSIAN_CHUNK):
-                some = part[first : first + HESSIAN_CHUNK]
-                F = span.coordinates(rows[sample[some]])
-                F -= self.mean.astype(F.dtype)
-                F *= np.sqrt(weights[some, None] / weights.max()).astype(F.dtype)
-                total += F.T @ F
-            return total
-
-        n_parts = min(HESSIAN_PARTS, 1 + len(sample) // HESSIAN_CHUNK)
-        parts = threads.side_by_side(scatter, np.array_split(np.arange(len(sample)), n_parts))
-        H = np.multiply(sum(parts), weights.max(initial=0.0), dtype=np.float64)
-        # The second term covers the rounding of the scatter, which could make H indefinite.
-        H[np.diag_indices(len(H))] += 1 + 10 * np.finfo(parts[0].dtype).eps * H.diagonal().sum()
-        self.cholesky = linalg.cho_factor(H.T, overwrite_a=True, check_finite=False)
+    problem: DualProblem
+    beta: Floats
+    kept: Mask
+    #: The distance that `Search._travel` may reach before those rows are in doubt.
+    reach: float
 
 
-class _Directions:
-    """L-BFGS."""
-
-    def __init__(self, hessian: _Hessian) -> None:
-        self.hessian, self.used = hessian, 0
-        #: Changes of u, each with the change of gradient that it made.
-        self.changes: list[tuple[Floats, Floats]] = []
-
-    def downhill(self, gradient: Floats) -> Floats:
-        q, shares = -gradient, []
-        for s, y in reversed(self.changes):
-            shares.append(s @ q / (s @ y))
-            q = q - shares[-1] * y
-        q = linalg.cho_solve(self.hessian.cholesky, q, check_finite=False)
-        for (s, y), share in zip(self.changes, reversed(shares), strict=True):
-            q += s * (share - y @ q / (s @ y))
-        self.used += 1
-        return q
+def _rms(numbers: Floats) -> float:
+    return math.sqrt(np.einsum("i,i", numbers, numbers) / len(numbers))
 
 
 class Search:
-    """A function, with its best bias and the multipliers that the smoothed loss gives it."""
+    """A function, with its best bias and the multipliers that the smoothed loss gives it.
+
+    While it runs, `problem`, `values` and `beta` are those of the rows that are not set aside.
+    """
 
     def __init__(self, problem: DualProblem, span: Span, start: Position) -> None:
-        self.problem, self.span, self.rows = problem, span, problem.rows[0]
+        self.problem, self.span = problem, span
         self.u, self.steps, self.bias = start.u, start.steps, 0.0
         self.values = span.values(self.rows, self.u)
-        self.loss = SmoothedLoss(problem, start.smoothing * self._spread())
+        #: What the rounding of the values is proportional to.
+        self._error_size = span.error_size(self.u)
+        self._measure_spread()
+        self.width = start.smoothing * self._spread
         self.beta, self.Phi_t_beta = np.zeros(problem.linear.shape), np.zeros(len(span))
         #: Rows of (steps, dual objective, KKT violation).
         self.history: list[tuple[float, float, float]] = []
+        self._cuts: list[_Cut] = []
+        #: The sum of the steps' usual changes of a residual, and how many times one is allowed for.
+        self._travel, self._caution = 0.0, SHRINK_BEYOND_STEPS
+        #: What the rows that are set aside add to the dual, and the scale of the gap with them.
+        self._dual_aside, self._scale = 0.0, 1.0
+
+    @property
+    def rows(self) -> Indices:
+        return self.problem.rows[0]
+
+    @property
+    def loss(self) -> SmoothedLoss:
+        return SmoothedLoss(self.problem, self.width)
 
     @property
     def position(self) -> Position:
-        return Position(self.u, self.loss.width / self._spread(), self.steps)
+        return Position(self.u, self.width / self._spread, self.steps)
 
-    def _spread(self) -> float:
+    def _measure_spread(self) -> None:
         spread = residual_spread(self.problem, self.values)
-        return spread if spread < math.inf else self.problem.unit
+        self._spread = spread if spread < math.inf else self.problem.unit
 
-    def _residuals(self) -> Floats:
-        return self.problem.gradient(self.values[None])[0] + self.bias
+    def residuals(self) -> Floats:
+        r = self.problem.gradient(self.values[None])[0]
+        r += self.bias
+        return r
 
     def _rebalance(self) -> Gap:
-        shift, beta = self.loss.balanced(self._residuals())
-        change = self.problem.coefficients(beta - self.beta)[0]
+        shift, beta = self.loss.balanced(self.residuals())
+        change = self.problem.coefficients(np.subtract(beta, self.beta, out=self.beta))[0]
         self.Phi_t_beta = self.Phi_t_beta + self.span.project(self.rows, change)
         self.bias, self.beta, gradient = self.bias + shift, beta, self.u - self.Phi_t_beta
-        norms = float(self.u @ self.u), float(gradient @ gradient)
-        return restricted_gap(self.problem, beta, self.values, self.bias, *norms)
+        lengths = Lengths(self.u @ self.u, self.u @ gradient, gradient @ gradient)
+        gap = restricted_gap(self.problem, beta, self.values, self.bias, lengths)
+        if not self._cuts:
+            self._scale = gap.scale
+            self._measure_spread()
+        return gap._replace(scale=self._scale)
 
-    def _step(self, du: Floats, db: float) -> None:
-        """Go to the lowest point along this direction."""
-        dvalues, r = self.span.values(self.rows, du), self._residuals()
+    def _shrink(self, du: Floats, db: float) -> None:
+        """Set aside the rows that are far from the band, beside what this step will move them."""
+        if len(self.rows) < SHRINKING_ROWS:
+            return
+        move = _rms(self.span.values(self.rows[:: len(self.rows) // PROBED_ROWS], du) + db)
+        near = np.abs(self.residuals()) < self.width / 2 + self._caution * move
+        kept = near.reshape(-1, len(self.rows)).any(axis=0)
+        if PROBED_ROWS < np.count_nonzero(kept) < SHRINK_TO * len(kept):
+            reach = self._travel + self._caution * move
+            self._cuts.append(_Cut(self.problem, self.beta, kept, reach))
+            self._dual_aside -= np.einsum("ij,ij", self.problem.linear, self.beta)
+            self.problem, self.beta = self.problem.only(kept, self.beta)
+            self._dual_aside += np.einsum("ij,ij", self.problem.linear, self.beta)
+            self.values = self.values[kept]
+
+    def _restore(self) -> Gap:
+        """Bring back the rows that were set aside. Any later cut is more cautious."""
+        while self._cuts:
+            self.problem, beta, kept, _ = self._cuts.pop()
+            beta.reshape(-1, len(kept))[:, kept] = self.beta.reshape(-1, len(self.values))
+            values = np.empty(len(kept))
+            values[kept], values[~kept] = self.values, self.span.values(self.rows[~kept], self.u)
+            self.beta, self.values = beta, values
+        self._caution, self._dual_aside = 2 * self._caution, 0.0
+        return self._rebalance()
+
+    def _step(self, directions: Directions) -> Gap:
+        """Go to the lowest point along the next direction."""
+        gradient = self.u - self.Phi_t_beta
+        du = directions.downhill(gradient)
+        db = -float(directions.hessian.mean @ du)
+        self._shrink(du, db)
+        dvalues, r = self.span.values(self.rows, du), self.residuals()
         direction = np.tile(dvalues + db, len(r) // len(dvalues))
-        slope = self.u @ du + self.problem.totals[0, 0] * db
+        # A multiplier that is set aside gives its row a linear loss.
+        ahead = du @ gradient + self.problem.totals[0, 0] * db
+        slope = ahead + np.einsum("i,i", self.problem.coefficients(self.beta)[0], dvalues)
         t = self.loss.best_step(r, direction, float(slope), float(du @ du), 2.0)
         self.u, self.bias, self.steps = self.u + t * du, self.bias + t * db, self.steps + 1
         self.values += t * dvalues
+        self._travel += abs(t) * _rms(direction)
+        self._error_size += self.span.error_size(t * du)
+        del dvalues, r, direction
+        gap = self._rebalance()
+        directions.learn(t * du, self.u - self.Phi_t_beta - gradient)
+        return gap
 
     def run(self, target: float, limits: Limits) -> Status:
         """Search until the gap is `target` times its scale. Returns why it stopped."""
+        reason = self._descend(target, limits, checked=True)
+        if self._cuts:
+            self._restore()
+        return reason
+
+    def rough(self, target: float, limits: Limits) -> Position:
+        """The same without a last look at the rows that were set aside, to start another search."""
+        self._descend(target, limits, checked=False)
+        return self.position
+
+    def precise_values(self, exact: Span) -> Floats:
+        """The values, made true in that span's precision wherever the gap depends on them.
+
+        That is in the band and at the landmarks. Another row's multiplier is at a bound, and adds
+        no slackness.
+        """
+        rows, values = self.rows, self.values
+        if exact.dtype == self.span.dtype or math.isinf(self._error_size):
+            return exact.values(rows, self.u)
+        likely = self.span.gram.rounding[rows] * self._error_size + np.finfo(np.float32).tiny
+        clearance = np.abs(self.residuals()).reshape(-1, len(rows)).min(axis=0) - self.width / 2
+        clearance[np.isin(rows, exact.landmarks)] = 0.0
+        clearance /= likely
+
+        def largest_error(some: Indices) -> float:
+            before, values[some] = values[some], exact.values(rows[some], self.u)
+            return float((np.abs(values[some] - before) / likely[some]).max())
+
+        screening.recheck(clearance, np.zeros(len(rows), bool), largest_error)
+        return values
+
+    def _descend(self, target: float, limits: Limits, checked: bool) -> Status:
         gap, directions = self._rebalance(), None
         best, idle = math.inf, 0
         while True:
-            found = gap.measurement
-            self.history.append((self.steps, found.dual[0], found.violation[0]))
+            found, left = gap.measurement, gap.slackness + gap.stationarity
+            self.history.append((self.steps, found.dual[0] + self._dual_aside, found.violation[0]))
+            distance = left / gap.scale if np.isfinite(found.distance[0]) else math.inf
+            if any(self._travel > cut.reach for cut in self._cuts):
+                gap, best = self._restore(), math.inf
+                continue
+            if checked and self._cuts:
+                if distance <= 0.8 * target:  # the other rows may add a little
+                    gap, best = self._restore(), math.inf
+                    continue
             # Without a step w might be 0, and a model with no vectors is best in its empty span.
-            distance = float(found.distance[0])
-            if distance <= target and (self.steps or not len(self.span)):
+            elif distance <= target and (self.steps or not len(self.span)):
                 return Status.OPTIMAL
             if limits.report:
                 limits.report(distance)
             if self.steps and (reason := limits.reached(self.steps)):
                 return reason
-            left = gap.slackness + gap.stationarity
             best, idle = (left, 0) if left < 0.9 * best else (best, idle + 1)
             if idle > RESTRICTED_PATIENCE or not math.isfinite(distance):
                 return Status.STALLED
@@ -156,7 +212,7 @@ class Search:
             if too_smooth and self.position.smoothing > NARROWEST_SMOOTHING:
                 # The slackness falls with the square of the width.
                 ratio = np.clip(math.sqrt(0.5 * target * gap.scale / gap.slackness), 0.4, 0.8)
-                self.loss = self.loss._replace(width=float(ratio * self.loss.width))
+                self.width *= float(ratio)
                 gap, best = self._rebalance(), math.inf
                 if directions:
                     directions.changes.clear()
@@ -164,12 +220,6 @@ class Search:
             if not len(self.span):
                 return Status.STALLED
             if directions is None or directions.used >= directions.hessian.life:
-                curvatures = self.loss.curvatures(self._residuals())
-                directions = _Directions(_Hessian(self.span, self.rows, curvatures))
-            u, gradient = self.u, self.u - self.Phi_t_beta
-            du = directions.downhill(gradient)
-            self._step(du, -float(directions.hessian.mean @ du))
-            gap = self._rebalance()
-            s, y = self.u - u, self.u - self.Phi_t_beta - gradient
-            if s @ y > 0:
-                directions.changes.append((s, y))
+                curvatures = self.loss.curvatures(self.residuals())
+                directions = Directions(Hessian(self.span, self.rows, curvatures))
+            gap = self._step(directions)

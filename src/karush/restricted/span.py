@@ -5,6 +5,7 @@ with coordinates u has the values Φu and the norm |u|. The n × m matrix Φ is 
 wide rows, and only if it is small.
 """
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -12,7 +13,7 @@ import scipy.sparse as sp
 from scipy.linalg import lapack
 
 from karush.costs import DEAR_COORDINATE, HESSIAN_CHUNK
-from karush.gram import Gram, Precision
+from karush.gram import Gram, Precision, screening
 from karush.runtime.arrays import Floats, Indices
 from karush.runtime.caching import cached_property
 
@@ -58,6 +59,10 @@ class Span:
             return np.zeros(len(rows))
         return self.gram.accumulate(rows, self.landmarks, self.coefficients(u))
 
+    def error_size(self, u: Floats) -> float:
+        """The likely error of `values`, in units of `Gram.rounding`."""
+        return float(screening.size(self.coefficients(u) * self.gram.magnitudes[self.landmarks]))
+
     def project(self, rows: Indices, beta: Floats) -> Floats:
         """Φᵀβ: the coordinates of the point of the span that is nearest to Σ β·φ(row)."""
         if not (len(self) and (used := beta != 0).any()):
@@ -99,6 +104,10 @@ class _StoredSpan(Span):
 
     def values(self, rows: Indices, u: Floats) -> Floats:
         return (self.Phi @ u.astype(self.dtype))[self.places[rows]].astype(np.float64)
+
+    def error_size(self, u: Floats) -> float:
+        """Whitening in float32 adds errors of its own, for which there is no estimate."""
+        return math.inf
 
     def project(self, rows: Indices, beta: Floats) -> Floats:
         used = beta != 0

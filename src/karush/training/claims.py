@@ -8,7 +8,7 @@ from karush.dual.solution import Iterate, Published
 from karush.gram import FeatureSpace, Gram, screening
 from karush.measurement import Measurement, Verdict, judge
 from karush.problem import DualProblem
-from karush.restricted.gap import Gap, restricted_gap
+from karush.restricted.gap import Gap, Lengths, restricted_gap
 from karush.restricted.smoothing import SmoothedLoss
 from karush.restricted.span import Span
 from karush.runtime import threads
@@ -109,10 +109,11 @@ class RestrictedClaim(Claim):
         if self.unrestricted:
             (differing,) = (difference := coefficients - by_row).nonzero()
             rows, difference = rows[differing], difference[differing]
-            apart, hidden = (difference * gram.accumulate(rows, rows, difference)).sum(), 0.0
+            along, apart = difference @ sums[differing], gram.accumulate(rows, rows, difference)
+            apart, hidden = difference @ apart, 0.0
         else:
-            apart, hidden = _apart_in_span(gram, rows, used, coefficients - by_row)
-        gap = restricted_gap(problem, beta, sums, b, square, float(apart))
+            along, apart, hidden = _apart_in_span(gram, rows, coefficients, by_row)
+        gap = restricted_gap(problem, beta, sums, b, Lengths(square, float(along), float(apart)))
         # An error in a value counts times its multiplier, or its bound if it can cross the margin.
         noise = screening.errors(gram, self.task.rows[0], coefficients).max() + 1e-16 * abs(bias[0])
         rates = np.abs(beta).sum() + (problem.upper - problem.lower)[0, np.abs(r) < noise].sum()
@@ -121,11 +122,20 @@ class RestrictedClaim(Claim):
         return point, gap, float(rounding)
 
 
-def _apart_in_span(gram: Gram, rows: Indices, used: Indices, c: Floats) -> tuple[float, float]:
-    """|Σ c·φ(row)|² within the span of the `used` rows, and how much of its half may be hidden."""
+def _apart_in_span(
+    gram: Gram, rows: Indices, coefficients: Floats, beta: Floats
+) -> tuple[float, float, float]:
+    """With g = w − Σ β·φ(row) in the span of w's rows: w·g, g·g, and what ½ g·g may be out by."""
+    (used,) = coefficients.nonzero()
+    (differing,) = (coefficients != beta).nonzero()
+    landmarks, rows, c = rows[used], rows[differing], coefficients[differing] - beta[differing]
     with threads.serial_blas():
-        span = Span.of(gram, rows[used], DEPENDENT_PIVOT)
-        length = float(np.linalg.norm(span.project(rows, c)))
+        span = Span.of(gram, landmarks, DEPENDENT_PIVOT)
+        products = gram.accumulate(landmarks, rows, c)
+        order = landmarks.argsort()
+        kept = order[np.searchsorted(landmarks, span.landmarks, sorter=order)]
+        length = float(np.linalg.norm(span.whitening @ products[kept]))
         errors = gram.rounding[span.landmarks] * screening.size(c * gram.magnitudes[rows])
         error = float(np.linalg.norm(span.whitening * errors))
-    return length**2, error * (length + error / 2) if len(span) == len(used) else np.inf
+    hidden = error * (length + error / 2) if len(span) == len(used) else np.inf
+    return float(coefficients[used] @ products), length**2, hidden

@@ -9,7 +9,6 @@ from dataclasses import replace
 import numpy as np
 
 from karush.certificate import CODES, Status
-from karush.costs import FIRST_STAGE_ROWS, STAGE_GROWTH
 from karush.gram import Precision
 from karush.limits import LIMITS
 from karush.measurement import Verdict
@@ -22,14 +21,13 @@ from karush.tolerances import (
     FLOAT32_PIVOT,
     LANDMARK_PIVOTS,
     LARGEST_RESTRICTED_SCALE,
-    LAST_STAGE_TOL,
     RESTRICTED_FOLD_TOL,
     RESTRICTED_TARGET,
-    STAGE_TOL,
 )
 from karush.training.calibration import Folds, fold_bounds, sigmoids_of
 from karush.training.claims import RestrictedClaim
 from karush.training.functions import DecisionFunctions, Part
+from karush.training.head_start import from_samples
 from karush.training.solving import KernelFit
 from karush.training.tasks import Task
 
@@ -65,7 +63,9 @@ class RestrictedFit:
             limits = replace(limits, report=self.progress.reporter(number))
         span, fast = self._span(task)
         problem, history = self.formulation.problem(task), []
-        position = self._warm(span, number) or self._head_start(task, fast)
+        position = self._warm(span, number) or from_samples(
+            self.formulation, task, fast, self.limits
+        )
         for level in [fast] if fast.dtype == span.dtype else [fast, span]:
             search = Search(problem, level, position)
             reason, position = search.run(RESTRICTED_TARGET * limits.tol, limits), search.position
@@ -82,7 +82,7 @@ class RestrictedFit:
         if np.linalg.norm(search.u) < cancelled and reason not in LIMITS:
             reason = Status.ZERO_MARGIN
         functions.figures[:], functions.certain[:] = verdict.figures(CODES[reason]), verdict.certain
-        functions.iterations[:], functions.smoothing[:] = search.steps, search.loss.width
+        functions.iterations[:], functions.smoothing[:] = search.steps, search.width
         if self.folds is not None:
             found = self._calibrate(task, level, position._replace(steps=0), self.folds)
             functions.sigmoids[:], functions.cut_short[:] = found
@@ -118,38 +118,15 @@ class RestrictedFit:
         known = rows < len(self.gram.magnitudes)
         return Position(span.project(rows[known], coefficients[known]), 0.2)
 
-    def _head_start(self, task: Task, span: Span) -> Position:
-        """Solve roughly on every k-th row, for ever smaller k."""
-        strides = [1]
-        while task.rows.size > STAGE_GROWTH * strides[-1] * FIRST_STAGE_ROWS * max(len(span), 100):
-            strides.append(STAGE_GROWTH * strides[-1])
-        position = None
-        for stride in reversed(strides):
-            part = Task._make(np.ascontiguousarray(array[:, ::stride]) for array in task)
-            problem = self.formulation.problem(part)
-            # The multipliers of a one-class model have a fixed sum, which w grows with.
-            total = problem.totals[0, 0]
-            if position is None:
-                even = total * part.weights[0] / part.weights.sum()
-                position = Position(span.project(part.rows[0], even), 2.0)
-            elif total:
-                position = position._replace(u=STAGE_GROWTH * position.u)
-            if stride > 1:
-                search = Search(problem, span, position)
-                search.run(STAGE_TOL if stride > STAGE_GROWTH else LAST_STAGE_TOL, self.limits)
-                position = search.position
-        assert position is not None
-        return position
-
     def _publish(self, task: Task, span: Span, search: Search) -> tuple[Floats, Floats, Verdict]:
         """A coefficient for each of the task's rows, the bias, and the verdict on those."""
         by_row = np.zeros(len(self.gram.magnitudes))
         by_row[span.landmarks] = span.coefficients(search.u)
         coefficients = by_row[task.rows]
         bias = np.array([search.bias]) + self.formulation.offset(task)
-        width = search.loss.width
+        width = search.width
         claim = RestrictedClaim(self.formulation, task, self.gram, self.limits.tol, width)
-        sums = span.values(task.rows[0], search.u)[None]
+        sums = search.precise_values(span)[None]
         return coefficients, bias, claim.verdict(coefficients, sums, bias)
 
     def _calibrate(

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from karush.certificate import CODES, Status
-from karush.costs import THREAD_CYCLES
+from karush.costs import HEAD_START_ROWS, THREAD_CYCLES
 from karush.dual.batch import solve_batch
 from karush.dual.solution import Publish, Solution, Start
 from karush.dual.solve import solve
@@ -113,6 +113,11 @@ class KernelFit:
 
             lead, more = linear_start(self.formulation.searched, task, self.gram, limits, start)
             start, spent = lead or start, spent + more
+        elif start.beta is None and task.rows.size >= HEAD_START_ROWS:
+            with forks.importing:  # SciPy's LAPACK is slow to import
+                from karush.training.head_start import from_span
+
+            start = from_span(self.formulation.searched, task, self.gram, limits) or start
         solution = solve(problem, self.gram, limits, publish, start)
         self.formulation.refuse_failure(task, solution, limits)
         if spent:

@@ -21,6 +21,10 @@ class Task(NamedTuple):
     targets: Floats
     weights: Floats
 
+    def every(self, stride: int) -> "Task":
+        """The tasks of every so-many-th row."""
+        return Task._make(np.ascontiguousarray(array[:, ::stride]) for array in self)
+
 
 @dataclass(frozen=True)
 class OneTask:

@@ -1,0 +1,76 @@
+"""Directions of descent in a span: L-BFGS, preconditioned by the Hessian of a sample."""
+
+import math
+
+import numpy as np
+from scipy import linalg
+
+from karush.costs import (
+    DEAR_COORDINATE,
+    HESSIAN_CHUNK,
+    HESSIAN_CYCLES,
+    HESSIAN_PARTS,
+    HESSIAN_ROWS,
+    ROUND_CYCLES,
+    STEPS_A_HESSIAN,
+)
+from karush.restricted.span import Span
+from karush.runtime import threads
+from karush.runtime.arrays import Floats, Indices
+
+
+class Hessian:
+    """I + the scatter of the band's rows about their mean, each weighted by its curvature."""
+
+    def __init__(self, span: Span, rows: Indices, curvatures: Floats) -> None:
+        (band,) = curvatures.nonzero()
+        sample = band[:: 1 + len(band) // (HESSIAN_ROWS * len(span))]
+        weights = curvatures[sample] * (curvatures.sum() / (curvatures[sample].sum() or 1.0))
+        # An exact Hessian gives Newton's own step, and is renewed as often as its cost allows.
+        dearness = (len(span) + 4 * len(band)) * len(span) ** 2 * HESSIAN_CYCLES
+        dearness /= ROUND_CYCLES + len(rows) * len(span) * min(span.gram.cost, DEAR_COORDINATE)
+        #: How many steps it serves for.
+        self.life = min(dearness if len(sample) == len(band) else math.inf, STEPS_A_HESSIAN)
+        #: The bias follows a step du by −mean·du.
+        self.mean = span.project(rows[sample], weights / (weights.sum() or 1.0))
+
+        def scatter(part: Indices) -> Floats:
+            total = np.zeros((len(span), len(span)), span.dtype)
+            for first in range(0, len(part), HESSIAN_CHUNK):
+                some = part[first : first + HESSIAN_CHUNK]
+                F = span.coordinates(rows[sample[some]])
+                F -= self.mean.astype(F.dtype)
+                F *= np.sqrt(weights[some, None] / weights.max()).astype(F.dtype)
+                total += F.T @ F
+            return total
+
+        n_parts = min(HESSIAN_PARTS, 1 + len(sample) // HESSIAN_CHUNK)
+        parts = threads.side_by_side(scatter, np.array_split(np.arange(len(sample)), n_parts))
+        H = np.multiply(sum(parts), weights.max(initial=0.0), dtype=np.float64)
+        # The second term covers the rounding of the scatter, which could make H indefinite.
+        H[np.diag_indices(len(H))] += 1 + 10 * np.finfo(parts[0].dtype).eps * H.diagonal().sum()
+        self.cholesky = linalg.cho_factor(H.T, overwrite_a=True, check_finite=False)
+
+
+class Directions:
+    """L-BFGS."""
+
+    def __init__(self, hessian: Hessian) -> None:
+        self.hessian, self.used = hessian, 0
+        #: Changes of u, each with the change of gradient that it made.
+        self.changes: list[tuple[Floats, Floats]] = []
+
+    def downhill(self, gradient: Floats) -> Floats:
+        q, shares = -gradient, []
+        for s, y in reversed(self.changes):
+            shares.append(s @ q / (s @ y))
+            q = q - shares[-1] * y
+        q = linalg.cho_solve(self.hessian.cholesky, q, check_finite=False)
+        for (s, y), share in zip(self.changes, reversed(shares), strict=True):
+            q += s * (share - y @ q / (s @ y))
+        self.used += 1
+        return q
+
+    def learn(self, step: Floats, change: Floats) -> None:
+        if step @ change > 0:
+            self.changes.append((step, change))

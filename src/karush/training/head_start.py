@@ -1,0 +1,78 @@
+"""Head starts for problems of many rows: from every k-th row, and from the span of a few."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from karush.costs import (
+    FIRST_STAGE_ROWS,
+    HEAD_START_CYCLES,
+    HEAD_START_FREE,
+    HEAD_START_LANDMARKS,
+    HEAD_START_STEPS,
+    SAMPLE_STEPS,
+    STAGE_GROWTH,
+)
+from karush.dual.solution import Start
+from karush.dual.solve import estimate
+from karush.gram import Gram, Precision
+from karush.limits import Limits
+from karush.restricted.newton import Position, Search
+from karush.restricted.span import Span
+from karush.runtime import threads
+from karush.tolerances import HEAD_START_TOL, LANDMARK_PIVOTS, LAST_STAGE_TOL, STAGE_TOL
+from karush.training.formulations import Formulation
+from karush.training.tasks import Task
+
+
+def from_samples(formulation: Formulation, task: Task, span: Span, limits: Limits) -> Position:
+    """Where to begin in a span. It is solved roughly on every k-th row, for ever smaller k."""
+    strides = [1]
+    while task.rows.size > STAGE_GROWTH * strides[-1] * FIRST_STAGE_ROWS * max(len(span), 100):
+        strides.append(STAGE_GROWTH * strides[-1])
+    position = None
+    for stride in reversed(strides):
+        part = task.every(stride)
+        # The multipliers of a one-class model have a fixed sum, which w grows with.
+        share = getattr(formulation, "nu", 0.0)
+        if position is None:
+            position = Position(span.project(part.rows[0], share * part.weights[0]), 2.0)
+        elif share:
+            position = position._replace(u=STAGE_GROWTH * position.u)
+        if stride > 1:
+            tol = STAGE_TOL if stride > STAGE_GROWTH else LAST_STAGE_TOL
+            position = Search(formulation.problem(part), span, position).rough(tol, limits)
+    assert position is not None
+    return position
+
+
+def from_span(formulation: Formulation, task: Task, gram: Gram, limits: Limits) -> Start | None:
+    """Where to begin an exact fit, or None if it would do as well from nothing.
+
+    If nearly all support vectors are at their bounds, the restricted problem finds out which. The
+    exact solver then needs their kernel values only once, in the float64 of its certificate.
+    """
+    n, fewest, most = task.rows.size, *HEAD_START_LANDMARKS
+    able = gram.kernel.built_in and gram.kernel.definite and not formulation.hard
+    if not able or math.isfinite(limits.max_iter):
+        return None
+    m = min(max(n // 200, fewest), most)
+    sample = formulation.problem(task.every(n // (3 * m)))
+    if sample.totals.size > 1:
+        return None
+    limits = replace(limits, tol=STAGE_TOL, report=None, max_iter=SAMPLE_STEPS * sample.rows.size)
+    beta = estimate(sample, gram, limits, Start()).beta
+    support = sample.rows[sample.coefficients(beta) != 0]
+    n_free = np.count_nonzero((sample.lower < beta) & (beta < sample.upper))
+    cycles = n * n * len(support) / sample.rows.size * gram.cost
+    if n_free >= HEAD_START_FREE * len(support) or cycles < HEAD_START_CYCLES:
+        return None
+    limits = replace(limits, max_iter=HEAD_START_STEPS)
+    with threads.serial_blas():
+        landmarks = np.random.default_rng(0).permutation(support)[:m]
+        span = Span.of(gram, landmarks, LANDMARK_PIVOTS[1]).at(Precision.FLOAT32)
+        position = from_samples(formulation, task, span, limits)
+        search = Search(formulation.problem(task), span, position._replace(steps=0))
+        search.run(HEAD_START_TOL, limits)
+    return Start(search.beta, near=True)
