@@ -37,9 +37,9 @@ class DualProblem(NamedTuple):
         """For a batch of one: the problem of some rows with the others held, and its part of β."""
         (rows,) = kept.nonzero()
         (places,) = np.tile(kept, beta.size // len(kept)).nonzero()
-        arrays = (array.take(places, axis=1) for array in (*self[1:5], beta))
-        *variables, own = arrays
-        rest = DualProblem(self.rows.take(rows, axis=1), *variables, self.totals, self.unit)
+        linear, lower, upper, group, own = (a.take(places, axis=1) for a in (*self[1:5], beta))
+        rest = self._replace(linear=linear, lower=lower, upper=upper, group=group)
+        rest = rest._replace(rows=self.rows.take(rows, axis=1))
         return rest._replace(totals=self.totals + rest.excess(own)), own
 
     def coefficients(self, beta: Floats) -> Floats:

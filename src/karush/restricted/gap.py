@@ -29,6 +29,10 @@ class Lengths(NamedTuple):
     along: float
     apart: float
 
+    @classmethod
+    def of(cls, u: Floats, g: Floats) -> "Lengths":
+        return cls(float(u @ u), float(u @ g), float(g @ g))
+
 
 def residual_spread(problem: DualProblem, values: Floats) -> float:
     """The `typical_spread` of the residuals of each row's first variable."""

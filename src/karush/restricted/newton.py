@@ -92,12 +92,17 @@ class Search:
         r += self.bias
         return r
 
+    def _clearance(self) -> Floats:
+        """How far each row is from the band."""
+        r = self.residuals().reshape(-1, len(self.rows))
+        return np.abs(r, out=r).min(axis=0) - self.width / 2
+
     def _rebalance(self) -> Gap:
         shift, beta = self.loss.balanced(self.residuals())
         change = self.problem.coefficients(np.subtract(beta, self.beta, out=self.beta))[0]
         self.Phi_t_beta = self.Phi_t_beta + self.span.project(self.rows, change)
         self.bias, self.beta, gradient = self.bias + shift, beta, self.u - self.Phi_t_beta
-        lengths = Lengths(self.u @ self.u, self.u @ gradient, gradient @ gradient)
+        lengths = Lengths.of(self.u, gradient)
         gap = restricted_gap(self.problem, beta, self.values, self.bias, lengths)
         if not self._cuts:
             self._scale = gap.scale
@@ -109,8 +114,7 @@ class Search:
         if len(self.rows) < SHRINKING_ROWS:
             return
         move = _rms(self.span.values(self.rows[:: len(self.rows) // PROBED_ROWS], du) + db)
-        near = np.abs(self.residuals()) < self.width / 2 + self._caution * move
-        kept = near.reshape(-1, len(self.rows)).any(axis=0)
+        kept = self._clearance() < self._caution * move
         if PROBED_ROWS < np.count_nonzero(kept) < SHRINK_TO * len(kept):
             reach = self._travel + self._caution * move
             self._cuts.append(_Cut(self.problem, self.beta, kept, reach))
@@ -173,7 +177,7 @@ class Search:
         if exact.dtype == self.span.dtype or math.isinf(self._error_size):
             return exact.values(rows, self.u)
         likely = self.span.gram.rounding[rows] * self._error_size + np.finfo(np.float32).tiny
-        clearance = np.abs(self.residuals()).reshape(-1, len(rows)).min(axis=0) - self.width / 2
+        clearance = self._clearance()
         clearance[np.isin(rows, exact.landmarks)] = 0.0
         clearance /= likely
 

@@ -109,11 +109,11 @@ class RestrictedClaim(Claim):
         if self.unrestricted:
             (differing,) = (difference := coefficients - by_row).nonzero()
             rows, difference = rows[differing], difference[differing]
-            along, apart = difference @ sums[differing], gram.accumulate(rows, rows, difference)
-            apart, hidden = difference @ apart, 0.0
+            along, hidden = float((difference * sums[differing]).sum()), 0.0
+            apart = float((difference * gram.accumulate(rows, rows, difference)).sum())
         else:
             along, apart, hidden = _apart_in_span(gram, rows, coefficients, by_row)
-        gap = restricted_gap(problem, beta, sums, b, Lengths(square, float(along), float(apart)))
+        gap = restricted_gap(problem, beta, sums, b, Lengths(square, along, apart))
         # An error in a value counts times its multiplier, or its bound if it can cross the margin.
         noise = screening.errors(gram, self.task.rows[0], coefficients).max() + 1e-16 * abs(bias[0])
         rates = np.abs(beta).sum() + (problem.upper - problem.lower)[0, np.abs(r) < noise].sum()
