@@ -101,10 +101,10 @@ class KernelClassifier(LazyScoreMixin, ClassifierMixin, KernelEstimator):
         """
         with self._predicting(X) as X:
             if len(self.classes_) == 2:
-                return self._model.decisions(X)[:, 0]
+                return self._current_model().decisions(X)[:, 0]
             if self.decision_function_shape == "ovo":
-                return self._model.decisions(X)
-            return self._model.scores(X, self.break_ties)
+                return self._current_model().decisions(X)
+            return self._current_model().scores(X, self.break_ties)
 
     @lazily
     def predict(self, X: Given) -> Labels:
@@ -113,7 +113,7 @@ class KernelClassifier(LazyScoreMixin, ClassifierMixin, KernelEstimator):
         if self.break_ties and self.decision_function_shape == "ovo":
             raise ValueError("break_ties must be False when decision_function_shape is 'ovo'")
         with self._predicting(X) as X:
-            return self.classes_[self._model.classes(X, self.break_ties)]
+            return self.classes_[self._current_model().classes(X, self.break_ties)]
 
     @available_if(has_probabilities)
     @lazily
@@ -124,7 +124,7 @@ class KernelClassifier(LazyScoreMixin, ClassifierMixin, KernelEstimator):
                 raise NotFittedError(
                     "predict_proba is not available when fitted with probability=False"
                 )
-            return self._model.probabilities(X)
+            return self._current_model().probabilities(X)
 
     @available_if(has_probabilities)
     @lazily

@@ -89,7 +89,7 @@ n_support_ : ndarray
 dual_coef_ : ndarray or sparse matrix
     The support vectors' signed multipliers, laid out as in scikit-learn.
 intercept_ : ndarray
-    The bias of each decision function.
+    The bias of each decision function. An edit of it or of `dual_coef_` changes the predictions.
 gamma_ : float
     The gamma that was used, if the kernel has one.
 coef_ : ndarray or sparse matrix

@@ -16,6 +16,7 @@ from sklearn.utils.validation import check_is_fitted
 from karush.certificate import Certificate, Status
 from karush.costs import MOST_LANDMARKS
 from karush.estimators.base import POSITIVE, Constraints, Estimator, as_sparse
+from karush.estimators.edits import Published
 from karush.estimators.validation import check_features, check_new_rows
 from karush.gram import Gram
 from karush.kernels import BUILT_IN, Kernel, KernelFunction, kernel_named
@@ -139,11 +140,17 @@ class KernelEstimator(Estimator):
                 as_sparse(model.vectors),
                 as_sparse(self.dual_coef_),
             )
-        if outcome := model.outcome:  # a validation fold's model has none
-            self.certificate_, self.history_ = model.certificate(labels), outcome.history
+        self._published = Published(self.dual_coef_, self.intercept_)
+        if outcome := model.outcome:  # a validation fold's model has none, nor has a converted one
+            self.certificate_ = model.certificate(labels)
+            if outcome.history is not None:
+                self.history_ = outcome.history
             self.fit_status_ = int(not self.certificate_.converged)
             counts = np.minimum(outcome.iterations, 2**31 - 1).astype(np.int32)
             self.n_iter_: Indices | int = int(outcome.iterations[0]) if labels is None else counts
+
+    def _current_model(self) -> Model:
+        return self._published.model(self._model, self.dual_coef_, self.intercept_)
 
     def _more_figures(self) -> str:
         more = f" and its KKT violation {self.certificate_.kkt_violation:.3g}."
@@ -183,7 +190,7 @@ class KernelEstimator(Estimator):
         if self.kernel not in ("linear", "cosine"):
             raise AttributeError("coef_ is only available when using a linear kernel")
         self._require_fitted()
-        model = self._model
+        model = self._current_model()
         weights = model.expanded_weights()
         weights = as_sparse(weights) if sp.issparse(model.vectors) else weights.view()
         entries: Floats = weights.data if sp.issparse(weights) else weights

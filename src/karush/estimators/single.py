@@ -42,7 +42,7 @@ class KernelRegressor(LazyScoreMixin, RegressorMixin, KernelEstimator):
     def predict(self, X: Given) -> Floats:
         """The fitted function at each row, accurate in float64."""
         with self._predicting(X) as X:
-            return self._model.decisions(X)[:, 0]
+            return self._current_model().decisions(X)[:, 0]
 
 
 @documented
@@ -252,7 +252,7 @@ class OneClassSVM(OutlierMixin, KernelEstimator):
     def decision_function(self, X: Given) -> Floats:
         """The signed distance from the boundary, in the kernel's units: negative for outliers."""
         with self._predicting(X) as X:
-            return self._model.decisions(X)[:, 0]
+            return self._current_model().decisions(X)[:, 0]
 
     def score_samples(self, X: Given) -> Floats:
         """The decision function without its offset."""
@@ -262,4 +262,4 @@ class OneClassSVM(OutlierMixin, KernelEstimator):
     def predict(self, X: Given) -> Indices:
         """1 for an inlier, which includes a row on the boundary, and -1 for an outlier."""
         with self._predicting(X) as X:
-            return 2 * self._model.classes(X) - 1
+            return 2 * self._current_model().classes(X) - 1
