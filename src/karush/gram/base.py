@@ -7,6 +7,7 @@ from enum import IntEnum
 from typing import NamedTuple
 
 import numpy as np
+import scipy.sparse as sp
 
 from karush.costs import ROUND_CYCLES
 from karush.data.rows import Layout, Rows
@@ -123,6 +124,10 @@ class Gram(ABC):
 
         A dense or CSR matrix of coefficients gives a row of such sums for each of its rows.
         """
+
+    def rectangle(self, targets: Indices, sources: Indices) -> Floats:
+        """K[targets, sources], with a row for each source. The rows may end in padding."""
+        return self.accumulate(targets, sources, sp.eye_array(len(sources), format="csr"))
 
     @abstractmethod
     def against(self, X: Given) -> "Gram":
