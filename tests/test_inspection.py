@@ -8,11 +8,28 @@ from numpy.testing import assert_allclose, assert_array_equal
 from problems import ESTIMATORS, blobs, counts, data_for, sparse_data_for, trend, values
 from reference import audit, kernel_matrix
 from sklearn import svm
+from sklearn.base import clone
+from sklearn.calibration import CalibratedClassifierCV
 from sklearn.exceptions import NotFittedError
+from sklearn.frozen import FrozenEstimator
+from sklearn.model_selection import GridSearchCV, StratifiedKFold
+from sklearn.multiclass import OneVsRestClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from karush import SVC, SVR, DegenerateWarning, NuSVC, NuSVR, OneClassSVM, certify, explain
+import karush
+from karush import (
+    SVC,
+    SVR,
+    DegenerateWarning,
+    LinearSVC,
+    LinearSVR,
+    NuSVC,
+    NuSVR,
+    OneClassSVM,
+    certify,
+    explain,
+)
 
 
 def assert_agrees(certificate, truths):
@@ -58,7 +75,6 @@ def test_spoiled_models_are_caught(estimator):
     assert certify(model, X, y).status == "suboptimal"
     model.intercept_ -= 0.2
     assert certify(model, X, y).converged
-    assert not certify(model.set_params(gamma=2.0), X, y).converged
     model.dual_coef_[0, 0] *= -1
     assert certify(model, X, y).status == "infeasible"
     model.support_[0] = 10**6
@@ -181,3 +197,105 @@ def test_average_loss(estimator):
     assert_array_equal(model.dual_coef_, plain.dual_coef_)
     assert certify(model, X, y, weight).converged
     assert abs(model.fit(X, y).dual_coef_).max() == 8 / 40
+
+
+@pytest.mark.parametrize("estimator", [*ESTIMATORS, LinearSVC, LinearSVR])
+def test_set_params_changes_no_verdict(estimator):
+    X, y = data_for(estimator, classes=3)
+    before = certify(model := estimator().fit(X, y), X, y)
+    changes = {"C": 9.0, "nu": 0.1, "gamma": 2.0, "kernel": "poly", "class_weight": {0: 5.0}}
+    changes |= {"tol": 1e-30, "epsilon": 0.7, "fit_intercept": False}
+    model.set_params(**{name: changes[name] for name in changes.keys() & model.get_params().keys()})
+    assert certify(model, X, y) == before
+    assert before.converged
+
+
+@pytest.mark.parametrize("form", [np.array, sp.csr_array])
+@pytest.mark.parametrize(
+    "model", [SVC(), SVR(kernel="linear"), OneClassSVM(), LinearSVC()], ids=repr
+)
+def test_every_route_sees_edited_coefficients(model, form, tmp_path):
+    X, y = data_for(type(model))
+    model = clone(model).fit(rows := form(X), y)
+    expected = values(model, X)
+    karush.save(model, tmp_path / "model")
+    assert karush.load(tmp_path / "model").certificate_ == model.certificate_
+    for edit in "intercept", "w":
+        if edit == "intercept":
+            model.intercept_ += 0.5
+            expected = expected + 0.5
+        else:
+            coefficients = model.coef_ if isinstance(model, LinearSVC) else model.dual_coef_
+            (coefficients.data if sp.issparse(coefficients) else coefficients)[:] *= -2
+            expected = model.intercept_ - 2 * (expected - model.intercept_)
+        karush.save(model, tmp_path / "model")
+        loaded = karush.load(tmp_path / "model")
+        assert not hasattr(loaded, "certificate_")
+        assert "Certificate: none" in karush.to_onnx(model).doc_string
+        for each in model, loaded, model.to_sklearn():
+            assert_allclose(values(each, X), expected, atol=1e-9)
+        assert not certify(model, rows, y).converged
+
+
+def test_coefficients_of_another_shape_are_refused():
+    X, y = blobs(0)
+    model = SVC().fit(X, y)
+    model.dual_coef_ = model.dual_coef_[:, 1:]
+    with pytest.raises(ValueError, match="wrong shape"):
+        model.predict(X)
+
+
+@pytest.mark.parametrize("inner", [SVC(), LinearSVC()], ids=repr)
+def test_one_against_the_rest_inside_a_search_and_a_pipeline(inner):
+    X, codes = blobs(0, n=90, classes=3)
+    y, Z = np.array(list("abc"))[codes], StandardScaler().fit_transform(X)
+    pipeline = make_pipeline(StandardScaler(), OneVsRestClassifier(inner))
+    search = GridSearchCV(pipeline, {"onevsrestclassifier__estimator__C": [3.0]}, cv=2).fit(X, y)
+    certificate, report = certify(search, X, y), explain(search, X, y)
+    assert list(certificate.pairs) == list(report) == [(label, "rest") for label in "abc"]
+    for number, label in enumerate("abc"):
+        alone = clone(inner).set_params(C=3.0).fit(Z, y == label).certificate_
+        assert certificate.pairs[label, "rest"].primal == pytest.approx(alone.primal)
+        part, f = report[label, "rest"], search.decision_function(X)[:, number]
+        assert part.classes == (label, "rest")
+        assert_allclose(part.decision_function(X), f, atol=1e-9)
+    assert certificate.converged
+    assert "b / rest" in str(report)
+    search.best_estimator_[-1].estimators_[1].intercept_ += 0.3
+    assert certify(search, X, y).status == "suboptimal"
+    with pytest.raises(ValueError, match="not trained on these data"):
+        certify(search, X, codes)
+
+
+def test_one_against_the_rest_with_two_classes_or_many_labels():
+    X, y = blobs(0, n=60)
+    assert explain(OneVsRestClassifier(SVC()).fit(X, y + 7), X, y + 7).classes == (8, 7)
+    Y = np.column_stack([y, np.ones(60, int), X[:, 1] > 0])
+    with pytest.warns(UserWarning, match="present in all"):
+        model = OneVsRestClassifier(SVC()).fit(X, Y)
+    assert list(certify(model, X, Y).pairs) == [(0, "rest"), (2, "rest")]
+
+
+@pytest.mark.parametrize("inner", [SVC(), LinearSVC(), OneVsRestClassifier(SVC())], ids=repr)
+def test_calibrated_folds(inner):
+    X, y = blobs(0, n=90, classes=3)
+    weight = None if isinstance(inner, OneVsRestClassifier) else counts(90) + 1.0
+    model = CalibratedClassifierCV(inner, cv=3).fit(X, y, sample_weight=weight)
+    certificate, report = certify(model, X, y, weight), explain(model, X, y, weight)
+    assert certificate.converged
+    for number, (rows, _) in enumerate(StratifiedKFold(3).split(X, y)):
+        own = {} if weight is None else {"sample_weight": weight[rows]}
+        alone = certify(clone(inner).fit(X[rows], y[rows], **own), X[rows], y[rows], **own)
+        assert certificate.pairs["fold", number] == report["fold", number].certificate == alone
+    assert "fold / 2" in str(report)
+    assert report.to_frame().index.names[:3] == ["fold", "positive", "negative"]
+
+
+def test_calibration_of_one_model_or_of_folds_that_are_lost():
+    X, y = blobs(0, n=90)
+    alone = certify(inner := SVC().fit(X, y), X, y)
+    assert certify(CalibratedClassifierCV(SVC(), ensemble=False).fit(X, y), X, y) == alone
+    assert certify(CalibratedClassifierCV(FrozenEstimator(inner)).fit(*blobs(1)), X, y) == alone
+    folds = StratifiedKFold(3, shuffle=True, random_state=np.random.RandomState(0))
+    with pytest.raises(ValueError, match="does not keep its folds"):
+        certify(CalibratedClassifierCV(SVC(), cv=folds).fit(X, y), X, y)

@@ -6,6 +6,8 @@ Names are loaded on first use, so that importing karush costs nothing.
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from karush.registration import register_with_skl2onnx as _register_with_skl2onnx
+
 if TYPE_CHECKING:
     from karush import plot as plot
     from karush.certificate import Certificate as Certificate
@@ -14,6 +16,7 @@ if TYPE_CHECKING:
     from karush.estimators.classifiers import SVC as SVC
     from karush.estimators.classifiers import NuSVC as NuSVC
     from karush.estimators.feature_map import PolynomialMap as PolynomialMap
+    from karush.estimators.from_sklearn import from_sklearn as from_sklearn
     from karush.estimators.linear import LinearSVC as LinearSVC
     from karush.estimators.linear import LinearSVR as LinearSVR
     from karush.estimators.linear import l1_min_c as l1_min_c
@@ -26,11 +29,14 @@ if TYPE_CHECKING:
     from karush.estimators.single import OneClassSVM as OneClassSVM
     from karush.estimators.storage import load as load
     from karush.estimators.storage import save as save
+    from karush.estimators.to_sklearn import to_sklearn as to_sklearn
     from karush.estimators.tuning import SVCCV as SVCCV
     from karush.estimators.tuning import SVRCV as SVRCV
     from karush.inspection.certification import certify as certify
     from karush.inspection.explain import explain as explain
     from karush.onnx.export import to_onnx as to_onnx
+    from karush.patching import patch_sklearn as patch_sklearn
+    from karush.patching import unpatch_sklearn as unpatch_sklearn
     from karush.training.hard_margin import NotSeparableError as NotSeparableError
 
 _HOMES = {
@@ -58,6 +64,10 @@ _HOMES = {
     "load": "estimators.storage",
     "save": "estimators.storage",
     "to_onnx": "onnx.export",
+    "to_sklearn": "estimators.to_sklearn",
+    "from_sklearn": "estimators.from_sklearn",
+    "patch_sklearn": "patching",
+    "unpatch_sklearn": "patching",
 }
 
 __all__ = list(_HOMES)
@@ -75,3 +85,6 @@ def __getattr__(name: str) -> Any:
 
 def __dir__() -> list[str]:
     return sorted({*globals(), *_HOMES})
+
+
+_register_with_skl2onnx()

@@ -30,9 +30,9 @@ from karush.estimators.validation import (
 )
 from karush.gram import Gram
 from karush.limits import Limits
-from karush.model import Model
+from karush.model import Model, Outcome
 from karush.runtime import threads
-from karush.runtime.arrays import Floats, Given, Labels, Matrix, length
+from karush.runtime.arrays import Floats, Given, Indices, Labels, Matrix, length
 from karush.spec import Spec
 from karush.training.train import Options, train
 
@@ -52,7 +52,17 @@ class DegenerateWarning(UserWarning):
     """The optimum has w = 0, so the model predicts a constant."""
 
 
-class Estimator(BaseEstimator, ABC):
+class Convertible:
+    """What scikit-learn has an equal of."""
+
+    def to_sklearn(self) -> BaseEstimator:
+        """A fitted estimator of scikit-learn that predicts the same. See `karush.to_sklearn`."""
+        from karush.estimators.to_sklearn import to_sklearn  # which imports every estimator
+
+        return to_sklearn(self)
+
+
+class Estimator(Convertible, BaseEstimator, ABC):
     """The base of every SVM. A subclass states its `Spec`, and shows a `Model` as attributes."""
 
     _parameter_constraints: ClassVar[Constraints] = {
@@ -145,7 +155,7 @@ class Estimator(BaseEstimator, ABC):
         options = self._options()._replace(
             verbose=bool(self.verbose), warn=lambda *note: notes.append(note)
         )
-        if self.warm_start and "support_" in vars(self):
+        if self.warm_start and "_model" in vars(self):
             options = options._replace(start=self._current_model())
         with threads.using(self.n_jobs):
             model = train(spec, data, self._gram(spec, data), limits, options)
@@ -158,6 +168,15 @@ class Estimator(BaseEstimator, ABC):
     def _adopt_fit(self, model: Model, data: TrainingSet) -> None:
         match_columns(self, data.given, reset=True)
         self._adopt(model, data.labels, getattr(data.X, "shape", (length(data.X),)))
+
+    def _accept(self, figures: Floats, solved: Indices, definite: bool | None) -> None:
+        """Keep what `certify` found as the certificate, unless the model has one from a fit."""
+        model, then = self._current_model(), vars(self).get("certificate_")
+        # A fit never gives these two, so a check against the wrong data can be corrected.
+        if then is None or then.status in (Status.SUBOPTIMAL, Status.INFEASIBLE):
+            iterations = np.array(vars(self).get("n_iter_", 0), np.intp, ndmin=1)
+            model = replace(model, outcome=Outcome(figures, solved, definite, iterations))
+            self._adopt(model, vars(self).get("classes_"), self._shape)
 
     def _warn(self, notes: list[tuple[str, bool]]) -> None:
         certificate = self.certificate_
@@ -233,6 +252,13 @@ def fitted_parameters(estimator: BaseEstimator) -> dict[str, object]:
     """`get_params`, without any change to the problem that `set_params` has made since the fit."""
     then = vars(estimator).get("_fitted_with", {})
     return {name: then.get(name, now) for name, now in estimator.get_params(deep=False).items()}
+
+
+def as_fitted(estimator: AnEstimator) -> AnEstimator:
+    """A shallow copy that has the `fitted_parameters`."""
+    fitted = copy.copy(estimator)
+    vars(fitted).update(fitted_parameters(estimator))
+    return fitted
 
 
 def as_sparse(matrix: Matrix) -> Matrix:

@@ -58,6 +58,17 @@ _UNFITTED = Model(
 )
 
 
+#: `sparsify` changes the order of a sum over the weights, and so its result by less than this.
+_SUM_ROUNDING = 1e-10
+
+
+def _totals(model: Model) -> Floats:
+    """Each function's intercept, |w|² and Σw, by which an edit is noticed with no copy of w."""
+    w: Matrix = model.weights
+    squares = w.multiply(w).sum(axis=1) if sp.issparse(w) else np.einsum("ij,ij->i", w, w)
+    return np.array([model.intercepts, squares, w.sum(axis=1)])
+
+
 class LinearEstimator(Estimator):
     """The base of the linear SVMs."""
 
@@ -114,20 +125,20 @@ class LinearEstimator(Estimator):
         )
 
     def _adopt(self, model: Model, labels: Labels | None, shape: tuple[int, ...]) -> None:
-        assert model.outcome is not None
-        self._model, self._shape, self.certificate_ = model, shape, model.certificate(labels)
         weights: Matrix = model.weights
+        self._model, self._shape, self._totals = model, shape, _totals(model)
         self.coef_: Matrix = (
             as_sparse(weights) if sp.issparse(weights) else weights[0 if labels is None else ...]
         )
         self.intercept_: Floats | float = model.intercepts if self.fit_intercept else 0.0
         self.support_, beta = model.support, model.coefficients
         self.dual_coef_ = as_sparse(beta) if sp.issparse(beta) else beta
-        self.n_iter_ = int(model.outcome.iterations[0])
+        if outcome := model.outcome:  # a converted model has none
+            self.certificate_, self.n_iter_ = model.certificate(labels), int(outcome.iterations[0])
         # A model from a file of the first version has its support vectors, and no fingerprint.
         optional = {
             "classes_": labels,
-            "fingerprint_": model.outcome.fingerprint,
+            "fingerprint_": outcome and outcome.fingerprint,
             "support_vectors_": model.vectors,
         }
         for name, value in optional.items():
@@ -136,6 +147,14 @@ class LinearEstimator(Estimator):
                 setattr(self, name, value)
 
     def _current_model(self) -> Model:
+        """The fit's certificate is not that of a model whose coefficients have been edited."""
+        model, then = self._published_model(), vars(self).get("_totals", np.nan)
+        now = _totals(model)
+        size = np.array([0 * now[0], now[1], np.sqrt(now[1])])
+        same = np.shape(then) == now.shape and (np.abs(now - then) <= _SUM_ROUNDING * size).all()
+        return model if same else replace(model, outcome=None)
+
+    def _published_model(self) -> Model:
         """As in scikit-learn, users may have replaced `coef_` and `intercept_`."""
         coef, model = self.coef_, vars(self).get("_model", _UNFITTED)
         weights = (
@@ -154,7 +173,7 @@ class LinearEstimator(Estimator):
             check_is_fitted(self, "coef_")
         X = check_new_rows(self, given, distinct=False)
         with threads.using(self.n_jobs):
-            yield self._current_model(), X
+            yield self._published_model(), X
 
 
 @documented

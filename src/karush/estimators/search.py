@@ -24,6 +24,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from karush.estimators.base import (
     Constraints,
+    Convertible,
     Estimator,
     refitting,
 )
@@ -65,7 +66,7 @@ def axis(name: str, given: Given, centre: float, below: int, above: int) -> list
     return values
 
 
-class Search(BaseEstimator, ABC):
+class Search(Convertible, BaseEstimator, ABC):
     """A search over some parameters of `_plain`, whose other parameters it shares."""
 
     _plain: ClassVar[type[Estimator]]

@@ -51,7 +51,7 @@ def snapshot(estimator: "BaseEstimator") -> Saved:
     if _estimator_class(name) is not type(estimator):
         kind = f"{type(estimator).__module__}.{name}"
         raise TypeError(f"Only karush's own SVMs can be saved, and this is a {kind}.")
-    if not hasattr(estimator, "certificate_"):
+    if not {"_model", "best_estimator_"} & vars(estimator).keys():
         raise ValueError(f"This {name} is not fitted. Call fit before saving it.")
     estimator._validate_params()
     parameters = _plain_parameters(estimator)
@@ -93,7 +93,7 @@ def save(model: "BaseEstimator | TableModel", path: PathLike) -> None:
     """Write a fitted estimator, or a model from `load`, to a file that holds no code.
 
     The file appears whole or not at all. Loading it gives the same predictions, to the bit, and
-    the same certificate.
+    the same certificate. A model whose coefficients have been edited is saved without one.
 
     Raises
     ------

@@ -38,7 +38,7 @@ class KernelSearch(Search):
         if self.gammas is not None and not estimator._kernel().has_gamma:
             raise ValueError(
                 f"kernel={self.kernel!r} has no gamma, so gammas={self.gammas!r} would be ignored. "
-                "Leave gammas out, or choose the kernel 'rbf', 'poly' or 'sigmoid'."
+                "Leave gammas out, or choose a kernel that has one, such as 'rbf'."
             )
 
     def _search(self, study: Study) -> tuple[CrossValidation, list[Cell]]:

@@ -1,7 +1,7 @@
 """`explain`, for a model of one decision function or of many."""
 
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from sklearn.base import BaseEstimator
 
@@ -11,6 +11,7 @@ from karush.inspection.display import Displayed, Table
 from karush.inspection.explanation import ROLES, Explanation
 from karush.inspection.linear_explanation import LinearExplanation
 from karush.inspection.linear_reading import LinearPart
+from karush.inspection.members import FOLD
 from karush.runtime.arrays import Given
 from karush.runtime.caching import cached_property
 
@@ -18,14 +19,18 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
 
-def _explained(audit: KernelPart | LinearPart) -> Explanation:
+def _explained(audit: KernelPart | LinearPart | Audited) -> "Explanation | PairExplanations":
+    if isinstance(audit, Audited):
+        return PairExplanations(audit) if audit.certificate.pairs else _explained(audit.part(0))
     return Explanation(audit) if isinstance(audit, KernelPart) else LinearExplanation(audit)
 
 
-class PairExplanations(Displayed, Mapping[Pair, Explanation]):
+class PairExplanations(Displayed, Mapping[Pair, Any]):
     """An `Explanation` for each pair of labels, as in `report["cat", "dog"]`.
 
-    For `LinearSVC`, each class is paired with "rest".
+    For `LinearSVC` and `OneVsRestClassifier`, each class is paired with "rest". For the folds of
+    `CalibratedClassifierCV`, `report["fold", 0]` is what `explain` gives for the first one's model
+    on its own training rows.
 
     Attributes
     ----------
@@ -35,13 +40,17 @@ class PairExplanations(Displayed, Mapping[Pair, Explanation]):
 
     def __init__(self, audited: Audited) -> None:
         self.certificate, self._pairs = audited.certificate, audited.certificate.pairs
-        self._part, self._made = audited.part, dict[int, Explanation]()
+        self._part, self._made = audited.part, dict[int, Any]()
 
     @cached_property
     def _places(self) -> dict[Pair, int]:
         return {key: place for place, pair in enumerate(self) for key in (pair[::-1], pair)}
 
-    def __getitem__(self, pair: Pair) -> Explanation:
+    @property
+    def _of_folds(self) -> bool:
+        return list(self) == [(FOLD, number) for number in range(len(self))]
+
+    def __getitem__(self, pair: Pair) -> Any:
         if (place := self._places[pair]) not in self._made:
             self._made[place] = _explained(self._part(place))
         return self._made[place]
@@ -57,19 +66,24 @@ class PairExplanations(Displayed, Mapping[Pair, Explanation]):
         import pandas as pd
 
         frames = {pair: part.to_frame() for pair, part in self.items()}
+        if self._of_folds:
+            return pd.concat(
+                {number: frame for (_, number), frame in frames.items()}, names=["fold"]
+            )
         return pd.concat(frames, names=["positive", "negative"])
 
     def _blocks(self) -> list[str | Table]:
-        parts = self.values()
         table = Table(
             pair=[f"{first} / {second}" for first, second in self],
-            status=[part.certificate.status for part in parts],
-            gap=[part.certificate.gap for part in parts],
-            width=[part.margin_width for part in parts],
-            **{
-                role.split()[0]: [p.counts[role] for p in parts] for role in ROLES["classification"]
-            },
+            status=[each.status for each in self._pairs.values()],
+            gap=[each.gap for each in self._pairs.values()],
         )
+        if self._of_folds or any(each.pairs for each in self._pairs.values()):
+            return [str(self.certificate), table, "Index by a pair for its own report."]
+        parts = self.values()
+        table["width"] = [part.margin_width for part in parts]
+        for role in ROLES["classification"]:
+            table[role.split()[0]] = [part.counts[role] for part in parts]
         notes = [f"{pair}: {note}" for pair, part in self.items() for note in part.diagnoses]
         return [
             str(self.certificate),
@@ -99,5 +113,4 @@ def explain(
     >>> report.w.tolist(), report.bias_interval, report.no_free_vector, report.degenerate
     ([0.5], (-0.5, 0.5), True, False)
     """
-    audited = audit(model, X, y, sample_weight, None)
-    return PairExplanations(audited) if audited.certificate.pairs else _explained(audited.part(0))
+    return _explained(audit(model, X, y, sample_weight, None))

@@ -16,14 +16,23 @@ from sklearn.utils.validation import check_is_fitted
 from karush.certificate import Certificate, Pair
 from karush.estimators.linear import LinearEstimator
 from karush.inspection.reading import other_data, prepared
+from karush.limits import Limits
 from karush.linear.audit import LinearAudit
 from karush.linear.data import LinearData, LinearTask
+from karush.linear.fit import LinearFit
 from karush.linear.problem import Evaluation, LinearProblem
 from karush.model import Model, Outcome
 from karush.runtime.arrays import Floats, Given, Matrix
 from karush.runtime.caching import cached_property
 from karush.tolerances import LINEAR_FINGERPRINT_ROUNDING
 from karush.training.tasks import Task
+
+#: A lower bound that has to be searched for may take up this share of the tolerance.
+_BOUND_SHARE = 0.01
+#: float64 seldom gives a closer one than this.
+_LEAST_BOUND_GAP = 1e-13
+#: The search ends as a fit does by default. A bound that falls short is looser, but still true.
+_BOUND_ITERATIONS = 1000
 
 
 class LinearFunction:
@@ -85,7 +94,7 @@ def _public_model(estimator: LinearEstimator, data: LinearData) -> Model:
         found = data.fingerprint()
         if not (np.abs(found - kept) <= LINEAR_FINGERPRINT_ROUNDING * found).all():
             raise other_data("X does not have the fingerprint of its training rows")
-    model, count = estimator._current_model(), data.task.n_functions
+    model, count = estimator._published_model(), data.task.n_functions
     weights: Matrix = model.weights
     model = replace(
         model, weights=(weights := weights.toarray() if sp.issparse(weights) else weights)
@@ -100,6 +109,16 @@ def _public_model(estimator: LinearEstimator, data: LinearData) -> Model:
     return model
 
 
+def _with_multipliers(model: Model, data: LinearData, tol: float) -> Model:
+    """For a model that has none, as from scikit-learn. Its weights stay as they are.
+
+    Any feasible multipliers give a lower bound, and those of the optimum give the best.
+    """
+    limits = Limits(max(_BOUND_SHARE * tol, _LEAST_BOUND_GAP), _BOUND_ITERATIONS)
+    solved = LinearFit(model.spec, data, limits, start=model).run()
+    return replace(model, support=solved.support, coefficients=solved.coefficients)
+
+
 def audit_linear(
     model: LinearEstimator,
     transforms: list[BaseEstimator],
@@ -107,11 +126,14 @@ def audit_linear(
     y: Given,
     weights: Given,
     tol: float | None,
-) -> tuple[Certificate, list[LinearPart]]:
-    """The certificate, and each class against the rest or else the model's one problem."""
+) -> tuple[Floats, Certificate, list[LinearPart]]:
+    """The figures, their certificate, and each class against the rest or else the one problem.
+
+    X has been through the transforms, which are for new rows.
+    """
     check_is_fitted(model, "support_")
     prepare = partial(prepared, model, model, transforms)
-    given = model._training_set(prepare(X), y, weights)
+    given = model._training_set(prepared(model, model, [], X), y, weights)
     spec, labels = model._spec(given.weights), given.labels
     names: list[Pair | None] = [None]
     if labels is not None:
@@ -121,7 +143,10 @@ def audit_linear(
         names = [(label, "rest") for label in own] if len(own) > 2 else [(own[1], own[0])]
     task = LinearTask.of(spec, given.targets, given.weights, given.class_weights)
     data = LinearData(task, given.X, compact=False)
-    audit = LinearAudit.of(data, _public_model(model, data), model.tol if tol is None else tol)
+    public, tol = _public_model(model, data), model.tol if tol is None else tol
+    if not len(public.support):
+        public = _with_multipliers(public, data, tol)
+    audit = LinearAudit.of(data, public, tol)
     figures = audit.figures()
     outcome = Outcome(figures, np.arange(len(figures)), True, np.zeros(1, np.intp))
     parts = [
@@ -130,4 +155,4 @@ def audit_linear(
         )
         for part, own in zip(data.groups(1), figures, strict=True)
     ]
-    return replace(audit.model, outcome=outcome).certificate(labels), parts
+    return figures, replace(audit.model, outcome=outcome).certificate(labels), parts

@@ -3,23 +3,24 @@
 This is all that reads a kernel estimator's attributes. Everything else works on `Reading`.
 """
 
+import copy
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import cast
 
 import numpy as np
 import scipy.sparse as sp
-from sklearn import svm
 from sklearn.base import BaseEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
-from karush.estimators.classifiers import SVC, NuSVC
+from karush.estimators.edits import coefficients_of
+from karush.estimators.from_sklearn import TWINS, class_weights_of, unfitted_twin
 from karush.estimators.kernel import KernelEstimator
-from karush.estimators.single import SVR, NuSVR, OneClassSVM
+from karush.estimators.nested import final_step as final_step
 from karush.estimators.validation import (
-    check_class_weights,
     check_labels,
     check_new_rows,
     check_sample_weights,
@@ -28,20 +29,11 @@ from karush.estimators.validation import (
 from karush.gram import Gram, gram_for_prediction
 from karush.kernels import Kernel, KernelFunction
 from karush.model import Model
-from karush.multiclass import pair_coefficients
 from karush.runtime.arrays import Floats, Given, Indices, Labels, Matrix, length
 from karush.runtime.caching import cached_property
 from karush.training.audit import Audit
 from karush.training.tasks import Dataset
 from karush.training.train import formulation_of
-
-_TWINS: dict[type, type[KernelEstimator]] = {
-    svm.SVC: SVC,
-    svm.NuSVC: NuSVC,
-    svm.SVR: SVR,
-    svm.NuSVR: NuSVR,
-    svm.OneClassSVM: OneClassSVM,
-}
 
 
 @dataclass(frozen=True)
@@ -78,19 +70,25 @@ class Reading(Audit):
 
 
 def read(
-    given: BaseEstimator, X: Given, y: Given, sample_weight: Given, tol: float | None
+    fitted: BaseEstimator,
+    transforms: list[Pipeline],
+    X: Given,
+    y: Given,
+    sample_weight: Given,
+    tol: float | None,
 ) -> Reading:
-    """Check that a model belongs to these data, and pose the problems that it claims to solve."""
-    fitted, transforms = final_step(given)
+    """Check that a model belongs to these data, and pose the problems that it claims to solve.
+
+    X has been through the transforms, which are for new rows.
+    """
     twin = _twin(fitted)
     prepare = partial(prepared, twin, fitted, transforms)
-    X = prepare(X)
+    X = prepared(twin, fitted, [], X)
     if (n := length(X)) != fitted.shape_fit_[0]:
         raise other_data(f"it was fitted on {fitted.shape_fit_[0]} rows, and X has {n}")
     weights = check_sample_weights(sample_weight, n)
     spec, labels = twin._spec(weights), getattr(fitted, "classes_", None)
-    # scikit-learn's gamma="scale" ignores the weights.
-    gram = twin._gram(spec, Dataset(X, np.zeros(n), weights if fitted is twin else np.ones(n)))
+    gram = twin._gram(spec, Dataset(X, np.zeros(n), weights))
     support = _support(fitted, X, weights, gram.kernel)
     if labels is None:
         targets = np.zeros(n) if spec.kind == "one-class" else check_targets(fitted, y, n)
@@ -101,9 +99,9 @@ def read(
             np.asarray(fitted.n_support_, np.intp),
         )
     n_classes = 2 if labels is None else len(labels)
-    lines, intercepts = _coefficients(fitted, support, n_classes)
+    coefficients, intercepts = coefficients_of(fitted.dual_coef_, fitted.intercept_, counts)
     own_w = fitted.coef_ if math.inf == spec.C and spec.kernel.explicit else None
-    numbers = pair_coefficients(lines, counts), intercepts, own_w, n_classes
+    numbers = coefficients, intercepts, own_w, n_classes
     smoothing = getattr(fitted, "smoothing_", None)
     model = Model(spec, support, None, *numbers, support_counts=counts, smoothing=smoothing)
     problems = formulation_of(spec, gram), data.tasks, gram, fitted.tol if tol is None else tol
@@ -119,29 +117,17 @@ def prepared(
     return check_new_rows(estimator, Z, fitted=fitted)
 
 
-def final_step(model: BaseEstimator) -> tuple[BaseEstimator, list[Pipeline]]:
-    """The SVM inside a search or a pipeline, and what is done to rows on their way to it."""
-    model = getattr(model, "best_estimator_", model)
-    if not isinstance(model, Pipeline):
-        return model, []
-    last, rest = final_step(model[-1])
-    return last, rest if len(model) == 1 else [model[:-1], *rest]
-
-
 def _twin(model: BaseEstimator) -> KernelEstimator:
-    """A karush estimator with the model's parameters."""
-    twins = [twin for peer, twin in _TWINS.items() if isinstance(model, peer)]
-    if not (twins or isinstance(model, KernelEstimator)):
+    """A karush estimator with the model's parameters, and the gamma with which it predicts."""
+    if not isinstance(model, (KernelEstimator, *TWINS)):
         raise TypeError(
-            "Expected a fitted SVC, NuSVC, SVR, NuSVR or OneClassSVM of karush or sklearn.svm, "
-            "karush's own LinearSVC or LinearSVR (scikit-learn's keep no multipliers), or a "
-            f"pipeline that ends in one; got {type(model).__name__}."
+            "Expected a fitted SVM of karush or sklearn.svm, or a pipeline, search, "
+            f"OneVsRestClassifier or CalibratedClassifierCV of one; got {type(model).__name__}."
         )
     check_is_fitted(model, "support_")
-    if not twins:
-        return model
-    shared = twins[0]().get_params().keys() & model.get_params().keys()
-    return twins[0](**{name: getattr(model, name) for name in shared})
+    twin = copy.copy(model) if isinstance(model, KernelEstimator) else unfitted_twin(model)
+    twin.gamma = getattr(model, "gamma_", getattr(model, "_gamma", twin.gamma))
+    return cast(KernelEstimator, twin)
 
 
 def other_data(evidence: str) -> ValueError:
@@ -153,35 +139,26 @@ def other_data(evidence: str) -> ValueError:
 
 def _support(model: BaseEstimator, X: Given, weights: Floats, kernel: Kernel) -> Indices:
     """The support vectors' row numbers, once those rows are seen to be the model's vectors."""
-    support, rows = np.asarray(model.support_, np.intp), np.arange(len(weights))
-    if not isinstance(model, KernelEstimator):
-        rows = rows[weights > 0]  # scikit-learn numbers only the rows that have weight
-    if ((support < 0) | (support >= len(rows))).any() or len(np.unique(support)) < len(support):
+    support = np.asarray(model.support_, np.intp)
+    if ((support < 0) | (support >= len(weights))).any() or len(np.unique(support)) < len(support):
         raise other_data("support_ does not hold distinct row numbers of X")
-    support = rows[support]
+    if kernel.built_in and len(support):
+        # scikit-learn's fit numbers only the rows that have weight, and conversions keep that.
+        weighted = np.flatnonzero(weights)
+        for rows in [support, *([weighted[support]] if support.max() < len(weighted) else [])]:
+            if weights[rows].all() and _same(X[rows], model.support_vectors_):
+                return rows
     if not weights[support].all():
         raise other_data("a support vector has no weight")
     if kernel.built_in and len(support):
-        require_same_vectors(X[support], model.support_vectors_)
+        raise other_data("its support vectors are not the rows X[support_]")
     return support
 
 
-def require_same_vectors(given: Matrix, kept: Matrix) -> None:
+def _same(given: Matrix, kept: Matrix) -> bool:
     if sp.issparse(given) != sp.issparse(kept):
         given, kept = sp.csr_array(given.astype(np.float64)), sp.csr_array(kept)
-    if given.shape != kept.shape or (given != kept).sum():
-        raise other_data("its support vectors are not the rows X[support_]")
-
-
-def _coefficients(model: BaseEstimator, support: Indices, n_classes: int) -> tuple[Floats, Floats]:
-    """dual_coef_ and intercept_, in the shapes that the compiled code relies on."""
-    lines = model.dual_coef_.toarray() if sp.issparse(model.dual_coef_) else model.dual_coef_
-    lines, intercepts = np.asarray(lines, np.float64), np.ravel(model.intercept_).astype(np.float64)
-    if lines.shape != (n_classes - 1, len(support)) or len(intercepts) != math.comb(n_classes, 2):
-        raise other_data("dual_coef_ or intercept_ has the wrong shape")
-    if not (np.isfinite(lines).all() and np.isfinite(intercepts).all()):
-        raise other_data("dual_coef_ or intercept_ is not finite")
-    return lines, intercepts
+    return given.shape == kept.shape and not (given != kept).sum()
 
 
 def _classes(
@@ -193,10 +170,7 @@ def _classes(
     counts = model.n_support_
     if not np.array_equal(codes[support], np.repeat(np.arange(len(counts)), counts)):
         raise other_data("its support vectors have other labels in y")
-    # scikit-learn's "balanced" ignores the sample weights, and its NuSVC ignores class_weight.
-    counted = weights if isinstance(model, KernelEstimator) else np.ones(len(weights))
-    class_weight = None if isinstance(model, svm.NuSVC) else model.class_weight
-    class_weights = check_class_weights(class_weight, labels, codes, counted)
+    class_weights = class_weights_of(model)
     if not class_weights[codes[support]].all():
         raise other_data("a support vector's class has no weight")
     return Dataset(X, codes, weights, class_weights)

@@ -5,28 +5,17 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import DTypeLike
 
-from karush.onnx import functions
+from karush.estimators.nested import is_karush, parts
+from karush.onnx.estimators import description, estimator_outputs
 from karush.onnx.graph import Graph
-from karush.onnx.outputs import classifier_outputs
 from karush.onnx.tables import table_model
+from karush.runtime.extras import require
 from karush.runtime.files import PathLike, replacing
 from karush.tables.model import TableModel
 
 if TYPE_CHECKING:
     from onnx import ModelProto
     from sklearn.base import BaseEstimator
-
-
-def _estimator(g: Graph, estimator: "BaseEstimator", dtype: DTypeLike) -> None:
-    model = estimator._current_model()
-    if not (kernel := model.spec.kernel).built_in:
-        raise ValueError(f"ONNX export needs a built-in kernel, not a {kernel.name} one.")
-    values = functions.decisions(g, g.double(g.input("X", dtype, estimator.n_features_in_)), model)
-    if model.spec.kind == "regression":
-        g.output("prediction", g("Squeeze", values, [1]), np.float64)
-    else:
-        classes = getattr(estimator, "classes_", np.array([-1, 1]))
-        classifier_outputs(g, values, model, classes, getattr(estimator, "break_ties", False))
 
 
 def to_onnx(
@@ -41,10 +30,12 @@ def to_onnx(
     ----------
     model : estimator or TableModel
         An estimator has the one input `X`. A model of a table has an input for each column, and
-        does its own preprocessing.
+        does its own preprocessing. A pipeline, search or ensemble of scikit-learn that holds
+        karush's estimators is converted whole, by skl2onnx. If it has a `ColumnTransformer` and
+        was fitted on a data frame, each column that it uses is an input, of shape (rows, 1).
     path : path, optional
     dtype : float64 or float32
-        The type of the numeric inputs. The arithmetic is in float64 either way.
+        The type of the numeric inputs. karush's arithmetic is in float64 either way.
 
     Notes
     -----
@@ -54,15 +45,17 @@ def to_onnx(
     g = Graph()
     if np.dtype(dtype) not in (np.float32, np.float64):
         raise ValueError(f"dtype must be float64 or float32, not {np.dtype(dtype)}.")
-    if not hasattr(model, "certificate_"):
-        raise ValueError(
-            f"Only a fitted karush model can be exported, not this {type(model).__name__}."
-        )
     if isinstance(model, TableModel):
         table_model(g, model, dtype)
+        proto = g.model(description(model.estimator.model, model.estimator.labels))
+    elif is_karush(model) or not parts(model, is_karush):
+        width = getattr(model, "n_features_in_", 0)
+        proto = g.model(estimator_outputs(g, g.input("X", dtype, width), model))
     else:
-        _estimator(g, getattr(model, "best_estimator_", model), dtype)
-    proto = g.model(f"A support vector machine. Certificate: {model.certificate_}")
+        require("skl2onnx", "onnx")
+        from karush.onnx.pipelines import pipeline_model
+
+        proto = pipeline_model(model, dtype)
     if path is not None:
         with replacing(path) as file:
             file.write(proto.SerializeToString())

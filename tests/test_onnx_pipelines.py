@@ -1,0 +1,168 @@
+"""Pipelines and ensembles that hold karush's estimators, run in onnxruntime."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from problems import blobs, data_for
+from sklearn import preprocessing
+from sklearn.base import clone
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.compose import make_column_transformer
+from sklearn.ensemble import BaggingClassifier, StackingClassifier, VotingRegressor
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.impute import SimpleImputer
+from sklearn.model_selection import GridSearchCV
+from sklearn.multiclass import OneVsOneClassifier, OneVsRestClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
+
+import karush
+from karush import SVC, SVR, LinearSVC, LinearSVR
+
+onnxruntime = pytest.importorskip("onnxruntime")
+skl2onnx = pytest.importorskip("skl2onnx")
+
+
+def run(proto, X):
+    """The outputs by name. A frame gives each input its column."""
+    session = onnxruntime.InferenceSession(proto.SerializeToString())
+    names = [given.name for given in session.get_inputs()]
+    inputs = {"X": X} if names == ["X"] else {name: X[[name]].to_numpy() for name in names}
+    outputs = [output.name for output in session.get_outputs()]
+    return dict(zip(outputs, session.run(None, inputs), strict=True))
+
+
+def table(n=1200):
+    X, y = blobs(0, n, 3, classes=3)
+    frame = pd.DataFrame(X, columns=["u", "v", "prediction"])
+    frame = frame.assign(town=np.array(list("pqrs"))[(y + np.arange(n) // 7) % 4], floor=y % 2)
+    frame.loc[::9, "v"] = np.nan
+    return frame.assign(unused="text"), np.array(["low", "mid", "top"])[y]
+
+
+def columns():
+    numbers = make_pipeline(SimpleImputer(), StandardScaler())
+    return make_column_transformer(
+        (OneHotEncoder(), ["town", "floor"]), (numbers, ["u", "v"]), ("passthrough", ["prediction"])
+    )
+
+
+def test_a_table_with_probabilities_in_one_call(tmp_path):
+    X, y = table()
+    model = make_pipeline(columns(), SVC(probability=True, random_state=0)).fit(X, y)
+    assert len(model[-1].support_) > 256  # so that the graph has a loop
+    proto = karush.to_onnx(model, tmp_path / "model.onnx")
+    assert (tmp_path / "model.onnx").read_bytes() == proto.SerializeToString()
+    assert [given.name for given in proto.graph.input] == list(X)[:-1]
+    found = run(proto, X)
+    assert list(found) == ["prediction_", "probabilities", "decisions"]
+    assert_array_equal(found["prediction_"], model.predict(X))
+    assert_allclose(found["probabilities"], model.predict_proba(X), atol=1e-5)
+
+
+def test_skl2onnx_converts_a_table_with_its_own_outputs():
+    X, y = table()
+    X = X.astype(dict.fromkeys(["u", "v", "prediction"], np.float32))
+    model = make_pipeline(columns(), SVC(probability=True, random_state=0)).fit(X, y)
+    found = run(skl2onnx.to_onnx(model, X[:1]), X)
+    assert_array_equal(found["output_label"], model.predict(X))
+    assert_allclose(pd.DataFrame(found["output_probability"]), model.predict_proba(X), atol=1e-5)
+    found = run(skl2onnx.to_onnx(model, X[:1], options={"zipmap": False}), X)
+    assert found["probabilities"].dtype == np.float32
+    assert_allclose(found["probabilities"], model.predict_proba(X), atol=1e-5)
+    with pytest.raises(ValueError, match="target_opset=11 is too low"):
+        skl2onnx.to_onnx(model, X[:1], target_opset=11)
+
+
+@pytest.mark.parametrize(
+    ("model", "classes"),
+    [
+        (SVC(), 2),
+        (SVC(kernel="laplacian", C=100), 6),
+        (SVC(kernel="tanimoto", decision_function_shape="ovo"), 4),
+        (karush.NuSVC(nu=0.8, kernel="cosine", break_ties=True), 4),
+        (karush.SVCCV(Cs=[1], gammas=[1], cv=2), 3),
+        (SVR(max_vectors=20), 2),
+        (karush.NuSVR(kernel="poly"), 2),
+        (karush.OneClassSVM(), 2),
+        (LinearSVC(), 2),
+        (karush.LinearSVCCV(Cs=[1], cv=2), 3),
+        (LinearSVR(), 2),
+    ],
+    ids=repr,
+)
+def test_every_estimator_ends_a_pipeline(model, classes):
+    (X, y), Z = data_for(type(model), n=150, classes=classes), 3 * blobs(1, 400, 4)[0]
+    model = make_pipeline(StandardScaler(), clone(model)).fit(X, y)
+    assert_allclose(run(karush.to_onnx(model), Z)["prediction"], model.predict(Z), atol=1e-9)
+    first, *scores = run(skl2onnx.to_onnx(model, X[:1]), Z).values()
+    assert_allclose(first.ravel(), model.predict(Z), atol=1e-9)
+    if scores:
+        f = model.decision_function(Z)
+        expected = np.c_[-f, f] if f.ndim == 1 and hasattr(model, "classes_") else np.c_[f]
+        assert_allclose(scores[0], expected, atol=1e-9)
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+@pytest.mark.parametrize(
+    ("model", "classes"),
+    [
+        (GridSearchCV(make_pipeline(StandardScaler(), SVC()), {"svc__C": [2]}, cv=2), 3),
+        (GridSearchCV(SVC(probability=True, random_state=0), {"C": [2]}, cv=2), 2),
+        (OneVsRestClassifier(SVC()), 3),
+        (OneVsRestClassifier(LinearSVC()), 2),
+        (OneVsRestClassifier(SVC(probability=True, random_state=0)), 2),
+        (make_pipeline(StandardScaler(), OneVsRestClassifier(SVC(probability=True))), 4),
+        (OneVsRestClassifier(make_pipeline(StandardScaler(), SVC())), 2),
+        (OneVsRestClassifier(make_pipeline(StandardScaler(), LinearSVC())), 3),
+        (make_pipeline(StandardScaler(), CalibratedClassifierCV(SVC(), cv=2)), 3),
+        (CalibratedClassifierCV(make_pipeline(StandardScaler(), LinearSVC()), cv=2), 2),
+        (VotingRegressor([("a", SVR()), ("b", LinearSVR())]), 2),
+        (make_pipeline(karush.PolynomialMap(coef0=1), "passthrough", LinearSVC()), 3),
+        (make_pipeline(preprocessing.PolynomialFeatures(), StandardScaler(), SVC()), 2),
+        (make_pipeline(preprocessing.PowerTransformer(), SVR()), 2),
+    ],
+    ids=lambda each: "".join(repr(each).split())[:60],
+)
+def test_searches_ensembles_and_other_steps(model, classes, dtype):
+    (X, y), Z = blobs(0, n=90, classes=classes), blobs(1, n=100)[0].astype(dtype)
+    model = clone(model).fit(X, y)
+    found = run(karush.to_onnx(model, dtype=dtype), Z)
+    assert_allclose(found["prediction"], model.predict(Z), atol=1e-5)
+    if hasattr(model, "predict_proba"):
+        assert_allclose(found["probabilities"], model.predict_proba(Z), atol=1e-5)
+
+
+def test_many_labels_a_row():
+    X, y = blobs(0, n=90)
+    model = OneVsRestClassifier(SVC(probability=True)).fit(X, np.c_[y, X[:, 1] > 0])
+    found = run(karush.to_onnx(model), X)
+    assert_array_equal(found["prediction"], model.predict(X))
+    assert_allclose(found["probabilities"], model.predict_proba(X), atol=1e-9)
+
+
+def test_documents():
+    words = np.random.default_rng(0).choice(["red", "green", "blue", "grey"], (60, 5))
+    documents, y = [" ".join(row) for row in words], (words == "red").any(axis=1)
+    model = make_pipeline(TfidfVectorizer(lowercase=False), LinearSVC()).fit(documents, y)
+    found = run(karush.to_onnx(model), np.c_[documents])
+    assert_allclose(found["decisions"][:, 0], model.decision_function(documents), atol=1e-5)
+
+
+def test_what_cannot_be_exported_is_named():
+    X, y = blobs(0)
+    with pytest.raises(ValueError, match="not fitted"):
+        karush.to_onnx(make_pipeline(StandardScaler(), SVC()))
+    with pytest.raises(ValueError, match="built-in kernel"):
+        karush.to_onnx(make_pipeline(StandardScaler(), SVC(kernel=np.inner)).fit(X, y))
+    for faulty in [
+        BaggingClassifier(SVC(), 2),
+        OneVsOneClassifier(SVC()),
+        OneVsRestClassifier(make_pipeline(SVC(probability=True))),
+        StackingClassifier([("a", SVC())], cv=2),
+    ]:
+        with pytest.raises(ValueError, match=f"cannot convert this {type(faulty).__name__}"):
+            karush.to_onnx(faulty.fit(X, y))
+    with pytest.raises(ValueError, match="Only a fitted karush model"):
+        karush.to_onnx(StandardScaler().fit(X))
