@@ -122,6 +122,7 @@ class SVCCV(LazyScoreMixin, ClassifierMixin, KernelSearch):
         n_jobs: int | None = None,
         max_time: float | None = None,
         max_vectors: int | None = None,
+        device: str | None = None,
     ) -> None:
         keep_arguments(self, locals())
 
@@ -186,5 +187,6 @@ class SVRCV(LazyScoreMixin, RegressorMixin, KernelSearch):
         max_time: float | None = None,
         max_vectors: int | None = None,
         random_state: Seed = None,
+        device: str | None = None,
     ) -> None:
         keep_arguments(self, locals())
