@@ -21,6 +21,7 @@ def test_defaults(estimator):
         "n_jobs": None,
         "max_time": None,
         "warm_start": False,
+        "device": None,
     }
     if estimator in CLASSIFIERS:
         expected["probability"] = False

@@ -10,8 +10,10 @@ import pytest
 import scipy.sparse as sp
 from distributed import Client, LocalCluster
 from numpy.testing import assert_allclose
+from on_devices import STRICT, WITHOUT_FLOAT64, on, rounded
 from reference import kernel_matrix
 
+from karush.data.device import DeviceMatrix
 from karush.estimators.lazy import on_cluster
 from karush.gram import Gram, Precision, make_gram, screening
 from karush.gram.stored import StoredGram
@@ -42,6 +44,12 @@ def on_cluster_with(name, rows):
     return lambda: make_gram(kernel_named(name, 0.1), remote(rows)), rows, naive
 
 
+def on_device_with(device, name, rows):
+    naive = partial(kernel_matrix, kernel=name, gamma=0.1, degree=2, coef0=0.5)
+    kernel, rows = kernel_named(name, 0.1, 2, 0.5), rounded(rows)
+    return lambda: make_gram(kernel, DeviceMatrix(on(device, rows))), rows, naive
+
+
 #: For each kind: how to make one, its rows, and the naive kernel.
 KINDS = {
     "tiles": (lambda: make_gram(RBF(0.1), X), X, rbf),
@@ -58,6 +66,11 @@ KINDS = {
     "chi2 cluster": on_cluster_with("chi2", np.abs(X)),
     "cosine cluster": on_cluster_with("cosine", X),
     "tanimoto cluster": on_cluster_with("tanimoto", THIN),
+}
+KINDS |= {
+    f"{name} on {device}": on_device_with(device, name, np.abs(X) if name == "chi2" else X + 3)
+    for device in (STRICT, WITHOUT_FLOAT64, "torch")
+    for name in ("rbf", "poly", "sigmoid", "laplacian", "chi2", "tanimoto")
 }
 
 
@@ -81,7 +94,9 @@ def concrete(base):
 
 
 def test_no_kind_is_left_out(client):
-    assert {type(make()) for make, *_ in KINDS.values()} == concrete(Gram)
+    assert {type(make()) for kind, (make, *_) in KINDS.items() if "torch" not in kind} == concrete(
+        Gram
+    )
 
 
 @pytest.mark.parametrize("precision", Precision)
@@ -100,6 +115,8 @@ def test_values_are_right_to_their_stated_rounding(kind, precision, client):
         allowed[np.ix_(SOME, SOME)] >= np.abs(gram.square(SOME) - K[np.ix_(SOME, SOME)]).T
     ).all()
     assert (np.abs(gram.diagonal(ROWS) - K.diagonal()) <= allowed.diagonal()).all()
+    found = gram.rectangle(ROWS, SOME)[:, : len(ROWS)]
+    assert (np.abs(found - K[SOME]) <= allowed[:, SOME].T).all()
     for terms in C[0], C, sp.csr_array(C):
         dense = terms.toarray() if sp.issparse(terms) else terms
         sizes = screening.size(dense * gram.magnitudes[SOME])
@@ -116,13 +133,14 @@ def test_features_gamma_and_new_rows(kind, client):
         space = gram.features
         assert_allclose(space.take(SOME), rows[SOME])
         assert_allclose(space.sums(Ragged.one(SOME), C[0]), C[:1] @ rows[SOME], atol=1e-13)
-    if gram.kernel == RBF(0.1):
+    if gram.kernel.name == "rbf":
         other = gram.with_gamma(0.2).accumulate(ROWS, SOME, C[0])
         assert_allclose(other, C[0] @ naive(rows[SOME], rows) ** 2, atol=1e-12)
     if "cluster" in kind:
         with pytest.raises(TypeError, match="in memory"):
             gram.against(Z)
         return
-    new = naive(Z, rows) if kind in ("precomputed", "whole function") else Z
+    fresh = np.abs(Z)
+    new = naive(fresh, rows) if kind in ("precomputed", "whole function") else fresh
     found = pickle.loads(pickle.dumps(gram)).against(new).accumulate(np.arange(9), SOME, C[0])
-    assert_allclose(found, C[0] @ naive(rows[SOME], Z), atol=1e-11)
+    assert_allclose(found, C[0] @ naive(rows[SOME], fresh), atol=1e-11)

@@ -15,6 +15,7 @@ from karush.costs import (
     THREADED_PRODUCT,
 )
 from karush.coupling import Coupling
+from karush.data.device import DeviceMatrix
 from karush.data.moments import require_finite_values
 from karush.data.rows import Layout, as_compared, as_matrix
 from karush.gram import Gram, Precision, gram_for_prediction, screening
@@ -134,7 +135,11 @@ class Model:
         n, kernel = length(X), self.spec.kernel
         if self.spec.linear:  # which needs no more than its result
             return function(X)
-        if isinstance(kernel, KernelFunction):  # few calls, as each may go over all the vectors
+        if isinstance(X, DeviceMatrix) and not self._computes_on(X):
+            X = X.on_host()
+        if isinstance(X, DeviceMatrix):  # a device wants few, large calls
+            step = PREDICTED_VALUES // max(X.shape[1] // 16, 4 * len(self.intercepts))
+        elif isinstance(kernel, KernelFunction):  # few calls, as each may go over all the vectors
             step = 8 * PREDICTED_VALUES // max(length(self.vectors), len(self.intercepts))
         else:
             stays_sparse = sp.issparse(X) and (self.weights is not None or self._gram.sparse)
@@ -146,13 +151,31 @@ class Model:
         starts = range(0, n, step)
         # Whole batches side by side leave nothing serial, if there are enough of them.
         count = None if kernel.built_in and len(starts) >= 2 * threads.available() else 1
-        parts = threads.side_by_side(lambda start: function(X[start : start + step]), starts, count)
-        return np.concatenate(parts)
+        part = X.part if isinstance(X, DeviceMatrix) else X.__getitem__
+        runs = [slice(start, start + step) for start in starts]
+        return np.concatenate(threads.side_by_side(lambda run: function(part(run)), runs, count))
+
+    def _computes_on(self, X: DeviceMatrix) -> bool:
+        """Whether there are kernel values to compute, and X's device has the float64 for them."""
+        kernel = self.spec.kernel
+        has_values = kernel.built_in and not kernel.explicit and len(self.support) > 0
+        return has_values and X.device.has_float64
+
+    def _against(self, X: Given) -> Gram:
+        """The support vectors are sent to a device the first time that rows come from it."""
+        if not isinstance(X, DeviceMatrix):
+            return self._gram.against(X)
+        with X.device.working():
+            if X.device.key not in self._device_grams:
+                vectors = self.vectors.toarray() if sp.issparse(self.vectors) else self.vectors
+                there = DeviceMatrix(X.device.send(vectors))
+                self._device_grams[X.device.key] = gram_for_prediction(self.spec.kernel, there)
+        return self._device_grams[X.device.key].against(X)
 
     def _decide(self, X: Given) -> Floats:
         """Decision values with a row for each function."""
         if self.weights is None:
-            return self._evaluate(self._gram.against(X), np.arange(length(X)))
+            return self._evaluate(self._against(X), np.arange(length(X)))
         rows = as_compared(X, self.spec.kernel.comparison)
         if sp.issparse(self.weights):
             layout, columns = self._compact_w
@@ -187,7 +210,7 @@ class Model:
             or not self._fits_float32
         ):
             return self._winners(self._decide(X), break_ties)
-        exact, rows = self._gram.against(X), np.arange(n)
+        exact, rows = self._against(X), np.arange(n)
         fast = exact.at(Precision.FLOAT32)
         guesses = self._evaluate(fast, rows)
         if fast.precision > Precision.FLOAT32:
@@ -214,6 +237,10 @@ class Model:
     @cached_property
     def _gram(self) -> Gram:
         return gram_for_prediction(self.spec.kernel, self.vectors)
+
+    @cached_property
+    def _device_grams(self) -> dict[tuple[str, str], Gram]:
+        return {}
 
     @cached_property
     def _sources(self) -> Indices:

@@ -193,6 +193,7 @@ class SVC(KernelClassifier):
         warm_start: bool = False,
         average_loss: bool = False,
         max_vectors: int | None = None,
+        device: str | None = None,
     ) -> None:
         keep_arguments(self, locals())
 
@@ -251,6 +252,7 @@ class NuSVC(KernelClassifier):
         n_jobs: int | None = None,
         max_time: float | None = None,
         warm_start: bool = False,
+        device: str | None = None,
     ) -> None:
         keep_arguments(self, locals())
 

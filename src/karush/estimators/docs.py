@@ -33,7 +33,10 @@ max_time : float or None, default=None
     Seconds after which the search stops. Certifying the model reached takes a little longer.
 warm_start : bool, default=False
     Whether to start from the last fit: after a change of parameters, weights or data, or to
-    resume a fit that a limit stopped. The result is certified like any other.""",
+    resume a fit that a limit stopped. The result is certified like any other.
+device : str or None, default=None
+    'cuda', or such as 'cuda:1', moves the rows of a fit to that GPU, and needs CuPy. With None,
+    and in every prediction, kernel values are computed where the rows are.""",
     "search_parameters": """\
 Cs, gammas : array-like, int or None, default=None
     Values to try, all of them; or how many to spread about the data's own scale. Along an axis

@@ -15,7 +15,9 @@ from sklearn.utils.validation import check_is_fitted
 
 from karush.certificate import Certificate, Status
 from karush.costs import MOST_LANDMARKS
+from karush.data.device import is_foreign
 from karush.estimators.base import POSITIVE, Constraints, Estimator, as_sparse
+from karush.estimators.devices import moved, rows_in_place
 from karush.estimators.edits import Published
 from karush.estimators.validation import check_features, check_new_rows
 from karush.gram import Gram
@@ -63,6 +65,7 @@ class KernelEstimator(Estimator):
         "coef0": [Interval(Real, None, None, closed="neither")],
         "shrinking": ["boolean"],
         "cache_size": [POSITIVE],
+        "device": [None, str],
         "max_iter": [Interval(Integral, -1, None, closed="left")],
     }
     _advice: ClassVar[dict[Status, str]] = _ADVICE
@@ -74,6 +77,7 @@ class KernelEstimator(Estimator):
     coef0: float
     shrinking: bool
     cache_size: float
+    device: str | None = None
     #: The ν-classifier and ν-regressor have no such parameter.
     max_vectors: int | None = None
 
@@ -111,13 +115,13 @@ class KernelEstimator(Estimator):
         )
 
     def _check_training_rows(self, given: Given) -> Given:
-        X = check_features(self, given)
+        X = check_features(self, rows_in_place(given) if is_foreign(given) else given)
         if self.kernel == "precomputed" and X.shape[0] != X.shape[1]:
             raise ValueError(
                 f"Precomputed matrix must be a square matrix. Input is a {X.shape[0]}x{X.shape[1]} "
                 "matrix. Pass the kernel values between all pairs of training rows."
             )
-        return X
+        return X if self.device is None else moved(X, self.device, self.kernel)
 
     def _check_outcome(self, certificate: Certificate) -> None:
         collapsed = certificate.status is Status.ZERO_MARGIN

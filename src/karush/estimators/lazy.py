@@ -2,6 +2,7 @@
 
 A fit leaves the rows on the cluster's workers. A prediction returns another Dask array, which is
 computed chunk by chunk. Dask is optional, and is imported only once a Dask array is passed.
+The same entry points hand the arrays of other libraries to `devices.py`.
 """
 
 from __future__ import annotations
@@ -14,6 +15,8 @@ from typing import TYPE_CHECKING, TypeVar, cast
 import numpy as np
 import scipy.sparse as sp
 
+from karush.data.device import is_foreign
+from karush.estimators.devices import like, on_host, rows_in_place
 from karush.gram.remote import RemoteMatrix
 from karush.runtime.arrays import Floats, Given, Matrix
 from karush.runtime.extras import require
@@ -50,7 +53,7 @@ def _with_known_length(X: Array) -> Array:
 
 def collected(values: Given) -> Given:
     """Targets, weights or groups in memory: at one value a row, they fit on one machine."""
-    return values.compute() if is_lazy(values) else values
+    return values.compute() if is_lazy(values) else on_host(values)
 
 
 def on_cluster(
@@ -82,12 +85,12 @@ def _on_chunk(chunk: Matrix, estimator: BaseEstimator, name: str, empty: Floats)
 
 
 def lazily(method: Method) -> Method:
-    """Let a method that answers row by row take a Dask array, and give one back."""
+    """Let a method that answers row by row take a Dask or a device's array, and give one back."""
 
     @functools.wraps(method)
     def wrapper(self: BaseEstimator, X: Given) -> Floats | Array:
         if not is_lazy(X):
-            return method(self, X)
+            return like(X, method(self, rows_in_place(X))) if is_foreign(X) else method(self, X)
         delayed = require("dask", "dask").delayed
         X = _checked(X).rechunk({1: -1})
         zeros = sp.csr_array if sp.issparse(X._meta) else np.zeros
@@ -115,6 +118,9 @@ class LazyScoreMixin:
 
     def score(self, X: Given, y: Given, sample_weight: Given = None) -> float:
         """The accuracy of `predict(X)` against y for a classifier, and R² for a regressor."""
-        X = _with_known_length(_checked(X)) if is_lazy(X) else X
+        if is_lazy(X):
+            X = _with_known_length(_checked(X))
+        elif is_foreign(X):  # whose predictions then stay on the host
+            X = rows_in_place(X)
         scorer = cast("ClassifierMixin | RegressorMixin", super())
         return scorer.score(X, collected(y), collected(sample_weight))

@@ -99,6 +99,7 @@ class SVR(KernelRegressor):
         average_loss: bool = False,
         max_vectors: int | None = None,
         random_state: Seed = None,
+        device: str | None = None,
     ) -> None:
         keep_arguments(self, locals())
 
@@ -168,6 +169,7 @@ class NuSVR(KernelRegressor):
         max_time: float | None = None,
         warm_start: bool = False,
         average_loss: bool = False,
+        device: str | None = None,
     ) -> None:
         keep_arguments(self, locals())
 
@@ -231,6 +233,7 @@ class OneClassSVM(OutlierMixin, KernelEstimator):
         warm_start: bool = False,
         max_vectors: int | None = None,
         random_state: Seed = None,
+        device: str | None = None,
     ) -> None:
         keep_arguments(self, locals())
 
@@ -254,6 +257,7 @@ class OneClassSVM(OutlierMixin, KernelEstimator):
         with self._predicting(X) as X:
             return self._current_model().decisions(X)[:, 0]
 
+    @lazily
     def score_samples(self, X: Given) -> Floats:
         """The decision function without its offset."""
         return self.decision_function(X) + self.offset_

@@ -18,6 +18,8 @@ from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import validate_data
 
+from karush.data.device import DeviceMatrix
+from karush.estimators.devices import has_device_values, on_host
 from karush.estimators.lazy import collected, is_lazy, on_cluster
 from karush.runtime.arrays import Floats, Given, Indices, Labels, Matrix
 from karush.training.tasks import Dataset
@@ -56,8 +58,8 @@ class TrainingSet(Dataset):
 def check_features(estimator: BaseEstimator, X: Given, distinct: bool = True) -> Given:
     """X as an array or a canonical CSR matrix, or as a list if a kernel function is to read it.
 
-    A Dask array stays on its cluster. A product with X needs no `distinct`
-    indices, and is quicker than checking for them.
+    A Dask array stays on its cluster, and a `DeviceMatrix` on its device if that can use it. A
+    product with X needs no `distinct` indices, and is quicker than checking for them.
     """
     kernel = getattr(estimator, "kernel", None)
     precomputed = isinstance(kernel, str) and kernel == "precomputed"
@@ -68,6 +70,9 @@ def check_features(estimator: BaseEstimator, X: Given, distinct: bool = True) ->
                 "a built-in kernel, such as SVC(kernel='linear'), or pass X.compute()."
             )
         return on_cluster(X, partial(check_features, clone(estimator)), estimator.max_time)
+    if isinstance(X, DeviceMatrix) and has_device_values(kernel):
+        return X
+    X = on_host(X)
     if callable(kernel):
         return _anything(X)
     if sp.issparse(X) and precomputed:

@@ -4,16 +4,25 @@ from dataclasses import replace
 
 import numpy as np
 
+from karush.data.device import DeviceMatrix
 from karush.data.moments import PreparedRows
 from karush.gram.base import FeatureSpace, Gram, Precision
 from karush.gram.cluster import ClusterGram
 from karush.gram.cpu import CpuGram, LinearGram
+from karush.gram.device import DeviceGram, PreparedDeviceRows
 from karush.gram.remote import RemoteMatrix, RemoteRows
 from karush.gram.supplied import FunctionGram, PrecomputedGram, function_gram
 from karush.kernels import Kernel, KernelFunction
 from karush.runtime.arrays import Floats, Given
 
 __all__ = ["FeatureSpace", "Gram", "Precision", "gram_for_prediction", "make_gram"]
+
+
+#: How rows that are not in the host's memory are prepared.
+_ELSEWHERE: dict[type, type[PreparedRows]] = {
+    RemoteMatrix: RemoteRows,
+    DeviceMatrix: PreparedDeviceRows,
+}
 
 
 def make_gram(
@@ -38,7 +47,7 @@ def make_gram(
         return PrecomputedGram.of_training_set(X)
     euclidean = kernel.comparison == "euclidean"
     centred = euclidean or (kernel.explicit and free_origin)
-    prepare = RemoteRows if isinstance(X, RemoteMatrix) else PreparedRows
+    prepare = _ELSEWHERE.get(type(X), PreparedRows)
     prepared = prepare(X, weights, centred, kernel.comparison)
     if scale_gamma:
         mean, variance = prepared.mean(), prepared.variance()
@@ -48,6 +57,9 @@ def make_gram(
         prepared.keep_digits(X, kernel.gamma)
     if isinstance(prepared, RemoteRows):
         return ClusterGram(kernel, prepared)
+    if isinstance(prepared, PreparedDeviceRows):
+        host = None if X.device.has_float64 else make_gram(kernel, X.on_host(), weights=weights)
+        return DeviceGram(kernel, prepared, host)
     return (LinearGram if kernel.explicit else CpuGram)(kernel, prepared.layout, prepared.rows)
 
 
