@@ -158,9 +158,10 @@ def test_what_cannot_be_exported_is_named():
         karush.to_onnx(make_pipeline(StandardScaler(), SVC(kernel=np.inner)).fit(X, y))
     for faulty in [
         BaggingClassifier(SVC(), 2),
+        CalibratedClassifierCV(SVC(), method="isotonic", cv=2),
         OneVsOneClassifier(SVC()),
         OneVsRestClassifier(make_pipeline(SVC(probability=True))),
-        StackingClassifier([("a", SVC())], cv=2),
+        StackingClassifier([("a", SVC())], SVC(), cv=2),
     ]:
         with pytest.raises(ValueError, match=f"cannot convert this {type(faulty).__name__}"):
             karush.to_onnx(faulty.fit(X, y))

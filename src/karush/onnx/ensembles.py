@@ -2,6 +2,7 @@
 
 import numpy as np
 from sklearn.base import BaseEstimator
+from sklearn.calibration import CalibratedClassifierCV
 from sklearn.ensemble import BaggingClassifier, StackingClassifier
 from sklearn.multiclass import OneVsOneClassifier, OneVsRestClassifier
 
@@ -41,6 +42,8 @@ def _remedy(model: BaseEstimator) -> str | None:
     """What to do instead, if skl2onnx's graph of the model is wrong."""
     if isinstance(model, OneVsOneClassifier):
         return "Use SVC alone, which is one against one already."
+    if isinstance(model, CalibratedClassifierCV):  # it makes steps of an isotonic curve
+        return None if model.method == "sigmoid" else "Use method='sigmoid'."
     if isinstance(model, BaggingClassifier):
         return None if hasattr(model.estimator_, "predict_proba") else _CALIBRATE
     if isinstance(model, StackingClassifier) and len(model.classes_) == 2:

@@ -84,13 +84,17 @@ def _converted(steps: list[BaseEstimator], dtype: DTypeLike) -> ModelProto:
         custom_parsers=dict.fromkeys(_FLOAT32_ONLY, _parse_in_float32),
         options=options,
     )
-    # karush's outputs take these names.
+    _free_output_names(proto)
+    return proto
+
+
+def _free_output_names(proto: ModelProto) -> None:
+    """Rename skl2onnx's values that have the names of karush's outputs."""
     taken = {"prediction", "probabilities", "decisions"} - {each.name for each in proto.graph.input}
     for names in (names for node in proto.graph.node for names in (node.input, node.output)):
         names[:] = [f"skl2onnx/{name}" if name in taken else name for name in names]
     for output in proto.graph.output:
         output.name = f"skl2onnx/{output.name}" if output.name in taken else output.name
-    return proto
 
 
 def _parse_in_float32(
@@ -165,11 +169,11 @@ def _first_steps(whole: BaseEstimator) -> list[BaseEstimator]:
         return _first_steps(next(steps, whole[-1]))
     if isinstance(whole, FeatureUnion):
         return [step for _, branch in whole.transformer_list for step in _first_steps(branch)]
+    if not hasattr(whole, "predict"):
+        return [whole]
     # An ensemble's members are its fitted attributes, and its parameters only their templates.
-    fitted = [value for name, value in getattr(whole, "__dict__", {}).items() if name[-1] == "_"]
-    members = (
-        parts(fitted, lambda part: isinstance(part, Pipeline)) if hasattr(whole, "predict") else []
-    )
+    fitted = [value for name, value in vars(whole).items() if name[-1] == "_"]
+    members = parts(fitted, lambda part: isinstance(part, Pipeline))
     return [step for member in members for step in _first_steps(member)] or [whole]
 
 
@@ -189,12 +193,8 @@ def _kind_for(step: BaseEstimator, column: int) -> str:
         return max(kinds, key=_KINDS.index, default="numbers")
     if hasattr(step, "categories_"):
         seen = step.categories_[column][0]
-        return (
-            "strings"
-            if isinstance(seen, str)
-            else "codes"
-            if isinstance(seen, Integral)
-            else "numbers"
-        )
+        if isinstance(seen, str):
+            return "strings"
+        return "codes" if isinstance(seen, Integral) else "numbers"
     filled = isinstance(step, SimpleImputer) and isinstance(step.statistics_[column], str)
     return "strings" if filled or _reads_text(step) else "numbers"
