@@ -76,7 +76,7 @@ def test_fit_makes_and_tells_its_choices(fitted):
     accuracies = [each["accuracy"] for each in kind["held_out"]["results"].values()]
     assert min(accuracies[:2]) > 0.85
     assert accuracies[2] == pytest.approx(1 / 3)
-    assert price["held_out"]["results"]["least squares"]["R²"] == pytest.approx(1)
+    assert price["held_out"]["results"]["ridge regression"]["R²"] > 0.99
     assert json.loads(run("inspect kind --json").stdout) | {"output": "kind"} == kind
     assert all(label in run("inspect kind").stdout for label in LABELS)
 
@@ -310,7 +310,7 @@ def test_a_wide_table_gets_a_short_summary():
     text = run("fit wide.csv --target y --categorical a -C 1 --gamma 0.01 -o wide").stdout
     assert "a: only the 100 commonest of 150 are used" in text
     assert "and 70 more: constant" in " ".join(text.split())
-    assert len(text.splitlines()) < 70
+    assert len(text.splitlines()) < 80
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="it has no /dev/stdin")

@@ -197,7 +197,8 @@ def test_damaged_bytes_are_refused_or_harmless(files, place, cut):
     try:
         assert_same(karush.load(path).predict_proba(rows), expected)
     except ValueError as error:
-        assert "is not a sound karush model" in str(error)  # noqa: PT017
+        # A damaged size looks like a file that would inflate too far.
+        assert "is not a sound karush model" in str(error) or "would inflate" in str(error)  # noqa: PT017
     else:
         assert not cut
 
@@ -271,6 +272,26 @@ def test_version_3_files_load_whole():
     table = karush.load(FIXTURES / "version3-table.karush")  # price = 2·size + 10 if red
     rows = {"colour": ["red", "blue"], "size": [2.5, 7]}
     assert table.predict(rows) == pytest.approx([15, 14], abs=0.01)
+
+
+def test_a_table_model_with_every_kind_of_column_still_loads():
+    """It was fitted to a rule: late if the size is over 10, or the note has the word urgent."""
+    model = karush.load(FIXTURES / "version3-analyst.karush")
+    rows = {"size": [2, 50, 2], "day": ["30/01/2021"] * 3, "note": ["ok", "ok", "so URGENT!"]}
+    assert model.predict(rows).tolist() == ["on time", "late", "late"]
+    assert (model.threshold, model.positive, model.estimator.name) == (0.4, 0, "LinearSVC")
+    assert model.predict_proba(rows)[:, 0] == pytest.approx([0.0071, 0.8774, 0.976], abs=1e-4)
+    prices = karush.load(FIXTURES / "version3-logarithms.karush")  # price = size²
+    assert prices.predict({"size": [3, 20]}) == pytest.approx([9, 400], rel=0.02)
+
+
+def test_a_restricted_model_still_loads_and_certifies():
+    """It has four vectors, for the rows x = −3, −2.99, … 3 and the classes |x| > 1.5."""
+    model, X = karush.load(FIXTURES / "version3-restricted.karush"), np.arange(-300, 301) / 100
+    assert model.predict([[-2], [-1], [1], [2]]).tolist() == [True, False, False, True]
+    certificate = karush.certify(model, X[:, None], np.abs(X) > 1.5)
+    assert (len(model.support_), certificate.restricted, certificate.converged) == (4, True, True)
+    assert certificate.primal == pytest.approx(model.certificate_.primal)
 
 
 def test_the_docs_name_every_key_of_the_format():

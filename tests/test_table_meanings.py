@@ -274,7 +274,9 @@ def test_numbers_that_group_rows_are_set_aside_or_named():
     frame = FRAME.assign(y=groups % 2, patientid=groups, loan_no=groups, case=groups, x=groups)
     summary = fit(saved(frame))
     assert list(summary["set_aside"]) == ["case", "loan_no", "patientid"]
-    assert summary["notes"][0].startswith("x: each value has only one target")
+    assert summary["choices"][0]["value"] == "new patientid"
+    split = fit(saved(frame[["a", "x", "y"]]))["choices"][0]
+    assert split["why"] == "x: each value has only one target"
 
 
 def test_a_code_among_a_few_values_is_clipped_and_a_second_peak_of_a_target_is_not():

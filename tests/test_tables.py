@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from karush.tables import delimited
 from karush.tables.cells import Findings
 from karush.tables.column_types import make_plan
+from karush.tables.dates import Dates, seconds_of
 from karush.tables.encode import Categorical, ClassColumn, Numeric, Preparation
 from karush.tables.model import encode_table
 from karush.tables.number_format import NumberFormat
@@ -203,8 +204,12 @@ def test_kinds_of_column(tmp_path):
         "flag": Categorical,
         "paid": Numeric,
         "stray": Numeric,
+        **dict.fromkeys(DATES, Dates),
     }
-    assert {plan.set_aside[form] for form in DATES} == {"dates or times"}
+    seconds = (days - pd.Timestamp(0)).total_seconds().to_numpy()
+    for form in DATES[:-1]:
+        found = seconds_of(plan.table[form], plan.date_formats[form], Findings())
+        assert found.tolist() == (seconds if "%H" in form else seconds // 86400 * 86400).tolist()
     assert not plan.classifies
     assert plan.table["stray"].numbers(findings := Findings()).shape == (n,)
     assert findings.lines() == [

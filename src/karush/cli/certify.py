@@ -14,35 +14,35 @@ from karush.runtime.arrays import Floats, Matrix
 from karush.tables.cells import LABEL, Findings
 from karush.tables.column_types import usable_rows
 from karush.tables.encode import UNKNOWN_LABEL, ClassColumn
-from karush.tables.model import TableModel, encode_table
+from karush.tables.model import TableModel
 
 
 class Encoded(NamedTuple):
     """The rows of a file that have a target, as the model's SVM sees them."""
 
     X: Matrix
-    #: None for a one-class model.
+    #: None if no target was read, and then every row is there.
     y: Floats | None
     #: What the predictions are scored against.
     actual: Floats | None
     notes: list[str]
 
 
-def encoded(model: TableModel, given: SimpleNamespace) -> Encoded:
+def encoded(model: TableModel, given: SimpleNamespace, with_target: bool = True) -> Encoded:
     target, findings = model.target, Findings()
-    supervised = model.estimator.name != "OneClassSVM"
+    supervised = with_target and model.kind != "one-class"
     if supervised and not (model.history or given.target or target.name == LABEL):
         raise ValueError(f"{given.model} does not know the name of its target. Give --target.")
     (table,) = tables_for(model, given, [target.name] if supervised else [], whole=True)
     if not supervised:
-        return Encoded(encode_table(model.features, table, findings), None, None, findings.lines())
+        return Encoded(model.encode(table, findings), None, None, findings.lines())
     plan = usable_rows(
         table, target.name, isinstance(target, ClassColumn), getattr(target, "levels", ())
     )
     cells = plan.table[target.name]
     y, X = (
         target.encode(cells, findings).ravel(),
-        encode_table(model.features, plan.table, findings),
+        model.encode(plan.table, findings),
     )
     return Encoded(X, y, actual(target, cells), plan.notes + findings.lines())
 

@@ -9,7 +9,7 @@ from karush.formats import model_file
 from karush.model import Saved
 from karush.tables.cells import LABEL, Table
 from karush.tables.encode import Indexed
-from karush.tables.header import all_numbered, numbered
+from karush.tables.header import all_numbered, named_among, numbered
 from karush.tables.model import TableModel
 from karush.tables.number_format import NumberFormat
 from karush.tables.read import stream_libsvm, stream_table
@@ -23,7 +23,10 @@ def number_columns(given: SimpleNamespace) -> None:
         return numbered(text) if text.isdecimal() else text
 
     given.target = given.target and name(given.target)
-    for flag in "numeric", "categorical", "drop", "keep":
+    for flag in "group", "time":
+        if text := getattr(given, flag, None):
+            setattr(given, flag, name(text))
+    for flag in "numeric", "categorical", "text", "drop", "keep":
         setattr(given, flag, [name(text) for text in getattr(given, flag, None) or ()])
 
 
@@ -60,7 +63,11 @@ def model_of(given: SimpleNamespace) -> TableModel:
 
 
 def tables_for(
-    model: TableModel, given: SimpleNamespace, also: Sequence[str], whole: bool = False
+    model: TableModel,
+    given: SimpleNamespace,
+    also: Sequence[str],
+    whole: bool = False,
+    others: bool = False,
 ) -> Iterator[Table]:
     """The data's pieces, with the model's columns and some more."""
     source = source_of(given, model.number_format)
@@ -68,7 +75,17 @@ def tables_for(
         names = model.feature_names_in_
         worded = [*model.worded, *set(also) - {*names, model.target.name}]
         source = replace(source, worded=worded, verbatim=also, layouts=model.layouts)
-        return stream_table(source, [*names, *also], whole=whole)
+        return stream_table(source, [*names, *also], others, whole)
     if source.tabular or set(also) - {LABEL}:
         raise ValueError(f"{given.model} is a model of LIBSVM text, which has no named columns.")
     return stream_libsvm(source, whole)
+
+
+def has_target(model: TableModel, given: SimpleNamespace) -> bool:
+    """Whether the data has the model's target. A pipe is read only once, so it needs a flag."""
+    if given.target or isinstance(model.features[0], Indexed | AsGiven):
+        return True
+    if given.data.is_fifo():
+        return False
+    first = next(tables_for(model, given, [], others=True))
+    return bool(model.history and named_among(first, [model.target.name]))

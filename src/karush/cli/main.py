@@ -1,6 +1,7 @@
 """The `karush` command's arguments. The work is imported late, so that --help is quick."""
 
 from collections.abc import Callable
+from functools import partial
 from inspect import Signature, signature
 from pathlib import Path
 from types import SimpleNamespace
@@ -32,12 +33,19 @@ def _columns(help: str) -> OptionInfo:
     return typer.Option(help=f"{help} Repeatable.", metavar="COL", rich_help_panel="Columns")
 
 
-def _svm(
-    help: str, *names: str, metavar: str = "N", min: float | None = None, max: float | None = None
+def _option(
+    panel: str,
+    help: str,
+    *names: str,
+    metavar: str | None = "N",
+    min: float | None = None,
+    max: float | None = None,
 ) -> OptionInfo:
-    return typer.Option(
-        *names, help=help, metavar=metavar, min=min, max=max, rich_help_panel="The model"
-    )
+    return typer.Option(*names, help=help, metavar=metavar, min=min, max=max, rich_help_panel=panel)
+
+
+_svm, _scores = partial(_option, "The model"), partial(_option, "Honest scores")
+_decision, _prepare = partial(_option, "The decision"), partial(_option, "Columns")
 
 
 def _target(help: str) -> OptionInfo:
@@ -126,38 +134,90 @@ def fit(
     output: Annotated[Path, _output("The model file to write.")] = Path("model.karush"),
     json: Json = False,
     task: Annotated[
-        Literal["classification", "regression"] | None,
-        _svm("By default, as the target suggests.", metavar="TASK"),
+        Literal["classification", "regression", "anomaly"] | None,
+        _svm(
+            "classification, regression or anomaly. By default, as the target suggests.",
+            metavar="TASK",
+        ),
     ] = None,
-    kernel: Annotated[str, _svm("Such as rbf, linear, poly or sigmoid.", metavar="NAME")] = "rbf",
+    metric: Annotated[
+        str | None,
+        _svm(
+            "What the search goes by: auc, average-precision, log-loss, accuracy, "
+            "balanced-accuracy or f1; r2, rmse, mae or mape.",
+            metavar="NAME",
+        ),
+    ] = None,
+    kernel: Annotated[
+        str | None, _svm("By default the best of linear, rbf and laplacian.", metavar="NAME")
+    ] = None,
     C: Annotated[
         list[float] | None, _svm("Fix C, or repeat it to give a grid.", "--C", "-C")
     ] = None,
     gamma: Annotated[list[float] | None, _svm("Fix gamma, or repeat it to give a grid.")] = None,
     epsilon: Annotated[
-        float, _svm("For regression, in standard deviations of the target.", min=0)
-    ] = 0.1,
+        float | None, _svm("For regression, in standard deviations of the target.", min=0)
+    ] = None,
     balanced: Annotated[
-        bool, _svm("Give each class the same total weight.", "--balanced", metavar="")
-    ] = False,
+        bool | None, _svm("Give each class the same total weight.", metavar="")
+    ] = None,
+    log_target: Annotated[bool | None, _svm("Fit the target's logarithm.", metavar="")] = None,
     calibrate: Annotated[bool, _svm("Fit class probabilities.", metavar="")] = True,
-    holdout: Annotated[float, _svm("The share of rows held out to score.", min=0, max=0.5)] = 0.2,
-    folds: Annotated[int, _svm("Folds for tuning.", min=2)] = 5,
-    tune_rows: Annotated[int, _svm("Tune on at most this many rows.", min=20)] = 4000,
     max_vectors: Annotated[
         int | None, _svm("Keep at most this many support vectors: quick for many rows.", min=1)
     ] = None,
-    seed: Annotated[int, _svm("For the split and the folds.", min=0)] = 0,
+    exact: Annotated[bool, _svm("Never limit the support vectors.", "--exact", metavar="")] = False,
+    device: Annotated[
+        str | None, _svm("Fit on a GPU: cuda, or cuda:1 for the second.", metavar="NAME")
+    ] = None,
+    group: Annotated[
+        str | None, _scores("Score on new values of it, such as customers.", metavar="COL")
+    ] = None,
+    time: Annotated[
+        str | None, _scores("Score on later dates or numbers in it.", metavar="COL")
+    ] = None,
+    shuffle: Annotated[
+        bool, _scores("Split at random, and notice no groups or time.", "--shuffle", metavar="")
+    ] = False,
+    holdout: Annotated[float, _scores("The share of rows held out.", min=0, max=0.5)] = 0.2,
+    folds: Annotated[
+        int | None, _scores("Folds for tuning. By default 5, or fewer of many rows.", min=2)
+    ] = None,
+    tune_rows: Annotated[int, _scores("Tune on at most this many rows.", min=20)] = 6000,
+    seed: Annotated[int, _scores("For the split and the folds.", min=0)] = 0,
+    positive: Annotated[
+        str | None, _decision("Of two classes, the one that is sought.", metavar="LABEL")
+    ] = None,
+    threshold: Annotated[
+        float | None, _decision("Predict it from this probability up.", min=0, max=1)
+    ] = None,
+    precision: Annotated[
+        float | None, _decision("Choose the threshold for this precision.", min=0, max=1)
+    ] = None,
+    recall: Annotated[
+        float | None, _decision("Choose the threshold for this recall.", min=0, max=1)
+    ] = None,
+    contamination: Annotated[
+        float | None, _decision("The share of rows that are anomalies: 0.01.", min=1e-9, max=0.5)
+    ] = None,
     numeric: Annotated[list[str] | None, _columns("Use as numbers.")] = None,
     categorical: Annotated[list[str] | None, _columns("Use as categories.")] = None,
+    text: Annotated[list[str] | None, _columns("Use as words, by TF-IDF.")] = None,
     drop: Annotated[list[str] | None, _columns("Do not use.")] = None,
+    date_format: Annotated[
+        str | None, _prepare("Such as %d/%m/%Y, if it is in doubt.", metavar="FORMAT")
+    ] = None,
     impute: Annotated[
-        Literal["median", "mean", "zero"],
-        typer.Option(help="For empty numbers.", rich_help_panel="Columns"),
+        Literal["median", "mean", "zero"], _prepare("For empty numbers.", metavar=None)
     ] = "median",
-    scale: Annotated[
-        bool, typer.Option(help="Standardise numbers.", rich_help_panel="Columns")
-    ] = True,
+    scaling: Annotated[
+        Literal["standard", "log", "quantile", "common", "range"] | None,
+        _prepare("standard, log, quantile, common or range.", metavar="NAME"),
+    ] = None,
+    scale: Annotated[bool, _prepare("Scale numbers at all.", metavar="")] = True,
+    weigh_columns: Annotated[
+        bool | None, _prepare("Weigh each column by its effect.", metavar="")
+    ] = None,
     **reading: object,
 ) -> None:
     """Prepare the columns, tune, score on held-out rows, and save a certified model."""
@@ -171,6 +231,7 @@ def predict(
     data: Data,
     output: Annotated[Path | None, _output("A CSV file. By default, standard output.")] = None,
     proba: Annotated[bool, typer.Option("--proba", help="Add each class's probability.")] = False,
+    scores: Annotated[bool, typer.Option("--scores", help="Add the decision values.")] = False,
     keep: Annotated[list[str] | None, _columns("Copy to the output, such as an id.")] = None,
     target: Target = None,
     json: Annotated[bool, typer.Option("--json", help="Write a JSON object a line.")] = False,
@@ -192,6 +253,25 @@ def certify(
 ) -> None:
     """Recompute the certificate from the training data. Exit status 1 if it is not optimal."""
     _run("certify", locals())
+
+
+@main.command()
+@_reads_data
+def explain(
+    model: Model,
+    data: Data,
+    row: Annotated[
+        int | None, typer.Option(help="Explain this data row, from 1.", min=1, metavar="N")
+    ] = None,
+    training: Annotated[
+        Path | None, typer.Option(help="The training file, if DATA is another.", metavar="FILE")
+    ] = None,
+    target: Target = None,
+    json: Json = False,
+    **reading: object,
+) -> None:
+    """Say which columns matter, or which columns and training rows decide one row."""
+    _run("explain", locals())
 
 
 @main.command()

@@ -19,7 +19,7 @@ from karush.runtime.arrays import Indices, Matrix
 from karush.runtime.files import replacing
 from karush.tables.cells import Cells, Findings
 from karush.tables.encode import ClassColumn
-from karush.tables.model import TableModel, encode_table
+from karush.tables.model import TableModel
 from karush.tables.rows import totals_among
 from karush.tables.source import COMPRESSED, PARQUET, WORKBOOK
 
@@ -50,17 +50,25 @@ def _spelled(distinct: Sequence[object], codes: Indices, as_json: bool) -> list[
 
 
 def _columns(
-    model: TableModel, X: Matrix, kept: list[Cells], proba: bool, as_json: bool
+    model: TableModel, X: Matrix, kept: list[Cells], given: SimpleNamespace, as_json: bool
 ) -> dict[str, list[object]]:
     columns = {cells.name: _spelled(cells.contents(), cells.codes, as_json) for cells in kept}
     target, predicted = model.target, model.predictions(X)
     name = f"predicted {target.name}" if target.name in columns else target.name
+    if model.kind == "one-class" and model.history:
+        scores = -model.decisions(X)
+        return columns | {name: (scores > 0).tolist(), "anomaly score": scores.tolist()}
     if not isinstance(target, ClassColumn):
-        return columns | {name: predicted.tolist()}
+        more = {"score": model.decisions(X).tolist()} if given.scores else {}
+        return columns | {name: predicted.tolist()} | more
     columns[name] = _spelled(target.spellings, predicted, as_json)
-    if proba:
+    if given.proba:
         names = (f"P({label})" for label in target.spellings)
         columns |= zip(names, model.probabilities(X).T.tolist(), strict=True)
+    if given.scores:  # two classes have one, which is positive for the second
+        values = model.decisions(X).reshape(len(predicted), -1).T
+        names = (f"score({label})" for label in target.spellings[-len(values) :])
+        columns |= zip(names, values.tolist(), strict=True)
     return columns
 
 
@@ -84,9 +92,11 @@ def _batches(
 ) -> Iterator[tuple[Matrix, list[Cells]]]:
     """Encoded rows, and the cells that are to be copied beside their predictions."""
     names = given.keep or ()
-    step = _BATCH_CELLS // (len(model.classes_) if given.proba else 1) + 1
+    step = (
+        _BATCH_CELLS // (model.estimator.model.n_classes if given.proba or given.scores else 1) + 1
+    )
     for table in tables_for(model, given, names):
-        X = encode_table(model.features, table, findings)
+        X = model.encode(table, findings)
         for start in range(0, X.shape[0], step):
             rows = slice(start, start + step)
             yield X[rows], [table[name][rows] for name in names]
@@ -99,6 +109,8 @@ def predict(given: SimpleNamespace) -> None:
     model, findings, n_rows = model_of(given), Findings(), 0
     if given.proba and not model.calibrated:
         raise ValueError(f"--proba needs a calibrated classifier, and {given.model} is not one.")
+    if given.scores and model.kind == "regression":
+        raise ValueError(f"{given.model} is a regression, whose only scores are its predictions.")
     suffix = given.output.suffix.lower() if given.output else ""
     if suffix in (*PARQUET, *WORKBOOK, *COMPRESSED, ".zip"):
         raise ValueError("Predictions are written as text. End --output in .csv, .tsv or .jsonl.")
@@ -107,7 +119,7 @@ def predict(given: SimpleNamespace) -> None:
     output = replacing(given.output) if given.output else contextlib.nullcontext(sys.stdout.buffer)
     with output as file, working("Predicting", shown=bool(given.output)) as status:
         for X, kept in _batches(model, given, findings):
-            columns = _columns(model, X, kept, given.proba, as_json)
+            columns = _columns(model, X, kept, given, as_json)
             file.write(_lines(columns, separator, header=not n_rows).encode())
             n_rows += X.shape[0]
             status(f"Predicted {n_rows:,} rows")

@@ -9,11 +9,12 @@ import numpy as np
 from sklearn.base import BaseEstimator
 
 from karush.cli import figures
-from karush.cli.certify import Encoded, encoded, recomputed
+from karush.cli.certify import encoded, recomputed
 from karush.cli.errors import warn
+from karush.cli.explain import importance
 from karush.cli.inputs import model_of
-from karush.cli.scoring import scores
-from karush.cli.sections import Section, abridged, sections
+from karush.cli.scoring import Guess, scores, shown_metrics
+from karush.cli.sections import Section, Summary, abridged, figure, sections
 from karush.cli.summary import summarise
 from karush.cli.terminal import show, working
 from karush.estimators.storage import restore
@@ -27,6 +28,7 @@ from karush.tables.model import TableModel
 
 #: With more classes, a table of their confusions is too large to read.
 _MOST_CLASSES = 30
+_MOST_BARS = 20
 
 _PAGE = """<!DOCTYPE html>
 <html lang="en">
@@ -44,6 +46,8 @@ td:first-child:not(:only-child) {{ white-space: nowrap }}
 .figures :is(td, th):not(:first-child) {{ text-align: right; font-variant-numeric: tabular-nums }}
 .plots {{ display: grid; gap: 1.5rem;
           grid-template-columns: repeat(auto-fill, minmax(19rem, 1fr)) }}
+.track {{ width: 60%; vertical-align: middle }}
+.bar {{ height: .8rem; background: #2b6cb0; print-color-adjust: exact }}
 figure {{ margin: 0 }}
 img {{ width: 100% }}
 </style>
@@ -69,31 +73,56 @@ def _figure(caption: str, *drawing: Given) -> str:
     return f'<figure><img src="{source}" alt="A plot"><figcaption>{caption}</figcaption></figure>\n'
 
 
-def _confusions(target: ClassColumn, y: Indices, predicted: Indices) -> Section:
+def _confusions(target: ClassColumn, y: Indices, predicted: Indices, data: str) -> Section:
     names = [*target.spellings, "(another label)"][: len(target.levels) + int(y.min() < 0)]
     counts = np.zeros((len(names), len(target.levels)), int)
     np.add.at(counts, (y, predicted), 1)
     rows = [[name, *map("{:,}".format, row)] for name, row in zip(names, counts, strict=True)]
-    return Section("Confusions", rows, ["actual ↓  predicted →", *target.spellings])
+    return Section(
+        f"Confusion matrix of {data}", rows, ["actual ↓  predicted →", *target.spellings]
+    )
 
 
-def _plots(model: TableModel, data: Encoded, predicted: Floats) -> Iterator[str]:
-    estimator, y = restore(model.estimator), data.actual
-    if y is not None and not isinstance(model.target, ClassColumn):
-        yield _figure("Predictions against the truth.", figures.agreement, y, predicted)
-        yield _figure("Errors.", figures.histogram, predicted - y, "predicted − actual", (0,))
+def _bars(importances: list[Summary]) -> str:
+    """They are HTML, and not a plot, so that the browser draws the columns' names."""
+    (_, what), shown = importances[0], importances[:_MOST_BARS]
+    longest, lines = max(abs(each[what]) for each in shown) or 1.0, []
+    for each in shown:
+        bar = f'<div class="bar" style="width: {max(each[what], 0) / longest:.1%}"></div>'
+        cells = f"<td>{escape(each['column'])}</td><td>{figure(each[what])}</td>"
+        lines.append(f'<tr>{cells}<td class="track">{bar}</td></tr>\n')
+    some = f" (the first {len(shown)} of {len(importances):,})" * (len(shown) < len(importances))
+    title = f"Column importance: the {what} when each is shuffled{some}"
+    return f'<h2>{title}</h2>\n<section><table class="figures">{"".join(lines)}</table></section>\n'
+
+
+def _plots(model: TableModel, X: Matrix, guess: Guess | None) -> Iterator[str]:
+    if guess is None:
+        caption = "Anomaly scores. Anomalies are above 0."
+        yield _figure(caption, figures.histogram, -model.decisions(X), "anomaly score", (0,))
         return
-    if y is None:
-        values = estimator.decision_function(data.X)
-        yield _figure("Outliers are below 0.", figures.histogram, values, "decision value", (0,))
+    if model.kind == "regression":
+        yield _figure("Predictions against the truth.", figures.agreement, guess)
+        yield _figure("Residuals. A curve or a funnel shows a pattern.", figures.residuals, guess)
+        errors = guess.truth - guess.predicted
+        yield _figure(
+            "The residuals' spread.", figures.histogram, errors, "actual − predicted", (0,)
+        )
         return
-    caption = "Margins. A row below 1 would be a support vector, and below 0 is on the wrong side."
-    margins = _margins(estimator, data.X, y)
-    yield _figure(caption, figures.histogram, margins, "least y·f(x)", (0, 1))
+    assert isinstance(model.target, ClassColumn)
+    sought = "each class against the rest"
+    if guess.positive is not None:
+        sought = f"the class {escape(model.target.spellings[guess.positive])}"
+    if guess.against_the_rest():
+        dots = f"for {sought}. A dot marks the model's own labels."
+        yield _figure(f"ROC curve, {dots}", figures.roc, guess)
+        yield _figure(f"Precision and recall, {dots}", figures.precision_recall, guess)
     if model.calibrated:
-        confidence = model.probabilities(data.X)[np.arange(len(y)), predicted]
         caption = "Calibration. Honest probabilities lie in the band about the diagonal."
-        yield _figure(caption, figures.reliability, confidence, predicted == y)
+        yield _figure(caption, figures.reliability, guess)
+    caption = "Margins. A row below 1 would be a support vector, and below 0 is on the wrong side."
+    margins = _margins(restore(model.estimator), X, guess.truth)
+    yield _figure(caption, figures.histogram, margins, "least y·f(x)", (0, 1))
 
 
 def _margins(estimator: BaseEstimator, X: Matrix, y: Indices) -> Floats:
@@ -112,8 +141,7 @@ def _margins(estimator: BaseEstimator, X: Matrix, y: Indices) -> Floats:
 
 def _page(model: TableModel, given: SimpleNamespace) -> tuple[str, dict[str, Plain]]:
     summary, data, name = summarise(model), encoded(model, given), given.data.name
-    predicted = model.predictions(data.X)
-    certificate, rows = recomputed(model, data), counted(len(predicted))
+    certificate, rows = recomputed(model, data), counted(n_rows := data.X.shape[0])
     notes, title = [f"In {name}, {note}" for note in data.notes], f"Scores on the {rows} of {name}"
     if "reason" in certificate:
         for note in abridged(data.notes):
@@ -124,24 +152,21 @@ def _page(model: TableModel, given: SimpleNamespace) -> tuple[str, dict[str, Pla
         title += ", which flatter the model, as it was fitted to them"
         notes = []
     summary["notes"] = [*summary.get("notes", ()), *notes]
-    if data.actual is not None:
-        results = {"this SVM": scores(model.target, data.actual, predicted)}
-        summary["scores"] = {"title": title, "rows": len(predicted), "results": results}
-    tables, plots = sections(summary), list(_plots(model, data, predicted))
+    guess = None if data.actual is None else Guess.of(model, data.X, data.actual)
+    if guess:
+        results = {"this SVM": scores(guess, shown_metrics(model, guess, None))}
+        summary["scores"] = {"title": title, "rows": n_rows, "results": results}
+    tables, plots = list(map(_table, sections(summary))), list(_plots(model, data.X, guess))
     target = model.target
-    if (
-        data.y is not None
-        and isinstance(target, ClassColumn)
-        and len(target.levels) <= _MOST_CLASSES
-    ):
-        tables.append(_confusions(target, data.y, predicted))
+    if guess and isinstance(target, ClassColumn) and len(target.levels) <= _MOST_CLASSES:
+        tables.append(_table(_confusions(target, guess.truth, guess.predicted, name)))
+    if n_rows > 1:
+        tables.append(_bars(importance(model, data)))
     if "tried" in summary.get("tuning", ()):
         caption = "Tuning. The score of each setting that was tried."
         plots.append(_figure(caption, figures.search, summary["tuning"]))
     title = escape(f"{given.model.name} on {name}")
-    return _PAGE.format(
-        title=title, sections="".join(map(_table, tables)), plots="".join(plots)
-    ), summary
+    return _PAGE.format(title=title, sections="".join(tables), plots="".join(plots)), summary
 
 
 def report(given: SimpleNamespace) -> None:

@@ -10,6 +10,14 @@ Summary: TypeAlias = dict[str, Any]
 
 #: A table may have thousands of columns, and something to say of each.
 _MOST_TEXTS = 30
+#: The parts of a summary that are lists of records.
+_TITLES = {
+    "trade_off": "Thresholds on the positive class's probability, and their effect on those rows",
+    "strangest": "The strangest rows",
+    "importance": "Columns, by the effect of shuffling each",
+    "effects": "Columns, by how far each moves this row's score from that with other rows' values",
+    "neighbours": "Training rows, by their term in this row's decision value",
+}
 
 
 class Section(NamedTuple):
@@ -44,14 +52,18 @@ def _grouped(described: dict[str, str]) -> list[list[str]]:
 
 def _sized(column: Summary) -> str:
     """A column's name, and the number of its features if it makes several."""
-    features = column.get("levels") or column.get("parts")
-    return f"{column['name']} ({len(features)})" if features else column["name"]
+    if "cycles" in column:
+        parts = "".join(f", place in the {cycle}" for cycle in column["cycles"])
+        return f"{column['name']} (trend{parts})"
+    count = column.get("words") or len(column.get("levels") or column.get("parts") or ())
+    return f"{column['name']} ({count:,})" if count else column["name"]
 
 
 def _data_rows(summary: Summary) -> list[list[str]]:
-    task = f"{summary['task']} of {summary['target']}: {summary['why']}"
+    of = f" of {summary['target']}" if summary["target"] else ""
+    task = f"{summary['task']}{of}: {summary['why']}"
     rows = [["task", task], ["rows", _figure(summary["rows"])]]
-    for kind in "numeric", "vector", "categorical", "indexed":
+    for kind in "numeric", "vector", "categorical", "dates", "text", "indexed":
         names = [_sized(column) for column in summary["columns"] if column["kind"] == kind]
         rows += [[kind, _some(names)]] if names else []
     aside = abridged([f"{names}: {why}" for names, why in _grouped(summary["set_aside"])])
@@ -72,13 +84,30 @@ def _model_rows(summary: Summary) -> list[list[str]]:
     return [*rows, ["size", counted(summary["features"], "feature") + size]]
 
 
+def figure(score: object) -> str:
+    """Scores near 1 line up at four decimals."""
+    return f"{score:.4f}" if isinstance(score, float) and abs(score) < 10 else _figure(score)
+
+
 def _score_section(scores: Summary) -> Section:
-    results = scores["results"]
+    """A row for each metric, and a column for each model. The first may have intervals."""
+    results, intervals = scores["results"], scores.get("intervals")
     rows = [
-        [name, *(f"{v:.4f}" if abs(v) < 10 else _figure(v) for v in each.values())]
-        for name, each in results.items()
+        [metric, *(figure(each.get(metric, "")) for each in results.values())]
+        for metric in next(iter(results.values()), ())
     ]
-    return Section(scores["title"], rows, ["", *next(iter(results.values()))])
+    header = ["", *results]
+    if intervals:
+        header.insert(2, "95% interval")
+        for row in rows:
+            row.insert(2, " to ".join(map(figure, intervals[row[0]] or ())))
+    return Section(scores["title"], rows, header)
+
+
+def _records(title: str, records: list[Summary]) -> Section:
+    rows = [list(map(figure, record.values())) for record in records[:_MOST_TEXTS]]
+    more = f" (the first {_MOST_TEXTS} of {len(records):,})" * (len(records) > _MOST_TEXTS)
+    return Section(title + more, rows, list(records[0]))
 
 
 def _certificate_section(certificate: Summary) -> Section:
@@ -105,9 +134,15 @@ def sections(summary: Summary) -> list[Section]:
     found = []
     if "columns" in summary:
         found.append(Section("Data", _data_rows(summary)))
+    if summary.get("choices"):
+        lines = [[c["name"], c["value"], f"{c['why']} ({c['flag']})"] for c in summary["choices"]]
+        found.append(Section("Choices", lines))
+    if "row" in summary:
+        found.append(Section("Row", [[key, _figure(cell)] for key, cell in summary["row"].items()]))
     if "estimator" in summary:
         found.append(Section("Model", _model_rows(summary)))
     found += [_score_section(summary[key]) for key in ("held_out", "scores") if summary.get(key)]
+    found += [_records(title, summary[key]) for key, title in _TITLES.items() if summary.get(key)]
     if "certificate" in summary:
         found.append(_certificate_section(summary["certificate"]))
     if summary.get("notes"):

@@ -5,8 +5,10 @@ from dataclasses import asdict
 from karush.certificate import Certificate
 from karush.model import Saved
 from karush.runtime.archive import Plain
-from karush.tables.encode import Categorical, ClassColumn, Feature, Numeric, Vector
-from karush.tables.model import TableModel
+from karush.tables.dates import Dates
+from karush.tables.encode import Categorical, ClassColumn, Numeric, Vector
+from karush.tables.model import Feature, TableModel
+from karush.tables.text import Text
 
 _PARAMETERS = (
     "kernel",
@@ -20,6 +22,11 @@ _PARAMETERS = (
     "tol",
     "max_vectors",
 )
+_NONE = {
+    "status": "not certified",
+    "converged": False,
+    "reason": "It was converted or edited, and not fitted by karush. Run karush certify.",
+}
 
 
 def certificate_summary(certificate: Certificate) -> dict[str, Plain]:
@@ -28,7 +35,8 @@ def certificate_summary(certificate: Certificate) -> dict[str, Plain]:
 
 
 def _estimator_summary(saved: Saved) -> dict[str, Plain]:
-    given, labels = saved.parameters, () if saved.labels is None else saved.labels
+    given = saved.parameters | {"kernel": saved.model.spec.kernel.name}
+    labels = () if saved.labels is None else saved.labels
     parameters = {name: given[name] for name in _PARAMETERS if given.get(name) is not None}
     if "class_weight" in parameters:
         parameters["class_weight"] = str(parameters["class_weight"])
@@ -39,15 +47,17 @@ def _estimator_summary(saved: Saved) -> dict[str, Plain]:
         "parameters": parameters,
         "calibrated": saved.model.sigmoids is not None,
         "features": saved.shape[1],
-        "support_vectors": len(saved.model.support),
+        "support_vectors": None if saved.model.spec.linear else len(saved.model.support),
         "classes": [str(label) for label in labels],
-        "certificate": certificate_summary(saved.certificate),
+        "certificate": certificate_summary(saved.certificate) if saved.model.outcome else _NONE,
     }
 
 
 def _column_summary(feature: Feature) -> dict[str, Plain]:
-    if isinstance(feature, Numeric | Vector | Categorical):
+    if isinstance(feature, Numeric | Vector | Categorical | Dates):
         return {"kind": type(feature).__name__.lower(), **asdict(feature)}
+    if isinstance(feature, Text):
+        return {"kind": "text", "name": feature.name, "words": feature.width}
     return {"kind": "indexed", "name": f"{feature.width} features"}
 
 
@@ -58,12 +68,13 @@ def summarise(model: TableModel | Saved) -> dict[str, Plain]:
         return _estimator_summary(model.estimator)
     target = model.target
     return {
-        "task": "classification" if isinstance(target, ClassColumn) else "regression",
-        "target": target.name,
+        "task": "anomaly" if model.kind == "one-class" else model.kind,
+        "target": None if model.kind == "one-class" else target.name,
         **_estimator_summary(model.estimator),
         "classes": list(getattr(target, "spellings", ())),
         "columns": [_column_summary(feature) for feature in model.features],
         "rule": model.rule if isinstance(target, ClassColumn) else None,
+        "threshold": model.threshold,
         "decimal": model.decimal,
         **model.history,
     }

@@ -38,7 +38,9 @@ def show(summary: Summary, as_json: bool) -> None:
         )
         for place, name in enumerate(section.header or [""] * len(section.rows[0])):
             table.add_column(
-                name, justify="right" if place and section.header else "left", overflow="fold"
+                Text(printable(name)),
+                justify="right" if place and section.header else "left",
+                overflow="fold",
             )
         for row in section.rows:
             table.add_row(*(Text(printable(cell)) for cell in row))

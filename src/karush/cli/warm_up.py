@@ -71,6 +71,9 @@ def _problems() -> Iterator[Problem]:
     for X in (small, long, wide, small_sparse, long_sparse):
         yield from _kernel_problems(X, "rbf")  # its code serves "poly" and "sigmoid" too
         yield from _linear_problems(X)
+        # `karush fit` tries this kernel on every table.
+        yield karush.SVC(kernel="laplacian", C=100), X, _classes(X, 2)
+        yield karush.SVC(kernel="laplacian"), X, _classes(X, 6)
     for X in (small, small_sparse):
         yield from _kernel_problems(X, "linear")
         yield karush.LinearSVC(multi_class="crammer_singer"), X, _classes(X, 20)

@@ -5,20 +5,29 @@ import numpy as np
 from karush.formats.schema import finite, need, need_array, values_of
 from karush.model import Saved
 from karush.runtime.archive import Plain
-from karush.tables.encode import Categorical, ClassColumn, Feature, Indexed, Numeric, Vector
-from karush.tables.model import TableModel
+from karush.tables.dates import CYCLES, Dates
+from karush.tables.encode import Categorical, ClassColumn, Indexed, Numeric, Vector
+from karush.tables.model import Feature, TableModel
+from karush.tables.text import Text
 
 #: Each kind of column: its class, and the keys of its fields in order.
 COLUMNS: dict[str, tuple[type, tuple[str, ...]]] = {
-    "numeric": (Numeric, ("name", "fill", "centre", "scale", "low", "high", "clipped", "unit")),
+    "numeric": (
+        Numeric,
+        ("name", "fill", "centre", "scale", "low", "high", "clipped", "unit", "knee", "knots"),
+    ),
     "vector": (Vector, ("name", "parts")),
     "categorical": (Categorical, ("name", "levels", "aliases")),
+    "dates": (Dates, ("name", "format", "fill", "start", "scale", "cycles")),
+    "text": (Text, ("name", "words", "idf", "aliases")),
     "indexed": (
         Indexed,
         ("name", "indices", "ranges", "first_index", "last_index", "low", "high", "clipped"),
     ),
     "labels": (ClassColumn, ("name", "levels", "spellings")),
 }
+#: Keys that a file may leave out, and that then take the defaults of `TableModel`.
+_OPTIONAL = "weights", "positive", "threshold", "support_rows"
 
 
 def _column_section(column: Feature | ClassColumn) -> dict[str, Plain]:
@@ -46,6 +55,7 @@ def table_section(table: TableModel) -> dict[str, Plain]:
         "rule": table.rule,
         "decimal": table.decimal,
         "layout": table.layout,
+        **{key: getattr(table, key) for key in _OPTIONAL},
     }
 
 
@@ -53,7 +63,8 @@ def table_model(section: dict[str, Plain], estimator: Saved) -> TableModel:
     """The inverse of `table_section`."""
     columns = tuple(map(_column, section["features"])), _column(section["target"])
     rest = (section[key] for key in ("history", "rule", "decimal", "layout"))
-    return TableModel(*columns, section["missing"], estimator, *rest)
+    optional = {key: section[key] for key in _OPTIONAL if key in section}
+    return TableModel(*columns, section["missing"], estimator, *rest, **optional)
 
 
 def _texts(*texts: object) -> bool:
@@ -64,7 +75,27 @@ def _sound_numeric(column: Numeric) -> bool:
     ranged = finite(column.low, column.high) and column.low <= column.high
     unknown = (column.low, column.high, column.clipped) == (-np.inf, np.inf, False)
     scaled = finite(column.fill, column.centre, column.scale) and column.scale > 0
-    return scaled and (ranged or unknown) and type(column.clipped) is bool and _texts(column.unit)
+    typed = type(column.clipped) is bool and _texts(column.unit) and type(column.knots) is tuple
+    warped = finite(column.knee) and column.knee >= 0 and all(finite(x, y) for x, y in column.knots)
+    rising = (np.diff([x for x, _ in column.knots]) > 0).all() and len(column.knots) != 1
+    return bool(
+        scaled and (ranged or (unknown and not column.knee)) and typed and warped and rising
+    )
+
+
+def _sound_dates(column: Dates) -> bool:
+    scaled = finite(column.fill, column.start, column.scale) and column.scale > 0
+    return scaled and _texts(column.format) and set(column.cycles) <= CYCLES.keys()
+
+
+def _sound_text(column: Text) -> bool:
+    need_array("idf", column.idf, column.width)
+    spelled = _texts(*column.words, *column.aliases)
+    return (
+        spelled
+        and set(map(str.lower, column.aliases)) <= set(column.words)
+        and bool((column.idf > 0).all())
+    )
 
 
 def _sound_indexed(column: Indexed) -> bool:
@@ -86,6 +117,10 @@ def _check_column(column: Feature | ClassColumn) -> None:
         sound = all(type(part) is Numeric and _sound_numeric(part) for part in column.parts)
     elif isinstance(column, Indexed):
         sound = _sound_indexed(column)
+    elif isinstance(column, Dates):
+        sound = _sound_dates(column)
+    elif isinstance(column, Text):
+        sound = _sound_text(column)
     else:
         spellings = getattr(column, "spellings", column.levels)
         sound = _texts(*column.levels, *spellings) and len(spellings) == len(set(column.levels))
@@ -97,7 +132,7 @@ def _check_column(column: Feature | ClassColumn) -> None:
 def check_table(model: TableModel) -> None:
     """Raise a ValueError unless the columns are sound, and fit the estimator."""
     kinds, saved = [type(feature) for feature in model.features], model.estimator
-    sound = kinds == [Indexed] or set(kinds) <= {Numeric, Vector, Categorical}
+    sound = kinds == [Indexed] or set(kinds) <= {Numeric, Vector, Categorical, Dates, Text}
     need(sound and type(model.target) in (ClassColumn, Numeric), "a column is of an unknown kind")
     known = model.rule in ("vote", "probability") and model.decimal in (None, ".", ",")
     plain = _texts(*model.missing, *model.layout) and type(model.history) is dict
@@ -112,3 +147,17 @@ def check_table(model: TableModel) -> None:
         n_classes == (0 if saved.labels is None else len(saved.labels)),
         "the labels do not fit the classes",
     )
+    _check_optional(model, width, n_classes)
+
+
+def _check_optional(model: TableModel, width: int, n_classes: int) -> None:
+    if model.weights is not None:
+        need_array("weights", model.weights, width)
+    if model.support_rows is not None:
+        need_array(
+            "support_rows", model.support_rows, len(model.estimator.model.support), kinds="i"
+        )
+    need(type(model.positive) is int and model.positive in (0, 1), "the positive class is unknown")
+    if model.threshold is not None:
+        applies = model.kind == "one-class" or (n_classes == 2 and model.calibrated)
+        need(applies and finite(model.threshold), "the threshold does not fit the model")

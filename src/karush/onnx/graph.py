@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 
 #: The first version of ONNX's operators that can compare strings.
 _OPSET = 19
+#: Only a graph with text needs the next one, and the operators for machine learning.
+_TEXT_OPSET, _ML, _ML_OPSET = 20, "ai.onnx.ml", 2
 #: An ONNX file is a protocol buffer, which holds at most 2 GB.
 _MOST_BYTES = 2e9
 #: Values in the largest intermediate result of a batch of rows. This bounds the memory used.
@@ -60,6 +62,7 @@ class Graph:
         self._outputs: list[ValueInfoProto] = []
         self._numbers = itertools.count()
         self._n_bytes = 0
+        self._opsets = {"": _OPSET}
 
     def _name(self, kind: str) -> str:
         return f"karush/{kind}{next(self._numbers)}"
@@ -81,6 +84,19 @@ class Graph:
     def double(self, value: str) -> str:
         """The value as float64."""
         return self("Cast", value, to=_tensor_type(np.float64))
+
+    def split(self, texts: str, separator: str) -> str:
+        """A row of parts for each string."""
+        self._opsets[""] = _TEXT_OPSET
+        parts = self("StringSplit", texts, delimiter=separator)
+        self._nodes[-1].output.append(self._name("counts"))
+        return parts
+
+    def look_up(self, texts: str, numbers: dict[str, int], otherwise: int) -> str:
+        """The number of each string."""
+        self._opsets[_ML] = _ML_OPSET
+        table = {"keys_strings": list(numbers), "values_int64s": list(numbers.values())}
+        return self("LabelEncoder", texts, domain=_ML, default_int64=otherwise, **table)
 
     def in_batches(self, function: Callable[[str], str], X: str, values_a_row: int) -> str:
         """A float64 function of the rows of X, taken a few at a time so that memory stays bounded.
@@ -135,7 +151,7 @@ class Graph:
         graph = helper.make_graph(
             self._nodes, "karush", self._inputs, self._outputs, self._constants
         )
-        opsets = [helper.make_opsetid("", _OPSET)]
+        opsets = [helper.make_opsetid(*each) for each in self._opsets.items()]
         return helper.make_model_gen_version(
             graph, opset_imports=opsets, producer_name="karush", doc_string=description
         )

@@ -1,4 +1,4 @@
-"""What each column of a training table is: numbers, categories, the target, or of no use.
+"""What each column of a training table is: numbers, categories, dates, text, or of no use.
 
 This is decided once, from all the rows, and the model stores it. Prediction never decides again.
 """
@@ -7,16 +7,20 @@ import re
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import TypeAlias
 
 import numpy as np
 
 from karush.multiclass import MOST_CLASSES
 from karush.tables.cells import LARGEST, Cells, Findings, Table
-from karush.tables.encode import MOST_CATEGORIES, Categorical, Feature, Indexed, Numeric, Vector
+from karush.tables.dates import Dates, formats_of
+from karush.tables.encode import MOST_CATEGORIES, Categorical, Indexed, Numeric, Vector
 from karush.tables.header import listed, name_key
+from karush.tables.model import Feature
 from karush.tables.number_format import BOOLEANS, CURRENCY, is_amount, is_number, split_unit
 from karush.tables.rows import MAYBE_LABELS, SPREADSHEET_ERROR, data_rows, with_target
+from karush.tables.text import Text, texts_of, words_in
 
 #: A class of feature, or else the reason for having none.
 Kind: TypeAlias = type[Feature] | str
@@ -27,7 +31,9 @@ _MOST_WHOLE_CLASSES = 20
 _FEW = 10
 #: So many rows are enough to tell.
 _SAMPLE = 2000
-_DATES, _FREE_TEXT = "dates or times", "free text or identifiers, as most of its cells differ"
+#: Cells with fewer words than this on average are names or codes, and not prose.
+_PROSE_WORDS = 3
+IDENTIFIER, _NAMES = "an identifier", "names or codes, as most of its cells differ"
 _LISTS = "lists that differ in length, or are not of numbers"
 #: A number with signs or a unit about it, whether or not they can be read.
 _LIKE_A_NUMBER = re.compile(
@@ -40,15 +46,15 @@ _DATE = re.compile(
     r"|[A-Za-z]{3,9}\.? \d\d?, \d{4}|\d\d?:\d\d\b"
 )
 
-# These are sought in a column's name, as `_name_has` spells it.
-_PERSON = "client|customer|participant|patient|subject"
+# These are sought in a column's name, as `name_has` spells it.
+PERSON = "client|customer|participant|patient|subject"
 _RECORD = "account|case|employee|household|member|mrn|order|person|sample|session|student|user"
 #: `order id`, `userid`, `patient` and `patient no`, but not `paid`.
-_IDENTIFIER = (
-    rf"\b(id|key|uuid|guid)$|^id\b|^({_PERSON})$|^({_PERSON}|{_RECORD}) ?(id|no|nr|num|number)$"
+_NAMED_ID = (
+    rf"\b(id|key|uuid|guid)$|^id\b|^({PERSON})$|^({PERSON}|{_RECORD}) ?(id|no|nr|num|number)$"
 )
 #: What pandas and R call the column of row numbers that they write.
-_ROW_NUMBERS = r"^(unnamed [01]|level 0|rownames|index level \d+)$"
+ROW_NUMBERS = r"^(unnamed [01]|level 0|rownames|index level \d+)$"
 #: An identifier if its numbers behave as one's do, and otherwise a quantity, as `air index` is.
 _SERIAL = rf"\b(index|no|nr|number)$|^(row|unnamed) ?\d*$|^({_RECORD})$"
 #: Quantities that a table may have one row for each of.
@@ -60,16 +66,18 @@ class Plan:
     """The usable rows of a table, and what is to be made of them."""
 
     table: Table
-    target: str
+    #: None if the model is to find anomalies.
+    target: str | None
     classifies: bool = True
     #: The class of feature for each column that is used, in a fixed order.
     kinds: dict[str, type[Feature]] = field(default_factory=dict)
+    date_formats: dict[str, str] = field(default_factory=dict)
     #: Why each of the others is not.
     set_aside: dict[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
 
 
-def _name_has(cells: Cells, pattern: str) -> bool:
+def name_has(cells: Cells, pattern: str) -> bool:
     """`OrderID` and `order_id` are both searched as `order id`."""
     words = re.findall(r"[^\W_]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", cells.name).casefold())
     return bool(re.search(pattern, " ".join(words)))
@@ -128,29 +136,31 @@ def _holds_codes(cells: Cells) -> bool:
     return bool(cells.counts[padded].sum() > max(1, len(cells.codes) / 100))
 
 
-def _numbers_records(cells: Cells, target: Cells) -> bool:
+def _numbers_records(cells: Cells, target: Cells | None) -> bool:
     """Whether whole numbers count the rows, or the people or things that have a few rows each."""
     x = cells.values
     if not (len(x) > _FEW and np.isfinite(x).all() and _whole(cells)) or cells.unit:
         return False
-    if _name_has(cells, _ROW_NUMBERS):
+    if name_has(cells, ROW_NUMBERS):
         return True
-    if _name_has(cells, _TIME):
+    if name_has(cells, _TIME):
         return False
-    serial = _name_has(cells, _SERIAL)
+    serial = name_has(cells, _SERIAL)
     if len(x) == len(cells.codes):
         years = x.min() > 1500 and x.max() < 2200
         return serial or bool(np.ptp(x) < len(x) and not years)
     return serial and (np.mean(np.diff(x[cells.codes]) == 1) > 0.8 or _groups_rows(cells, target))
 
 
-def _groups_rows(cells: Cells, target: Cells) -> bool:
+def _groups_rows(cells: Cells, target: Cells | None) -> bool:
     """Whether it has many values, which mostly repeat, and each has only one target."""
-    return _FEW < len(cells.distinct) < 0.7 * len(cells.codes) and _decides(cells, target)
+    return _FEW < len(cells.distinct) < 0.7 * len(cells.codes) and decides(cells, target)
 
 
-def _decides(cells: Cells, target: Cells) -> bool:
+def decides(cells: Cells, target: Cells | None) -> bool:
     """Whether rows that agree in a column always have the same target."""
+    if target is None:
+        return False
     targets = np.empty(len(cells.distinct), target.codes.dtype)
     targets[cells.codes] = target.codes
     return bool((targets[cells.codes] == target.codes).all())
@@ -163,7 +173,7 @@ def _holds_dates(cells: Cells) -> bool:
     return sum(map(bool, map(_DATE.match, cells.words))) > 0.9 * (~np.isnan(cells.values)).sum()
 
 
-def _kind(cells: Cells, target: Cells) -> Kind:
+def kind_of(cells: Cells, target: Cells | None) -> Kind:
     if cells.declared == "index":
         return "a stored index"
     if cells.elements():
@@ -173,18 +183,18 @@ def _kind(cells: Cells, target: Cells) -> Kind:
     # Reading every cell of a long column of prose or timestamps would be slow, and tell no more.
     if cells.texts and 2 * len(cells.distinct) > len(cells.codes) > 2 * _SAMPLE:
         rows = slice(None, None, len(cells.codes) // _SAMPLE)
-        if (kind := _kind(cells[rows], target[rows])) in (_DATES, _FREE_TEXT):
+        if (kind := kind_of(cells[rows], None)) in (Dates, Text, _NAMES):
             return kind
     if _holds_dates(cells):
-        return _DATES
+        return Dates
     share, n_distinct = _numeric_share(cells), len(cells.distinct)
     if np.isnan(cells.values).all() and len(set(cells.words)) == 1:
         return "empty"
     # An identifier with many rows each, such as a shop's, may say something of new rows.
-    named = _name_has(cells, _IDENTIFIER) and _whole(cells) and n_distinct > 2
-    singles_out = len(cells.codes) <= _FEW * n_distinct or (named and _decides(cells, target))
+    named = name_has(cells, _NAMED_ID) and _whole(cells) and n_distinct > 2
+    singles_out = len(cells.codes) <= _FEW * n_distinct or (named and decides(cells, target))
     if (named and n_distinct > _FEW and singles_out) or _numbers_records(cells, target):
-        return "an identifier"
+        return IDENTIFIER
     if named or _holds_codes(cells):
         return _kind_of_words(cells, n_distinct) or Categorical
     if share <= 0.9:
@@ -197,14 +207,23 @@ def _kind(cells: Cells, target: Cells) -> Kind:
     return Numeric
 
 
-def _kind_of_words(cells: Cells, n_words: int) -> str:
-    """The reason why some words make no categories, if there is one."""
+def _kind_of_words(cells: Cells, n_words: int) -> Kind:
+    """What some words are if they make no categories, or else an empty reason."""
     counts = cells.word_counts()
     if len(counts) == 1:
         return "constant"
     filled = counts.total() - counts.pop("", 0)
     # Codes such as ticket numbers are digits in some rows, and many different words in others.
-    return _FREE_TEXT if n_words > _FEW and 2 * len(counts) > filled else ""
+    differ = n_words > _FEW and 2 * len(counts) > filled
+    if (differ or len(counts) > MOST_CATEGORIES) and _is_prose(list(islice(counts, _SAMPLE))):
+        return Text
+    return _NAMES if differ else ""
+
+
+def _is_prose(texts: list[str]) -> bool:
+    """Only words of letters count, between spaces, since a code or a link has parts too."""
+    lengths = [sum(map(str.isalpha, words_in(text))) * (" " in text) for text in texts]
+    return sum(lengths) >= _PROSE_WORDS * len(lengths)
 
 
 def _classifies(cells: Cells) -> bool:
@@ -231,25 +250,39 @@ def usable_rows(
     return Plan(table, target, classifies, notes=notes)
 
 
-def make_plan(table: Table, target: str, classifies: bool | None, told: Mapping[str, Kind]) -> Plan:
-    """`told` gives some columns their kind, in place of what `_kind` would."""
-    plan = usable_rows(table, target, classifies)
-    _check_target(plan)
+def make_plan(
+    table: Table,
+    target: str | None,
+    classifies: bool | None,
+    told: Mapping[str, Kind],
+    date_format: str | None = None,
+) -> Plan:
+    """`told` gives some columns their kind, in place of what `kind_of` would."""
+    if target is None:  # even a total is then a row to be ranked
+        plan = Plan(_with_units(table), None, False)
+    else:
+        plan = usable_rows(table, target, classifies)
+        _check_target(plan, plan.table[target])
     for name in sorted(table.keys() - {target}, key=lambda name: (name_key(name), name)):
-        _plan_column(plan, name, told.get(name))
-    if len(table) == 1:
+        _plan_column(plan, name, told.get(name), date_format)
+    if list(table) == [target]:
         raise ValueError(f"{target!r} is the only column, so there is nothing to learn it from.")
     if not plan.kinds:
         reasons = "; ".join(f"{name!r} is {why}" for name, why in [*plan.set_aside.items()][:20])
         raise ValueError(
-            f"No column is left to learn from: {reasons}. --numeric or --categorical keeps one."
+            f"No column is left to learn from: {reasons}. "
+            "--numeric, --categorical or --text keeps one."
         )
     return plan
 
 
-def _plan_column(plan: Plan, name: str, told: Kind | None) -> None:
-    cells, target = plan.table[name], plan.table[plan.target]
-    kind = told or (_kind(cells, target) if isinstance(cells, Cells) else Indexed)
+def _plan_column(plan: Plan, name: str, told: Kind | None, date_format: str | None) -> None:
+    cells, target = plan.table[name], plan.table[plan.target] if plan.target else None
+    kind = told or (kind_of(cells, target) if isinstance(cells, Cells) else Indexed)
+    if kind is Dates:
+        kind = _plan_dates(plan, cells, date_format)
+    if kind is Text and not any(map(words_in, texts_of(cells))):
+        kind = "text with no words"
     if isinstance(kind, str):
         plan.set_aside[name] = kind
         return
@@ -265,21 +298,22 @@ def _plan_column(plan: Plan, name: str, told: Kind | None) -> None:
         plan.notes += _notes_on_words(cells)
         if (n := len(cells.word_counts())) > MOST_CATEGORIES:
             plan.notes.append(f"{name}: only the {MOST_CATEGORIES} commonest of {n:,} are used.")
-    may_name = kind is Categorical or (kind is Numeric and _in_runs(cells))
-    if may_name and _groups_rows(cells, target):
-        plan.notes.append(
-            f"{name}: each value has only one target. If it names who or what was measured, "
-            "the scores will not hold for new ones, so --drop it."
-        )
 
 
-def _in_runs(cells: Cells) -> bool:
+def _plan_dates(plan: Plan, cells: Cells, given: str | None) -> Kind:
+    if len(forms := formats_of(cells, given)) != 1:
+        doubt = f"that may be {' or '.join(forms)}" if forms else "in an unknown format"
+        return f"dates {doubt}, which --date-format would settle"
+    plan.date_formats[cells.name] = forms[0]
+    return Dates
+
+
+def in_runs(cells: Cells) -> bool:
     """Whether whole numbers that are equal lie next to each other, as one person's visits do."""
     return int(np.count_nonzero(np.diff(cells.codes))) < len(cells.distinct) and _whole(cells)
 
 
-def _check_target(plan: Plan) -> None:
-    cells = plan.table[plan.target]
+def _check_target(plan: Plan, cells: Cells) -> None:
     n_values, n = len(set(cells.words)), len(cells.codes)
     if n_values < 2:
         raise ValueError(
@@ -300,7 +334,7 @@ def _notes_on_numbers(cells: Cells) -> list[str]:
         return [f"{cells.name}: durations are counted in seconds."]
     if cells.unit == "%":
         return [f"{cells.name}: percentages are read as fractions, so 12% is 0.12."]
-    if _name_has(cells, r"\bdate\b"):  # a spreadsheet may write dates as numbers of days
+    if name_has(cells, r"\bdate\b"):  # a spreadsheet may write dates as numbers of days
         return [f"{cells.name}: it is used as a quantity. If it holds dates, you may --drop it."]
     return []
 

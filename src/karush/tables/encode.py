@@ -8,7 +8,7 @@ import math
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple, Self, TypeAlias, TypeVar
+from typing import NamedTuple, Self, TypeVar
 
 import numpy as np
 import scipy.sparse as sp
@@ -93,7 +93,7 @@ def _outside(x: Floats, low: Floats | float, high: Floats | float) -> Mask:
 
 @dataclass(frozen=True)
 class Numeric:
-    """(x − centre) / scale, where an empty cell is `fill`."""
+    """(x − centre) / scale, where an empty cell is `fill`, and x may first be warped."""
 
     name: str
     fill: float = math.nan
@@ -106,6 +106,10 @@ class Numeric:
     clipped: bool = False
     #: What stood beside the numbers in training, such as $, % or kg.
     unit: str = ""
+    #: If not 0, x is warped to ±log(1 + |x| / knee), a logarithm that also takes 0.
+    knee: float = 0.0
+    #: If there are any, x is warped by interpolating between these rising (x, warped) points.
+    knots: tuple[tuple[float, float], ...] = ()
     width = 1
 
     @classmethod
@@ -169,8 +173,23 @@ class Numeric:
             kind = f"{FAR} of {self.low:g} to {self.high:g}" + " (and clipped)" * self.clipped
             example = f"{x[far.argmax()]:g} in data row {cells.rows[far.argmax()]}"
             findings.add(self.name, kind, np.count_nonzero(far), example)
-        x = np.where(empty, self.fill, x.clip(*self.bounds()) if self.clipped else x)
-        return (x[:, None] - self.centre) / self.scale
+        return (self.warped(x)[:, None] - self.centre) / self.scale
+
+    def warped(self, x: Floats) -> Floats:
+        """Numbers as they are before they are centred and scaled."""
+        x = np.where(np.isnan(x), self.fill, x.clip(*self.bounds()) if self.clipped else x)
+        if self.knots:
+            return np.interp(x, *np.transpose(self.knots))
+        return np.sign(x) * np.log1p(np.abs(x) / self.knee) if self.knee else x
+
+    def log_bounds(self) -> tuple[float, float]:
+        """What a predicted logarithm is clipped to, as its exponential would grow without limit."""
+        return 0.0, math.log1p(_with_margins(self.low, self.high)[1] / self.knee)
+
+    def decode(self, outputs: Floats) -> Floats:
+        """A target's values, from the SVM's."""
+        x = outputs * self.scale + self.centre
+        return self.knee * np.expm1(x.clip(*self.log_bounds())) if self.knee else x
 
 
 def _currency(cells: Cells) -> str:
@@ -311,9 +330,6 @@ def _leave_out_extremes(columns: Matrix, least: Floats, most: Floats) -> Mask:
         usual = _ordinary(x := np.append(x, [0.0] * int(len(x) < columns.shape[0])))
         least[at], most[at], clipped[at] = usual[0], usual[-1], len(usual) < len(x)
     return clipped
-
-
-Feature: TypeAlias = Numeric | Vector | Categorical | Indexed
 
 
 @dataclass(frozen=True)

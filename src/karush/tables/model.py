@@ -2,7 +2,7 @@
 
 import warnings
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import TYPE_CHECKING, Literal, NoReturn, TypeAlias
 
 import numpy as np
 import scipy.sparse as sp
@@ -11,19 +11,19 @@ from karush.certificate import Certificate
 from karush.model import Saved
 from karush.runtime import threads
 from karush.runtime.archive import Plain
-from karush.runtime.arrays import Floats, Given, Matrix
+from karush.runtime.arrays import Floats, Given, Indices, Matrix
+from karush.spec import Kind
 from karush.tables.cells import FEATURES, Findings, Table
-from karush.tables.encode import (
-    EMPTY,
-    UNUSED,
-    Categorical,
-    ClassColumn,
-    Feature,
-    Indexed,
-    Numeric,
-)
+from karush.tables.dates import Dates
+from karush.tables.encode import EMPTY, UNUSED, Categorical, ClassColumn, Indexed, Numeric, Vector
 from karush.tables.number_format import NumberFormat
 from karush.tables.read import from_frame
+from karush.tables.text import Text
+
+if TYPE_CHECKING:
+    from sklearn.utils import Tags
+
+Feature: TypeAlias = Numeric | Vector | Categorical | Dates | Text | Indexed
 
 #: If there are more features than this for each that a row fills, the encoded rows are sparse.
 _SPARSE_WIDTH = 8
@@ -34,18 +34,28 @@ def encode_table(features: tuple[Feature, ...], table: Table, findings: Findings
     blocks: list[Matrix] = [feature.encode(table[feature.name], findings) for feature in features]
     if isinstance(features[0], Indexed):
         return blocks[0]
-    n_filled = sum(1 if isinstance(each, Categorical) else each.width for each in features)
+    n_filled = sum(1 if isinstance(each, Categorical | Text) else each.width for each in features)
     if sum(feature.width for feature in features) > _SPARSE_WIDTH * n_filled:
         return sp.hstack([sp.csr_array(block) for block in blocks], format="csr")
     return np.hstack([block.toarray() if sp.issparse(block) else block for block in blocks])
+
+
+def weighted(X: Matrix, weights: Floats | None) -> Matrix:
+    """Each feature times its weight."""
+    if weights is None:
+        return X
+    if sp.issparse(X):
+        return sp.csr_array((X.data * weights[X.indices], X.indices, X.indptr), X.shape)
+    return X * weights
 
 
 @dataclass(frozen=True)
 class TableModel:
     """What `karush fit` makes, and `karush.load` returns for its files.
 
-    Its methods take a data frame or a dictionary of columns, which are found by name. A model of
-    LIBSVM text takes a matrix instead, whose first column is that file's first index.
+    Its methods take a data frame, a dictionary of columns or a list of dictionaries, and find the
+    columns by name. A model of LIBSVM text takes a matrix instead, whose first column is that
+    file's first index. scikit-learn's scorers and `permutation_importance` accept the model.
     """
 
     features: tuple[Feature, ...]
@@ -62,6 +72,15 @@ class TableModel:
     decimal: str | None = None
     #: All the training file's columns in order, which a file with no header must follow.
     layout: tuple[str, ...] = field(default=(), repr=False)
+    #: What each encoded feature is multiplied by, if the columns are weighted.
+    weights: Floats | None = field(default=None, repr=False)
+    #: Of two classes, the one that is sought.
+    positive: int = 1
+    #: In place of `rule`, the least probability at which that class is predicted. For anomalies,
+    #: the decision value below which a row is one.
+    threshold: float | None = None
+    #: The support vectors' row numbers in the training file, from 1.
+    support_rows: Indices | None = field(default=None, repr=False)
 
     @property
     def certificate_(self) -> Certificate:
@@ -76,6 +95,10 @@ class TableModel:
         if not isinstance(self.target, ClassColumn):
             raise AttributeError("A regression model has no classes_.")
         return self.target.typed()
+
+    @property
+    def kind(self) -> Kind:
+        return self.estimator.model.spec.kind
 
     @property
     def calibrated(self) -> bool:
@@ -99,15 +122,34 @@ class TableModel:
             return []
         return [self.layout, tuple(name for name in self.layout if name != self.target.name)]
 
+    def encode(self, table: Table, findings: Findings) -> Matrix:
+        return weighted(encode_table(self.features, table, findings), self.weights)
+
     def predictions(self, X: Matrix) -> Floats:
-        """For encoded rows, the class's number or the value."""
+        """For encoded rows, the class's number, the value, or −1 for an anomaly and else 1."""
+        if self.threshold is not None and self.kind == "one-class":
+            return np.where(self.decisions(X) < 0, -1, 1)
+        if self.threshold is not None:
+            found = self.probabilities(X)[:, self.positive] >= self.threshold
+            return np.where(found, self.positive, 1 - self.positive)
         if self.rule == "probability" and self.calibrated:
             return self.probabilities(X).argmax(axis=1)
         with threads.using(None):
             predicted, target = self.estimator.predictions(X), self.target
-        if isinstance(target, Numeric) and self.estimator.model.spec.kind == "regression":
-            return predicted * target.scale + target.centre
+        if isinstance(target, Numeric) and self.kind == "regression":
+            return target.decode(predicted)
         return predicted
+
+    def decisions(self, X: Matrix) -> Floats:
+        """For encoded rows, what `decision_function` gives."""
+        if self.kind == "regression":
+            raise ValueError("A regression model has no decision values besides its predictions.")
+        model = self.estimator.model
+        with threads.using(None):
+            if model.n_classes > 2:
+                return model.decisions(X) if model.spec.linear else model.scores(X, False)
+            offset = (self.threshold or 0.0) if self.kind == "one-class" else 0.0
+            return model.decisions(X)[:, 0] - offset
 
     def probabilities(self, X: Matrix) -> Floats:
         """For encoded rows, the probability of each class."""
@@ -126,16 +168,45 @@ class TableModel:
         else:
             names = self.feature_names_in_
             table = from_frame(X, names, self.number_format, self.worded, self.layouts)
-        X = encode_table(self.features, table, findings)
+        X = self.encode(table, findings)
         if lines := findings.lines(EMPTY, UNUSED):  # neither is a surprise to the caller
             warnings.warn(" ".join(lines[:_MOST_WARNINGS]), stacklevel=3)
         return X
 
     def predict(self, X: Given) -> Floats:
-        """Each row's label, or its value in the target's own units."""
+        """Each row's label, its value in the target's units, or −1 for an anomaly and else 1."""
         predicted = self.predictions(self.transform(X))
         return self.classes_[predicted] if isinstance(self.target, ClassColumn) else predicted
 
     def predict_proba(self, X: Given) -> Floats:
         """The probability of each of `classes_`, for each row."""
         return self.probabilities(self.transform(X))
+
+    def decision_function(self, X: Given) -> Floats:
+        """A value that is positive for `classes_[1]`, or with more classes a score for each.
+
+        In a model of anomalies it is negative for them. A classifier's threshold does not move it.
+        """
+        return self.decisions(self.transform(X))
+
+    def score(self, X: Given, y: Given, sample_weight: Given = None) -> float:
+        """Accuracy, or R² for a regression."""
+        from sklearn.metrics import accuracy_score, r2_score
+
+        measure = r2_score if self.kind == "regression" else accuracy_score
+        return float(measure(y, self.predict(X), sample_weight=sample_weight))
+
+    def fit(self, X: Given, y: Given = None) -> NoReturn:
+        """Refuse. scikit-learn's tools look for this method even where they do not call it."""
+        raise TypeError("A model from `karush fit` cannot be fitted again. Run that command.")
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return True
+
+    def __sklearn_tags__(self) -> "Tags":
+        from sklearn.utils import InputTags, Tags, TargetTags
+
+        types = {"classification": "classifier", "regression": "regressor"}
+        inputs = InputTags(allow_nan=True, categorical=True, string=True, dict=True)
+        kind = types.get(self.kind, "outlier_detector")
+        return Tags(kind, TargetTags(self.kind in types), input_tags=inputs)

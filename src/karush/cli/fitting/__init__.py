@@ -1,0 +1,1 @@
+"""The steps of `karush fit`. Each automatic choice is made in one place, with its reason."""

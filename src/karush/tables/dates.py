@@ -1,0 +1,160 @@
+"""Dates and times: how a column writes them, and the features that they give.
+
+Every feature is a function of the seconds since 1970, so ONNX needs no calendar.
+"""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Self
+
+import numpy as np
+import pandas as pd
+
+from karush.runtime.arrays import Floats
+from karush.tables.cells import STRAY, Cells, Findings, counted
+from karush.tables.encode import EMPTY
+
+ISO = "ISO8601"
+DAY = 86400.0
+#: The length in seconds of each cycle that dates may go through.
+CYCLES = {"day": DAY, "week": 7 * DAY, "year": 365.2425 * DAY}
+#: A day or a year is described by waves that repeat so many times in it.
+_HARMONICS = np.array([1, 2, 3])
+#: So many different cells show a column's format.
+_SAMPLE = 2000
+
+_DAYS = [
+    *(
+        mark.join([*order, year])
+        for mark in "/.-"
+        for order in (("%d", "%m"), ("%m", "%d"))
+        for year in ("%Y", "%y")
+    ),
+    *("%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%d-%b-%y", "%b %d, %Y", "%B %d, %Y"),
+]
+_TIMES = ["%H:%M", "%H:%M:%S", "%I:%M %p", "%I:%M:%S %p"]
+_FORMATS = [*_DAYS, *_TIMES, *(f"{day} {time}" for day in _DAYS for time in _TIMES)]
+
+
+def _parsed(texts: pd.Series, form: str) -> Floats:
+    moments = pd.to_datetime(texts, format=form, errors="coerce", utc=True)
+    return (moments - pd.Timestamp(0, tz="UTC")).dt.total_seconds().to_numpy(copy=True)
+
+
+def _texts(cells: Cells) -> pd.Series:
+    return pd.Series(cells.distinct).astype(str).str.strip()
+
+
+def _may_read(form: str, texts: pd.Series) -> bool:
+    """A quick test on a few cells, since pandas takes long to refuse a format."""
+    for text in texts[:3]:
+        try:
+            datetime.strptime(text, form)
+        except ValueError:
+            continue
+        return True
+    return False
+
+
+def formats_of(cells: Cells, given: str | None = None) -> list[str]:
+    """The formats that read a column. There are several if 01/02/2024 may be either month."""
+    step = 1 + len(cells.codes) // _SAMPLE
+    sample = cells[::step]
+    texts = _texts(sample)[~np.isnan(sample.values)]
+
+    def reads(form: str) -> bool:
+        return bool(len(texts) and np.isnan(_parsed(texts, form)).mean() <= STRAY)
+
+    for form in filter(None, (given, ISO)):
+        if reads(form):
+            return [form]
+    found = [form for form in _FORMATS if _may_read(form, texts) and reads(form)]
+    return list({_parsed(texts, form).tobytes(): form for form in found}.values())
+
+
+def seconds_of(cells: Cells, form: str, findings: Findings) -> Floats:
+    """Each row's seconds since 1970, or NaN. A data frame's own dates come in the ISO format."""
+    texts = _texts(cells)
+    seconds = _parsed(texts, form)
+    if (unread := np.isnan(seconds)).any():
+        seconds[unread] = _parsed(texts[unread], ISO)
+    if (unread := np.isnan(seconds)).any():
+        rest = cells[unread[cells.codes]]
+        faulty = ~np.isnan(rest.values)
+        count = rest.report(findings, "not a date (taken as empty)", faulty)
+        if count > STRAY * cells.rows.max() and not cells.number_format.lenient:
+            raise ValueError(
+                f"Column {cells.name!r} holds dates in the format {form}, but not in "
+                f"{counted(count)}, such as {rest.cite(faulty)}. Correct that, or give --lenient "
+                "to take them as empty."
+            )
+    return seconds[cells.codes]
+
+
+def waves(cycle: str) -> tuple[Floats, Floats]:
+    """The frequency and phase of each sine and cosine that describes a cycle."""
+    frequencies = 2 * np.pi * _HARMONICS / CYCLES[cycle]
+    return np.repeat(frequencies, 2), np.tile([0, np.pi / 2], len(frequencies))
+
+
+def _days_of_week(seconds: Floats) -> Floats:
+    """From 0 for a Thursday, as 1 January 1970 was."""
+    days = np.floor(seconds / DAY)
+    return days - 7 * np.floor(days / 7)
+
+
+def _places_in(cycle: str, seconds: Floats) -> Floats:
+    """Features between 0 and 1, which come round again with the cycle."""
+    if cycle == "week":
+        return 1.0 * (_days_of_week(seconds)[:, None] == np.arange(7))
+    frequencies, phases = waves(cycle)
+    return (1 + np.sin(seconds[:, None] * frequencies + phases)) / 2
+
+
+@dataclass(frozen=True)
+class Dates:
+    """A trend, (seconds − start) / scale, and then the place in each of `cycles`."""
+
+    name: str
+    #: As `strptime` takes it, or `ISO`.
+    format: str
+    #: The seconds that an empty cell stands for.
+    fill: float
+    #: The first training date. An earlier one has the same trend, so no feature is negative.
+    start: float
+    scale: float
+    cycles: tuple[str, ...]
+
+    @property
+    def widths(self) -> list[int]:
+        return [1, *(7 if cycle == "week" else 2 * len(_HARMONICS) for cycle in self.cycles)]
+
+    @property
+    def width(self) -> int:
+        return sum(self.widths)
+
+    @classmethod
+    def learn(cls, cells: Cells, form: str) -> Self:
+        """A cycle is used if the dates vary within it, and have been all the way round."""
+        seconds = seconds_of(cells.read_with(lenient=True), form, Findings())
+        if not len(seconds := seconds[~np.isnan(seconds)]):
+            return cls(cells.name, form, 0.0, 0.0, 1.0, ())
+        span = np.ptp(seconds)
+        varies = {
+            "day": np.ptp(seconds % DAY) > 0,
+            # Monthly dates fall on every weekday, by chance.
+            "week": span and np.median(np.diff(np.unique(seconds))) < CYCLES["week"],
+            "year": True,
+        }
+        cycles = tuple(cycle for cycle in CYCLES if varies[cycle] and span >= CYCLES[cycle])
+        figures = np.median(seconds), seconds.min(), seconds.std() or 1.0
+        fill, start, scale = map(float, figures)
+        return cls(cells.name, form, fill, start, scale, cycles)
+
+    def encode(self, cells: Cells, findings: Findings) -> Floats:
+        seconds = seconds_of(cells, self.format, findings)
+        empty = np.isnan(seconds)
+        findings.add(self.name, f"{EMPTY} (taken as the median date)", np.count_nonzero(empty))
+        seconds = np.where(empty, self.fill, seconds)
+        trend = np.maximum(seconds - self.start, 0) / self.scale
+        return np.column_stack([trend, *(_places_in(cycle, seconds) for cycle in self.cycles)])
