@@ -134,3 +134,11 @@ def test_wide_sparse_data_are_never_densified():
     expected = SVC(gamma=0.5, tol=1e-6).fit(X, y).decision_function(X)
     model = SVC(gamma=0.5, tol=1e-6).fit(wide, y)
     assert_allclose(model.decision_function(wide), expected, atol=1e-4)
+
+
+def test_coef_belongs_to_the_kernel_that_was_fitted():
+    X, y = data_for(SVC)
+    assert not hasattr(SVC().fit(X, y).set_params(kernel="linear"), "coef_")
+    model = SVC(kernel="linear").fit(X, y)
+    w = model.coef_
+    assert (model.set_params(kernel="rbf").coef_ == w).all()

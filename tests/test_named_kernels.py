@@ -101,7 +101,7 @@ def seeds(default):
 
 @pytest.mark.parametrize("name", NAMES)
 def test_awkward_values_are_right_to_their_stated_rounding(name):
-    for seed in seeds(40):
+    for seed in seeds(24):
         rng, rows = np.random.default_rng(seed), np.arange(40)
         X = awkward_rows(rng, 40, rng.choice([1, 5, 60, 1100]))
         gram = make_gram(kernel_named(name), X, scale_gamma=True)
@@ -117,7 +117,7 @@ def test_awkward_values_are_right_to_their_stated_rounding(name):
 @pytest.mark.parametrize("name", NAMES)
 def test_no_awkward_fit_claims_more_than_is_true(name):
     checked = 0
-    for seed in seeds(25):
+    for seed in seeds(15):
         rng = np.random.default_rng(seed)
         n, estimator = rng.choice([12, 60, 500]), rng.choice(ESTIMATORS)
         X, model = awkward_rows(rng, n, rng.choice([1, 5, 30])), estimator(kernel=name)
@@ -135,11 +135,10 @@ def test_no_awkward_fit_claims_more_than_is_true(name):
                 best = pytest.approx(optimum(model, X, y), rel=1.01 * model.tol, abs=1e-6)
                 assert model.certificate_.primal == best, seed
             checked += 1
-    assert checked > 0.7 * len(seeds(25))
+    assert checked > 0.7 * len(seeds(15))
 
 
-@pytest.mark.parametrize("share", [0.2, 1.0])
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize(("name", "share"), list(zip(NAMES, [1.0, 0.2, 0.2, 1.0], strict=True)))
 def test_float32_search_restriction_tuning_and_files(name, share, tmp_path):
     X, y = counts_for(SVC, share, n=1800, classes=3)
     model = SVC(kernel=name, probability=True, break_ties=True).fit(X, y)

@@ -1,7 +1,7 @@
 """Rows that stay in an array of another library, such as CuPy or PyTorch, on its own device.
 
-Everything goes through the Python array API standard. Every transfer is a call of `Device.send` or
-of `to_host`. array-api-compat is imported only once such an array arrives.
+Everything goes through the Python array API standard. Every transfer is a call of `Device.send`,
+`to_host` or `fetch_into`. array-api-compat is imported only once such an array arrives.
 """
 
 import contextlib
@@ -66,6 +66,17 @@ def to_host(array: Array) -> Floats:
         return array.get()
     on_cpu = array.__dlpack_device__()[0] == _DLPACK_CPU  # NumPy 2.0 takes no `device`
     return np.from_dlpack(array) if on_cpu else np.from_dlpack(array, device="cpu")
+
+
+def fetch_into(target: Floats, array: Array) -> None:
+    """Fill a contiguous NumPy array of the same shape and type, with no copy in between."""
+    compat = _compat()
+    if compat.is_torch_array(array):
+        sys.modules["torch"].from_numpy(target).copy_(array)
+    elif compat.is_cupy_array(array):
+        array.get(out=target)
+    else:
+        target[...] = to_host(array)
 
 
 class Device:

@@ -191,7 +191,8 @@ class KernelEstimator(Estimator):
     @property
     def coef_(self) -> Matrix:
         """w, with a row for each decision function. The cosine kernel's is for unit rows."""
-        if self.kernel not in ("linear", "cosine"):
+        name = self._model.spec.kernel.name if "_model" in vars(self) else self.kernel
+        if name not in ("linear", "cosine"):
             raise AttributeError("coef_ is only available when using a linear kernel")
         self._require_fitted()
         model = self._current_model()

@@ -18,7 +18,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from karush.data import device as devices
-from karush.data.device import Array, Device, DeviceMatrix, spans, to_host
+from karush.data.device import Array, Device, DeviceMatrix, fetch_into, spans, to_host
 from karush.data.moments import PreparedRows, Summary, require_finite_values
 from karush.data.rows import DenseRows, Layout
 from karush.gram.base import Gram, Precision
@@ -265,16 +265,16 @@ class DeviceGram(CpuGram):
     def block(self, rows: Indices) -> Floats:
         if self._host and not self._in_float32:
             return self._host.block(rows)
-        n = len(rows)
-        block = empty_block(n, np.dtype(np.float32 if self._in_float32 else np.float64))
-        block[:n, n:] = 0
-        if not n:
+        block = empty_block(len(rows), self.targets.norms.dtype)
+        if not len(rows):
             return block
+        rows = np.resize(rows, block.shape[1])  # repeats fill the padding, so one transfer serves
         with self._device.working() as xp:
             parts = [[K for _, K in blocks] for blocks in self._blocks(xp, rows, rows, 1)]
             K = _joined(xp, [_joined(xp, column, axis=0) for column in parts], axis=1)
             del parts
-            block[:n, :n] = to_host((K + K.T) / 2)  # the two halves were rounded differently
+            K = (K + K.T) / 2  # the two halves were rounded differently
+            fetch_into(block, K[: len(block), :])
         return block
 
     def accumulate(self, targets: Indices, sources: Indices, coefficients: Matrix) -> Floats:
