@@ -55,6 +55,7 @@ img {{ width: 100% }}
 {sections}
 <h2>Plots</h2>
 <div class="plots">{plots}</div>
+{closing}
 </html>
 """
 
@@ -156,17 +157,20 @@ def _page(model: TableModel, given: SimpleNamespace) -> tuple[str, dict[str, Pla
     if guess:
         results = {"this SVM": scores(guess, shown_metrics(model, guess, None))}
         summary["scores"] = {"title": title, "rows": n_rows, "results": results}
-    tables, plots = list(map(_table, sections(summary))), list(_plots(model, data.X, guess))
+    last = {key: summary[key] for key in ("certificate", "notes")}
+    tables = list(map(_table, sections({k: v for k, v in summary.items() if k not in last})))
+    plots, closing = list(_plots(model, data.X, guess)), list(map(_table, sections(last)))
     target = model.target
     if guess and isinstance(target, ClassColumn) and len(target.levels) <= _MOST_CLASSES:
         tables.append(_table(_confusions(target, guess.truth, guess.predicted, name)))
     if n_rows > 1:
-        tables.append(_bars(importance(model, data)))
-    if "tried" in summary.get("tuning", ()):
+        closing.insert(0, _bars(importance(model, data)))
+    if len(summary.get("tuning", {}).get("tried", ())) > 1:
         caption = "Tuning. The score of each setting that was tried."
         plots.append(_figure(caption, figures.search, summary["tuning"]))
     title = escape(f"{given.model.name} on {name}")
-    return _PAGE.format(title=title, sections="".join(tables), plots="".join(plots)), summary
+    parts = {"sections": tables, "plots": plots, "closing": closing}
+    return _PAGE.format(title=title, **{k: "".join(v) for k, v in parts.items()}), summary
 
 
 def report(given: SimpleNamespace) -> None:

@@ -12,7 +12,7 @@ Summary: TypeAlias = dict[str, Any]
 _MOST_TEXTS = 30
 #: The parts of a summary that are lists of records.
 _TITLES = {
-    "trade_off": "Thresholds on the positive class's probability, and their effect on those rows",
+    "trade_off": "Thresholds on the positive class's probability, and their effect on held-out rows",
     "strangest": "The strangest rows",
     "importance": "Columns, by the effect of shuffling each",
     "effects": "Columns, by how far each moves this row's score from that with other rows' values",
@@ -141,8 +141,11 @@ def sections(summary: Summary) -> list[Section]:
         found.append(Section("Row", [[key, _figure(cell)] for key, cell in summary["row"].items()]))
     if "estimator" in summary:
         found.append(Section("Model", _model_rows(summary)))
-    found += [_score_section(summary[key]) for key in ("held_out", "scores") if summary.get(key)]
+    if summary.get("held_out"):
+        found.append(_score_section(summary["held_out"]))
     found += [_records(title, summary[key]) for key, title in _TITLES.items() if summary.get(key)]
+    if "scores" in summary:
+        found.append(_score_section(summary["scores"]))
     if "certificate" in summary:
         found.append(_certificate_section(summary["certificate"]))
     if summary.get("notes"):

@@ -11,6 +11,8 @@ from karush.cli.fitting.preparation import Preparer
 from karush.cli.fitting.recipe import Choice, Recipe, stage, typical_gamma
 from karush.estimators.storage import snapshot
 from karush.runtime.archive import Plain
+from karush.runtime.arrays import Floats
+from karush.tables.cells import counted
 from karush.tables.model import TableModel
 
 #: With a small ν the strangest rows become the boundary, and all score 0. With this one the score
@@ -19,6 +21,15 @@ _NU = 0.5
 #: The share of the training rows that are called anomalies, unless a flag says otherwise.
 _CONTAMINATION = 0.01
 _ROWS_SHOWN = 10
+
+
+def _threshold(ordered: Floats, share: float) -> float:
+    """Halfway across a gap between rows, so that rounding cannot move any to the other side."""
+    gaps = np.flatnonzero(np.diff(ordered) > 1e-9 * (1 + np.abs(ordered).max()))
+    if not len(gaps):
+        return float(ordered[0] - 1e-6)
+    at = gaps[np.abs(gaps + 1 - share * len(ordered)).argmin()]
+    return float(ordered[at : at + 2].mean())
 
 
 def fit_anomalies(
@@ -38,14 +49,13 @@ def fit_anomalies(
     model = TableModel(features, data.target(False)[0], (), saved, {})
     values, share = model.decisions(X), given.contamination or _CONTAMINATION
     ranked = np.argsort(values, kind="stable")
-    count = int(np.clip(round(share * len(values)), 1, len(values) - 1))
-    threshold = float(values[ranked[count - 1 : count + 1]].mean())
+    threshold = _threshold(values[ranked], share)
     rows = data.row_numbers
     strangest: list[Plain] = [
         {"data row": int(rows[at]), "anomaly score": float(threshold - values[at])}
         for at in ranked[:_ROWS_SHOWN]
     ]
-    found = f"{np.count_nonzero(values < threshold):,} rows"
-    why = f"the strangest {100 * share:g}%, which score above 0"
+    found = counted(np.count_nonzero(values < threshold))
+    why = f"about the strangest {100 * share:g}% score above 0"
     choices.append(Choice("anomalies", found, why, "--contamination"))
     return replace(model, threshold=threshold, history={"strangest": strangest}), recipe, choices
