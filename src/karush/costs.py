@@ -46,16 +46,30 @@ COEFFICIENT_BYTES = 16
 
 #: Below this share of non-zeros, skipping the zeros is faster, and the dense form too large.
 SPARSE_SHARE = 1 / 3
+#: Dense rows with so many columns are searched as 16-bit integers.
+INTEGER_COLUMNS = range(96, 2**24)
+#: Rows with fewer values are copied together before they are read many times.
+SHORT_ROW = 64
+#: The fewest targets that read them often enough for that.
+GATHERING_TARGETS = 512
+#: The rows in a strip of a symmetric product, whose second sums stay in the cache.
+SYMMETRIC_ROWS = 384
+#: The partial sums of such a product. It is fixed, so that they do not depend on the threads.
+SYMMETRIC_PARTS = 16
 #: Cycles that a kernel value must cost to be worth storing in float32, for several problems.
 DEAR = 1.5
 #: The same in float64, for one problem.
 VERY_DEAR = 6
+#: The same for a row cache in 16 bits.
+CACHED_COST = 3.0
+#: The targets, and the most sources, of the values that are put in that cache at a time.
+CACHE_COLUMNS = 1024
 #: A problem of no more rows is solved on one block, which is then always worth keeping.
 ONE_BLOCK_ROWS = 1536
 #: A block of no more rows is kept in float64, which then costs next to nothing.
 FLOAT64_BLOCK_ROWS = 300
 #: A search and its float64 check cost about so many float32 rows for each support vector.
-PASSES = 4
+PASSES = 2
 #: Below so many cycles, float32 saves a search less than checking it costs.
 FLOAT32_SEARCH_CYCLES = 3e5
 #: The same for a prediction.

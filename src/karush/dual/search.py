@@ -8,6 +8,7 @@ from karush.costs import FLOAT32_SEARCH_CYCLES, PASSES
 from karush.dual.solution import Iterate, Start
 from karush.dual.working_set import Variables
 from karush.gram import Gram, Precision, screening
+from karush.gram.cached import cached
 from karush.gram.stored import StoredGram, storing_cost
 from karush.measurement import Measurement, measure
 from karush.problem import DualProblem
@@ -59,7 +60,7 @@ class Search:
             self.beta, self.values = start.beta[0].copy(), start.values[0].copy()
         small = n * n * exact.cost < FLOAT32_SEARCH_CYCLES
         #: The matrix that moves are evaluated with.
-        self.gram = fast or (exact if small else exact.at(Precision.FLOAT32))
+        self.gram = fast or (exact if small else cached(exact, self.rows, memory))
         lower, upper, linear = problem.lower[0], problem.upper[0], problem.linear[0]
         row = np.arange(count) % n if count > n else np.arange(n)
         self.variables = Variables(
@@ -182,11 +183,14 @@ class Search:
         noise = np.array([max(self.sum_noise(self.exact), self._resolution())])
         return Iterate(self.problem, self.beta[None].copy(), self.values[None].copy(), found, noise)
 
-    def recompute(self) -> float:
+    def recompute(self, tol: float = np.inf) -> float | None:
         """Make `values` true in float64 wherever the certificate depends on them.
 
         That is at the support vectors and near the margin. Any other row adds exactly nothing to
         the gap or the objective. Returns the largest correction.
+
+        If the support vectors already show a violation above `tol`, only the very nearest rows
+        follow, which is enough to search on from. The result is then None.
         """
         values, before, coefficients = self.values, self.values.copy(), self.coefficients()
         done, (support,) = self.refresh(), coefficients.nonzero()
@@ -208,6 +212,9 @@ class Search:
         # The model's own bias may differ from the best one by as much as the violation.
         clearance = self.clearance(found).reshape(-1, len(values)).min(axis=0) - found.violation
         clearance[done] = np.inf
+        if found.violation[0] > tol:
+            errors_at(np.flatnonzero(clearance < max(corrections) - found.violation))
+            return None
         size = screening.size(coefficients * self._magnitudes[support])
         likely = self._fastest.rounding[self.rows] * size + np.finfo(np.float32).tiny
         likely *= screening.locality(

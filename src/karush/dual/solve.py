@@ -98,8 +98,14 @@ def _pursue(search: Search, limits: Limits, publish: Publish, reached: float) ->
     problem = search.problem
     target, budget = _first_target(problem, limits), _first_budget(problem)
     progress, exhausted = _Progress(), False
+    # As in iterative refinement, a short move from float64 values needs few digits of its own.
+    refine_above = limits.tol * problem.unit if reached <= target else np.inf
     while True:
-        finished, correction = reached <= target, search.recompute()
+        finished, correction = reached <= target, search.recompute(refine_above)
+        refine_above = np.inf
+        if correction is None:
+            reached = descend(search, target, budget, limits)
+            continue
         now = _solution(search, publish, limits)
         # With fixed sums the objective only falls, so nothing can follow once it has vanished.
         if (
@@ -118,7 +124,9 @@ def _pursue(search: Search, limits: Limits, publish: Publish, reached: float) ->
             reason = Status.PRECISION_LIMIT if exhausted or finished or at_floor else Status.STALLED
             return best._replace(reason=reason, iterations=now.iterations, history=now.history)
         if finished:
-            target = float(tighter(np.float64(reached), _distance(now), limits.tol, 0.01))
+            target = float(
+                tighter(np.float64(max(reached, violation)), _distance(now), limits.tol, 0.01)
+            )
         elif not exhausted:
             budget *= 2
         target = max(target, 0.01 * noise)

@@ -11,9 +11,20 @@ from typing import Self, cast
 
 import numpy as np
 
-from karush.costs import PRODUCT_VALUES, SPAN_VALUES, SWEEP_CYCLES, THREAD_CYCLES
+from karush.costs import (
+    GATHERING_TARGETS,
+    INTEGER_COLUMNS,
+    PRODUCT_VALUES,
+    SHORT_ROW,
+    SPAN_VALUES,
+    SWEEP_CYCLES,
+    SYMMETRIC_PARTS,
+    SYMMETRIC_ROWS,
+    THREAD_CYCLES,
+)
 from karush.data.exact_sums import exact_sums
 from karush.data.moments import require_finite_values
+from karush.data.quantised import QuantisedRows, quantised
 from karush.data.rows import (
     DenseRows,
     Layout,
@@ -25,22 +36,36 @@ from karush.data.rows import (
 )
 from karush.gram.base import FeatureSpace, Gram, Precision
 from karush.gram.comparisons import Distance, Euclidean, compiled_form
-from karush.gram.products import BATCH, make_scratch
+from karush.gram.products import BATCH, TileRows, make_scratch
 from karush.gram.stored import empty_block, mirror, padded
-from karush.gram.tiles import Formula, Queues, Terms, sweep
+from karush.gram.tiles import Formula, Outputs, Queues, Terms, sweep
 from karush.kernels import Kernel
-from karush.runtime import simd, threads
+from karush.runtime import pairs, simd, threads
 from karush.runtime.arrays import Floats, Indices, Matrix
 from karush.runtime.caching import cached_property
 from karush.runtime.jit import by_type, jit
 from karush.runtime.loops import dot
-from karush.tolerances import FAR_NORM
+from karush.tolerances import FAR_NORM, INTEGER_ERROR
 
-_NO_SUMS = np.empty((0, 0))
+_FLOAT64, _NO_SUMS = np.dtype(np.float64), np.empty((0, 0))
+#: For each precision: no terms, and no outputs.
+_NO_TERMS = {np.dtype(dtype): Terms.of(_NO_SUMS, np.dtype(dtype)) for dtype in "fd"}
+_NOTHING = {
+    dtype: Outputs(_NO_SUMS, np.empty((0, 0), dtype), False, *np.empty((2, 0), dtype))
+    for dtype in _NO_TERMS
+}
 #: What a column costs in these comparisons, where it costs 1 in an inner product.
 _COLUMN_COSTS = {"manhattan": 2, "chi2": 8}
 #: Beyond this norm, the sum of two norms and a product could overflow.
 _LARGEST_NORM = np.finfo(np.float64).max / 4
+
+
+def _rounded(rows: Rows, layout: Layout) -> TileRows:
+    """The rows in their fastest form. Integers serve only inner products, whose norms are |x|²."""
+    wide = isinstance(rows, DenseRows) and rows.values.shape[1] in INTEGER_COLUMNS
+    if isinstance(rows, DenseRows) and wide and layout.power == 2 and pairs.AVAILABLE:
+        return quantised(rows)
+    return single_precision(rows)
 
 
 class CpuGram(Gram):
@@ -57,7 +82,7 @@ class CpuGram(Gram):
         work = self._row_length * _COLUMN_COSTS.get(kernel.comparison, 1)
         self.cost = 0.4 + work / (12 if layout.sparse else 32)
         self._source_reach = self._reach = self._checked_reach(rows)
-        self._float32_sources = threads.Once(partial(single_precision, rows))
+        self._float32_sources = threads.Once(partial(_rounded, rows, layout))
 
     def _copy(self) -> Self:
         """A copy to be altered, without what is cached."""
@@ -115,7 +140,7 @@ class CpuGram(Gram):
         twin = self._copy()
         twin.sources = twin.targets = self._float32_sources.get()
         if self.targets is not self.sources:
-            twin.targets = single_precision(self.targets)
+            twin.targets = _rounded(self.targets, self.layout)
         return twin
 
     def with_gamma(self, gamma: float) -> Self:
@@ -151,59 +176,113 @@ class CpuGram(Gram):
             norms = np.square(np.sqrt(norms) + np.linalg.norm(centre))
         # The errors of an inner product's additions grow like a random walk.
         walk = 1 + math.sqrt(self._row_length) / 2
-        return float(np.finfo(self.targets.values.dtype).eps) * self.kernel.rounding(norms, walk)
+        errors = float(np.finfo(self.targets.values.dtype).eps) * self.kernel.rounding(norms, walk)
+        if isinstance(self.targets, QuantisedRows):
+            # A row's error is at right angles to it, so that of a distance grows only as its length.
+            growth = self.kernel.rounding(norms, 2.0) / 2
+            growth = np.sqrt(growth) if self.kernel.of_distance else growth
+            errors = np.hypot(errors, INTEGER_ERROR * growth)
+        return errors
+
+    @property
+    def _width(self) -> tuple[int, ...]:
+        """Of a panel. A sparse source has one accumulator, and dense ones have four at a time."""
+        return simd.BROAD if self.sparse else simd.WIDE
 
     def block(self, rows: Indices) -> Floats:
-        block = empty_block(len(rows), self.sources.values.dtype)
-        no_terms = Terms.of(np.empty((0, 0)), block.dtype)
-        self._sweep(rows, rows, no_terms, _NO_SUMS, block, simd.WIDE)
+        block = empty_block(len(rows), self.sources.values.dtype, self._width)
+        nothing = _NOTHING[block.dtype]
+        self._sweep(
+            rows, rows, _NO_TERMS[block.dtype], nothing._replace(block=block, triangle=True)
+        )
         mirror(block, np.arange(len(rows)))
         return block
 
-    def accumulate(self, targets: Indices, sources: Indices, coefficients: Matrix) -> Floats:
+    def rectangle(self, targets: Indices, sources: Indices) -> Floats:
         dtype = self.sources.values.dtype
+        # One more cache line to a row keeps the rows from all falling in the same cache sets.
+        stride = padded(len(targets), simd.lane_count(dtype, self._width)) + 64 // dtype.itemsize
+        block = simd.aligned(len(sources) * stride, dtype).reshape(-1, stride)
+        self._sweep(targets, sources, _NO_TERMS[dtype], _NOTHING[dtype]._replace(block=block))
+        return block
+
+    def accumulate(self, targets: Indices, sources: Indices, coefficients: Matrix) -> Floats:
+        dtype, own = self.sources.values.dtype, self.targets is self.sources
+        large = len(sources) > 2 * SYMMETRIC_ROWS and coefficients.ndim == 1
+        if large and own and dtype == np.float64 and np.array_equal(targets, sources):
+            return self._symmetric(sources, coefficients)
         terms = Terms.of(coefficients, dtype)
         # A wide panel would be mostly padding when predicting a row or two.
-        few = self.targets is not self.sources and len(targets) <= 4
-        width = simd.NARROW if few else simd.WIDE
+        width = simd.NARROW if not own and len(targets) <= 4 else self._width
         shape = len(terms.starts) - 1, padded(len(targets), simd.lane_count(dtype, width))
         sums = np.zeros(shape)
-        self._sweep(targets, sources, terms, sums, np.empty((0, 0), dtype), width)
+        self._sweep(targets, sources, terms, Outputs(sums, *_NOTHING[dtype][1:]), width)
         return sums[0, : len(targets)] if coefficients.ndim == 1 else sums[:, : len(targets)]
+
+    def _symmetric(self, rows: Indices, coefficients: Floats) -> Floats:
+        """K[rows, rows]·coefficients, with each value below the diagonal used for both its rows."""
+        n, lanes = len(rows), simd.lane_count(_FLOAT64, self._width)
+        gram, step = self, SYMMETRIC_ROWS
+        if self._row_length < SHORT_ROW:
+            gram, rows = self._of(gathered(self.sources, rows)), np.arange(n)
+
+        def strips(part: int) -> Floats:
+            """Every so-many-th strip of columns, from the diagonal down."""
+            total = np.zeros(padded(n, lanes))
+            for first in range(part * step, n, SYMMETRIC_PARTS * step):
+                strip, weights = slice(first, min(first + step, n)), np.zeros(len(total) - first)
+                weights[step : n - first] = coefficients[first + step :]
+                reverse = simd.aligned((strip.stop - first) * lanes, _FLOAT64)
+                reverse[:] = 0.0
+                outputs = Outputs(total[None, first:], _NO_SUMS, False, reverse, weights)
+                terms = Terms.of(coefficients[strip], _FLOAT64)
+                with threads.using(1):
+                    gram._sweep(rows[first:], rows[strip], terms, outputs)
+                total[strip] += reverse.reshape(-1, lanes).sum(axis=1)
+            return total[:n]
+
+        parts = threads.side_by_side(strips, range(min(SYMMETRIC_PARTS, -(-n // step))))
+        return sum(parts[1:], parts[0])
+
+    def _of(self, rows: Rows) -> "CpuGram":
+        """The matrix of other rows in the same layout, which lie no further out than these."""
+        other = self._copy()
+        other.sources = other.targets = rows
+        return other
 
     def _sweep(
         self,
         targets: Indices,
         sources: Indices,
         terms: Terms,
-        sums: Floats,
-        block: Floats,
-        width: tuple[int, ...],
+        outputs: Outputs,
+        width: tuple[int, ...] | None = None,
     ) -> None:
         """Share out the panels, in calls short enough for Ctrl-C to be heard between them."""
         targets, sources = np.ascontiguousarray(targets), np.ascontiguousarray(sources)
+        width, dtype = width or self._width, outputs.block.dtype
         step = padded(int(min(max(SPAN_VALUES / self._row_length, 500), 2**16)) + 1, 2 * BATCH)
         panel_work = 64 * self.cost * min(step, len(sources) + 1)
-        n_panels = -(-len(targets) // simd.lane_count(block.dtype, width))
+        n_panels = -(-len(targets) // simd.lane_count(dtype, width))
         n_threads = min(n_panels, int(n_panels * panel_work / THREAD_CYCLES))
         most_panels = 1 + int(SWEEP_CYCLES / panel_work)
-        source_rows = self.sources
-        if n_panels >= 32 and self._row_length < min(64, SPAN_VALUES / (len(sources) + 1)):
-            # Short rows that lie scattered are each a wait for memory, in every panel.
-            source_rows, sources = gathered(source_rows, sources), np.arange(len(sources))
-        how = self._formula, compiled_form(self.kernel.comparison, block.dtype), self._to_mend()
-        matrix = *how, self.targets, targets, source_rows, sources
+        how = self._formula, compiled_form(self.kernel.comparison, dtype), self._to_mend()
+        # Short rows that lie scattered are each a wait for memory, in every panel.
+        compact = len(targets) >= GATHERING_TARGETS and self._row_length < SHORT_ROW
+        places = np.arange(len(sources)) % step if compact else sources
 
-        def share_out(span: tuple[int, int], counter: Indices) -> None:
+        def share_out(rows: TileRows, span: tuple[int, int], counter: Indices) -> None:
             scratch = make_scratch(self.targets, self.layout.n_columns, width)
-            own = scratch, Queues.empty(span[1] - span[0], len(sums))
-            while sweep(*matrix, span, terms, sums, block, *own, counter, most_panels):
+            own = scratch, Queues.empty(span[1] - span[0], len(outputs.sums))
+            matrix = *how, self.targets, targets, rows, places
+            while sweep(*matrix, span, terms, outputs, *own, counter, most_panels):
                 threads.checkpoint()
 
         for first in range(0, len(sources), step):
             threads.checkpoint()
             span = first, min(first + step, len(sources))
-            threads.together(partial(share_out, span, np.zeros(1, np.intp)), n_threads)
+            rows = gathered(self.sources, sources[slice(*span)]) if compact else self.sources
+            threads.together(partial(share_out, rows, span, np.zeros(1, np.intp)), n_threads)
 
 
 def _dot_dense(rows: DenseRows, row: int, w: Floats) -> float:

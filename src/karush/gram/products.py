@@ -6,14 +6,16 @@ values are broadcast against it, so the zeros of a sparse source cost nothing.
 Each product starts at `shift`·(|x|² + |z|²). A shift of −½ gives −½|x − z|².
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from karush.costs import PANEL_COLUMNS
+from karush.data.quantised import QuantisedRows
 from karush.data.rows import DenseRows, Rows, SparseRows
 from karush.runtime.arrays import Floats, Indices
 from karush.runtime.jit import by_type, inner
+from karush.runtime.pairs import add_products, as_floats
 from karush.runtime.simd import (
     NARROW,
     Vector,
@@ -30,12 +32,16 @@ from karush.runtime.simd import (
 #: Sources in a batch. Their values stay in the first-level cache, and their sum keeps its digits.
 BATCH = 64
 
+_Dense: TypeAlias = DenseRows | QuantisedRows
+#: Rows in any form that a tile can be made from.
+TileRows: TypeAlias = Rows | QuantisedRows
+
 
 class Scratch(NamedTuple):
     """One thread's working memory."""
 
     width: tuple[int, ...]
-    #: Vector 0 holds the targets' norms, vector 1 zeros, and the rest their columns.
+    #: Vector 0 holds the targets' norms, vector 1 zeros or their scales, and the rest their columns.
     panel: Floats
     #: One vector of results for each source in a batch.
     tile: Floats
@@ -46,7 +52,7 @@ class Scratch(NamedTuple):
 _NO_PLACES = np.zeros(0, np.uint32)
 
 
-def make_scratch(rows: Rows, n_columns: int, width: tuple[int, ...]) -> Scratch:
+def make_scratch(rows: TileRows, n_columns: int, width: tuple[int, ...]) -> Scratch:
     dtype = rows.values.dtype
     count = lane_count(dtype, width)
     places = _NO_PLACES
@@ -57,7 +63,8 @@ def make_scratch(rows: Rows, n_columns: int, width: tuple[int, ...]) -> Scratch:
     return Scratch(width, memory[BATCH * count :], memory[: BATCH * count], places)
 
 
-def _pack_dense(rows: DenseRows, targets: Indices, scratch: Scratch, zero: Vector) -> None:
+@inner
+def _pack_dense(rows: _Dense, targets: Indices, scratch: Scratch, zero: Vector) -> None:
     panel, count, n_columns = scratch.panel, lanes(zero), rows.values.shape[1]
     side = lanes(zeros(panel, NARROW))
     in_squares = n_columns - n_columns % side
@@ -71,6 +78,13 @@ def _pack_dense(rows: DenseRows, targets: Indices, scratch: Scratch, zero: Vecto
         for column in range(in_squares, n_columns):
             value = rows.values[targets[lane], np.uintp(column)]
             panel[np.uintp((2 + column) * count + lane)] = value
+
+
+def _pack_quantised(rows: QuantisedRows, targets: Indices, scratch: Scratch, zero: Vector) -> None:
+    store(zero, scratch.panel, lanes(zero))
+    for lane in range(len(targets)):
+        scratch.panel[lanes(zero) + lane] = rows.scales[targets[lane]]
+    _pack_dense(rows, targets, scratch, zero)
 
 
 def _pack_sparse(rows: SparseRows, targets: Indices, scratch: Scratch, zero: Vector) -> None:
@@ -88,7 +102,7 @@ def _pack_sparse(rows: SparseRows, targets: Indices, scratch: Scratch, zero: Vec
             panel[(1 + places[column]) * count + lane] = rows.values[entry]
 
 
-def _clear_dense(rows: DenseRows, targets: Indices, scratch: Scratch) -> None:
+def _clear_dense(rows: _Dense, targets: Indices, scratch: Scratch) -> None:
     pass
 
 
@@ -98,8 +112,20 @@ def _clear_sparse(rows: SparseRows, targets: Indices, scratch: Scratch) -> None:
             scratch.places[rows.columns[entry]] = 0
 
 
+def _add_floats(rows: DenseRows, x: Vector, z: float, total: Vector) -> Vector:
+    return fma(x, z, total)
+
+
+def _add_pairs(rows: QuantisedRows, x: Vector, z: float, total: Vector) -> Vector:
+    return add_products(x, z, total)
+
+
+_add = by_type({DenseRows: _add_floats, QuantisedRows: _add_pairs})
+
+
+@inner
 def _multiply_dense(
-    rows: DenseRows, sources: Indices, shift: float, scratch: Scratch, zero: Vector
+    rows: _Dense, sources: Indices, shift: float, scratch: Scratch, zero: Vector
 ) -> None:
     panel, tile, values = scratch.panel, scratch.tile, rows.values
     count, last, n_columns = lanes(zero), len(sources) - 1, values.shape[1]
@@ -117,12 +143,25 @@ def _multiply_dense(
                 sum_c, sum_d = start + rows.norms[c] * shift, start + rows.norms[d] * shift
             for column in range(np.uintp(first), np.uintp(min(first + PANEL_COLUMNS, n_columns))):
                 x = load(zero, panel, (2 + np.intp(column)) * count)
-                sum_a, sum_b = fma(x, values[a, column], sum_a), fma(x, values[b, column], sum_b)
-                sum_c, sum_d = fma(x, values[c, column], sum_c), fma(x, values[d, column], sum_d)
+                sum_a = _add(rows, x, values[a, column], sum_a)
+                sum_b = _add(rows, x, values[b, column], sum_b)
+                sum_c = _add(rows, x, values[c, column], sum_c)
+                sum_d = _add(rows, x, values[d, column], sum_d)
             store(sum_a, tile, j * count)
             store(sum_b, tile, (j + 1) * count)
             store(sum_c, tile, (j + 2) * count)
             store(sum_d, tile, (j + 3) * count)
+
+
+def _multiply_quantised(
+    rows: QuantisedRows, sources: Indices, shift: float, scratch: Scratch, zero: Vector
+) -> None:
+    _multiply_dense(rows, sources, 0.0, scratch, zero)  # a float's 0 is an integer's too
+    start, scales = load(zero, scratch.panel, 0) * shift, load(zero, scratch.panel, lanes(zero))
+    for j in range(len(sources)):
+        row, products = sources[j], as_floats(load(zero, scratch.tile, j * lanes(zero))) * scales
+        total = fma(products, rows.scales[row], start + rows.norms[row] * shift)
+        store(total, scratch.tile, j * lanes(zero))
 
 
 def _multiply_sparse(
@@ -139,15 +178,19 @@ def _multiply_sparse(
         store(total, scratch.tile, j * count)
 
 
-_pack_columns = by_type({DenseRows: _pack_dense, SparseRows: _pack_sparse})
+_pack_columns = by_type(
+    {DenseRows: _pack_dense, QuantisedRows: _pack_quantised, SparseRows: _pack_sparse}
+)
 #: Make the scratch ready for another panel.
-clear = by_type({DenseRows: _clear_dense, SparseRows: _clear_sparse})
+clear = by_type({DenseRows: _clear_dense, QuantisedRows: _clear_dense, SparseRows: _clear_sparse})
 #: Fill the tile with the products of the panel and the sources.
-multiply = by_type({DenseRows: _multiply_dense, SparseRows: _multiply_sparse})
+multiply = by_type(
+    {DenseRows: _multiply_dense, QuantisedRows: _multiply_quantised, SparseRows: _multiply_sparse}
+)
 
 
 @inner
-def pack(rows: Rows, targets: Indices, scratch: Scratch, zero: Vector) -> None:
+def pack(rows: TileRows, targets: Indices, scratch: Scratch, zero: Vector) -> None:
     """Fill the panel with the targets, and its spare lanes with any finite numbers."""
     store(zero, scratch.panel, 0)
     for lane in range(len(targets)):

@@ -27,9 +27,9 @@ def padded(count: int, lanes: int) -> int:
     return -(-count // lanes) * lanes
 
 
-def empty_block(count: int, dtype: np.dtype) -> Floats:
+def empty_block(count: int, dtype: np.dtype, vector: tuple[int, ...] = WIDE) -> Floats:
     """An aligned square of whole vectors. The first `count` rows must be given finite padding."""
-    width = padded(count, lane_count(dtype))
+    width = padded(count, lane_count(dtype, vector))
     # One more cache line to a row keeps the rows from all falling in the same cache sets.
     stride = width + 64 // dtype.itemsize
     return aligned(width * stride, dtype).reshape(width, stride)
@@ -79,20 +79,13 @@ def _add_rows(K: Floats, sources: Indices, coefficients: Floats, sums: Floats) -
             add_to(total, sums, column)
 
 
-class StoredGram(Gram):
-    """See `Gram`. It answers only for the rows that it was made for."""
-
-    cost = 1.0
+class GramOfRows(Gram):
+    """Another matrix, with some of its values kept. It answers only for these rows."""
 
     def __init__(self, gram: Gram, rows: Indices) -> None:
-        self._gram, self.kernel, self.rows, self.K = gram, gram.kernel, rows, gram.block(rows)
+        self._gram, self.kernel, self.rows = gram, gram.kernel, rows
         self.places = np.zeros(rows.max() + 1, np.intp)
         self.places[rows] = np.arange(len(rows))
-
-    @classmethod
-    def of(cls, gram: Gram, rows: Indices) -> "StoredGram":
-        """The matrix itself if it is already stored, which it must then be for these rows."""
-        return gram if isinstance(gram, cls) else cls(gram, rows)
 
     @property
     def precision(self) -> Precision:
@@ -114,6 +107,21 @@ class StoredGram(Gram):
 
     def against(self, X: Given) -> Gram:
         return self._gram.against(X)
+
+
+class StoredGram(GramOfRows):
+    """See `Gram`. It keeps all the values."""
+
+    cost = 1.0
+
+    def __init__(self, gram: Gram, rows: Indices) -> None:
+        super().__init__(gram, rows)
+        self.K = gram.block(rows)
+
+    @classmethod
+    def of(cls, gram: Gram, rows: Indices) -> "StoredGram":
+        """The matrix itself if it is already stored, which it must then be for these rows."""
+        return gram if isinstance(gram, cls) else cls(gram, rows)
 
     @cached_property
     def stored_diagonal(self) -> Floats:

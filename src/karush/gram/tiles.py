@@ -7,7 +7,7 @@ import numpy as np
 
 from karush.data.rows import Rows
 from karush.gram.comparisons import Distance, Tanimoto, compare, one_distance
-from karush.gram.products import BATCH, Scratch, clear, multiply, pack
+from karush.gram.products import BATCH, Scratch, TileRows, clear, multiply, pack
 from karush.kernels import Kernel
 from karush.runtime.arrays import Floats, Indices, Matrix, frozen
 from karush.runtime.jit import inner, jit
@@ -30,6 +30,8 @@ from karush.tolerances import FAR_NORM
 _IDENTITY, _POWER, _EXP, _TANH = range(4)
 _CODES = {"identity": _IDENTITY, "power": _POWER, "exp": _EXP, "tanh": _TANH}
 _LOG2_E = 1 / math.log(2)
+#: An outer function is a long chain of instructions, so four registers go through it together.
+_OUTER_WIDTH = (0,) * 4
 
 
 class Formula(NamedTuple):
@@ -70,6 +72,19 @@ class Terms(NamedTuple):
         return cls(frozen(values, dtype), frozen(positions, np.intp), frozen(starts, np.intp))
 
 
+class Outputs(NamedTuple):
+    """What is made of the kernel values. The arrays that are not wanted are empty."""
+
+    #: A row for each sum of the `Terms`, and a column for each target.
+    sums: Floats
+    #: The values themselves, with a row for each source, or only their lower `triangle`.
+    block: Floats
+    triangle: bool
+    #: For each source of the span, a vector whose lanes add up to Σ weights[target]·K.
+    reverse: Floats
+    weights: Floats
+
+
 class Queues(NamedTuple):
     """Each sum waits at the batch of its next term, so a batch meets only its own sums."""
 
@@ -105,9 +120,10 @@ def _tanh(x: Vector, zero: Vector) -> Vector:
 
 
 @inner
-def _apply(formula: Formula, tile: Floats, count: int, zero: Vector) -> None:
-    """Turn a tile of products into kernel values."""
-    step = lanes(zero)
+def _apply(formula: Formula, tile: Floats, size: int) -> None:
+    """Turn the first so many products of a tile into kernel values."""
+    zero = zeros(tile, _OUTER_WIDTH)
+    step, count = lanes(zero), -(-size // lanes(zero))
     scale, offset = repeat(zero, formula.scale), repeat(zero, formula.offset)
     if formula.code == _EXP:
         scale, offset = repeat(zero, formula.scale * _LOG2_E), offset * _LOG2_E
@@ -195,14 +211,13 @@ def sweep(
     formula: Formula,
     comparison: Distance | Tanimoto | None,
     far: Distance | None,
-    target_rows: Rows,
+    target_rows: TileRows,
     targets: Indices,
-    source_rows: Rows,
+    source_rows: TileRows,
     sources: Indices,
     span: tuple[int, int],
     terms: Terms,
-    sums: Floats,
-    block: Floats,
+    outputs: Outputs,
     scratch: Scratch,
     queues: Queues,
     counter: Indices,
@@ -210,14 +225,14 @@ def sweep(
 ) -> bool:
     """Evaluate panels of targets against a span of the sources; say if panels may be left.
 
-    The values are added into `sums` by `terms`, or else written to the lower triangle of `block`.
-    Threads claim panels through `counter`. Panels have fixed edges and disjoint outputs, so
-    the result does not depend on who takes which. `comparison` is None if inner products serve,
-    and `far` is None unless distances may need mending. Numba compiles no branch that a None rules
-    out.
+    Threads claim panels through `counter`. Panels have fixed edges and disjoint outputs, so the
+    result does not depend on who takes which. Only `reverse` is for a single thread. `comparison`
+    is None if inner products serve, and `far` is None unless distances may need mending. Numba
+    compiles no branch that a None rules out.
     """
     zero = zeros(scratch.tile, scratch.width)
     step, tile = lanes(zero), scratch.tile
+    sums, block, triangle, reverse, weights = outputs
     for _ in range(most_panels):
         start = claim(counter) * step
         if start >= len(targets):
@@ -229,7 +244,7 @@ def sweep(
         for output in range(len(sums)):
             entry = _first_term(terms, output, span[0]) if span[0] else terms.starts[output]
             _enqueue(terms, queues, output, entry, span)
-        diagonal = start - start % BATCH if len(block) else 0
+        diagonal = start - start % BATCH if triangle else 0
         for first in range(max(span[0], diagonal), span[1], BATCH):
             batch = sources[first : first + BATCH]
             if comparison is None:
@@ -239,10 +254,15 @@ def sweep(
             if far is not None:
                 gamma = formula.scale / 2
                 _mend_distances(far, gamma, target_rows, panel, source_rows, batch, tile)
-            _apply(formula, tile, len(batch), zero)
+            _apply(formula, tile, len(batch) * step)
             _add_terms(terms, queues, span, first, tile, sums, start, zero)
             if len(block):
                 for j in range(len(batch)):
                     store(load(zero, tile, j * step), block, (first + j) * block.shape[1] + start)
+            if len(reverse):
+                own, at = load(zero, weights, start), (first - span[0]) * step
+                for j in range(len(batch)):
+                    total = load(zero, reverse, at + j * step)
+                    store(fma(load(zero, tile, j * step), own, total), reverse, at + j * step)
         clear(target_rows, panel, scratch)
     return True

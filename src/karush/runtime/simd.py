@@ -29,15 +29,22 @@ from numba.np.numpy_support import as_dtype
 from karush.runtime.arrays import Floats
 
 
-def _register_file() -> tuple[int, int]:
-    """Bytes in a vector register of the CPU that Numba compiles for, and how many there are."""
+def _cpu_features() -> list[str]:
+    """Of the CPU that Numba compiles for."""
     features = numba.config.CPU_FEATURES
-    features = (codegen.get_host_cpu_features() if features is None else features).split(",")
-    if "+avx512f" in features:
+    return (codegen.get_host_cpu_features() if features is None else features).split(",")
+
+
+CPU_FEATURES = _cpu_features()
+
+
+def _register_file() -> tuple[int, int]:
+    """Bytes in a vector register, and how many there are."""
+    if "+avx512f" in CPU_FEATURES:
         return 64, 32
-    if "+avx" in features:
+    if "+avx" in CPU_FEATURES:
         return 32, 16
-    return 16, 32 if "+neon" in features else 16
+    return 16, 32 if "+neon" in CPU_FEATURES else 16
 
 
 REGISTER_BYTES, _REGISTER_COUNT = _register_file()
@@ -46,6 +53,8 @@ REGISTER_BYTES, _REGISTER_COUNT = _register_file()
 # part of the compiled type.
 #: Four accumulators of this width fill half of the registers, which leaves room for operands.
 WIDE = (0,) * (_REGISTER_COUNT // 8)
+#: For a single accumulator: enough registers to hide an instruction's latency.
+BROAD = (0,) * min(8, 256 // REGISTER_BYTES)
 #: One register, for short rows, where a wide vector would be mostly padding.
 NARROW = (0,)
 #: A load that straddles two cache lines costs as much as two loads.
@@ -56,7 +65,7 @@ Vector: TypeAlias = Any
 #: Generates a call's instructions from (context, builder, signature, argument values).
 _Generator: TypeAlias = Callable[..., ir.Value | None]
 #: What an intrinsic returns. None instead tells Numba that the argument types do not fit.
-_Definition: TypeAlias = tuple[Signature, _Generator]
+Definition: TypeAlias = tuple[Signature, _Generator]
 
 
 def lane_count(dtype: np.dtype[np.generic], width: tuple[int, ...] = WIDE) -> int:
@@ -87,7 +96,7 @@ class _VectorModel(models.PrimitiveModel):
         super().__init__(manager, vector, ir.VectorType(element, vector.lanes))
 
 
-def _shuffle(builder: ir.IRBuilder, value: ir.Value, order: Sequence[int]) -> ir.Value:
+def shuffle(builder: ir.IRBuilder, value: ir.Value, order: Sequence[int]) -> ir.Value:
     """The vector whose lane k is lane `order[k]` of the value."""
     indices = ir.Constant(ir.VectorType(ir.IntType(32), len(order)), list(order))
     return builder.shuffle_vector(value, value, indices)
@@ -102,7 +111,7 @@ def _vectors(
     def repeated(value: ir.Value, kind: types.Number) -> ir.Value:
         number = context.cast(builder, value, kind, like.dtype)
         empty = ir.Constant(values[0].type, ir.Undefined)
-        return _shuffle(
+        return shuffle(
             builder, builder.insert_element(empty, number, ir.IntType(32)(0)), [0] * like.lanes
         )
 
@@ -110,7 +119,7 @@ def _vectors(
     return [value if kind == like else repeated(value, kind) for value, kind in pairs]
 
 
-def _lanewise(emit: Callable[..., ir.Value]) -> _Generator:
+def lanewise(emit: Callable[..., ir.Value]) -> _Generator:
     """A code generator that gives `emit` the builder and the arguments as vectors."""
     return lambda context, builder, signature, values: emit(
         builder, *_vectors(context, builder, signature, values)
@@ -119,7 +128,7 @@ def _lanewise(emit: Callable[..., ir.Value]) -> _Generator:
 
 def _define_operator(function: Callable[..., object], instruction: str) -> None:
     type_callable(function)(lambda _: lambda a, b: a if isinstance(a, VectorType) else None)
-    generate = _lanewise(lambda builder, a, b: getattr(builder, instruction)(a, b))
+    generate = lanewise(lambda builder, a, b: getattr(builder, instruction)(a, b))
     for other in (VectorType, types.Number):
         lower_builtin(function, VectorType, other)(generate)
 
@@ -144,7 +153,7 @@ def _llvm_function(name: str, builder: ir.IRBuilder, *vectors: ir.Value) -> ir.V
 
 _fma = partial(_llvm_function, "fmuladd")
 type_callable(abs)(lambda _: lambda a: a if isinstance(a, VectorType) else None)
-lower_builtin(abs, VectorType)(_lanewise(partial(_llvm_function, "fabs")))
+lower_builtin(abs, VectorType)(lanewise(partial(_llvm_function, "fabs")))
 
 
 def _if_greater(
@@ -184,35 +193,35 @@ def _address(
 
 
 @intrinsic
-def zeros(_: Context, array: types.Array, width: types.containers.UniTuple) -> _Definition:
+def zeros(_: Context, array: types.Array, width: types.containers.UniTuple) -> Definition:
     """A vector of zeros of the array's dtype, as many registers wide as `width` is long."""
     vector = VectorType(array.dtype, len(width) * lane_count(as_dtype(array.dtype), NARROW))
     return vector(array, width), lambda context, *_: context.get_constant_null(vector)
 
 
 @intrinsic
-def lanes(_: Context, like: VectorType) -> _Definition:
+def lanes(_: Context, like: VectorType) -> Definition:
     """The number of lanes, as a constant."""
     return types.intp(like), lambda context, *_: context.get_constant(types.intp, like.lanes)
 
 
 @intrinsic
-def lane_numbers(_: Context, like: VectorType) -> _Definition:
+def lane_numbers(_: Context, like: VectorType) -> Definition:
     """The vector 0, 1, 2, ..."""
     numbers = [float(lane) for lane in range(like.lanes)]
-    return like(like), _lanewise(lambda _, vector: ir.Constant(vector.type, numbers))
+    return like(like), lanewise(lambda _, vector: ir.Constant(vector.type, numbers))
 
 
 @intrinsic
-def repeat(_: Context, like: VectorType, number: types.Number) -> _Definition:
+def repeat(_: Context, like: VectorType, number: types.Number) -> Definition:
     """The number in every lane."""
-    return like(like, number), _lanewise(lambda _, like, repeated: repeated)
+    return like(like, number), lanewise(lambda _, like, repeated: repeated)
 
 
 @intrinsic
 def load(
     _: Context, like: VectorType, array: types.Array, offset: types.Integer
-) -> _Definition | None:
+) -> Definition | None:
     """The vector at a flat offset in a contiguous array of its dtype."""
 
     def generate(
@@ -230,7 +239,7 @@ def load(
 @intrinsic
 def store(
     _: Context, vector: VectorType, array: types.Array, offset: types.Integer
-) -> _Definition | None:
+) -> Definition | None:
     """Write the vector at a flat offset in a contiguous array of its dtype."""
 
     def generate(
@@ -247,7 +256,7 @@ def store(
 @intrinsic
 def add_to(
     _: Context, vector: VectorType, array: types.Array, offset: types.Integer
-) -> _Definition | None:
+) -> Definition | None:
     """Add the vector, of either precision, into a contiguous float64 array."""
 
     def generate(
@@ -287,7 +296,7 @@ def transpose(
     target: types.Array,
     at: types.Integer,
     step: types.Integer,
-) -> _Definition:
+) -> Definition:
     """Copy a square, one register to a side, from a contiguous matrix with its axes swapped.
 
     Column `column` + k of the first `rows` goes to the flat offset `at` + k·`step` of `target`.
@@ -316,36 +325,36 @@ def transpose(
 
 
 @intrinsic
-def fma(_: Context, a: VectorType, b: types.Type, c: types.Type) -> _Definition:
+def fma(_: Context, a: VectorType, b: types.Type, c: types.Type) -> Definition:
     """a * b + c, in one instruction where the CPU has it."""
-    return a(a, b, c), _lanewise(_fma)
+    return a(a, b, c), lanewise(_fma)
 
 
 @intrinsic
 def if_greater(
     _: Context, a: VectorType, b: types.Type, then: types.Type, otherwise: types.Type
-) -> _Definition:
+) -> Definition:
     """`then` in the lanes where a > b, `otherwise` in the rest."""
-    return a(a, b, then, otherwise), _lanewise(_if_greater)
+    return a(a, b, then, otherwise), lanewise(_if_greater)
 
 
 @intrinsic
-def maximum(_: Context, a: VectorType, b: types.Type) -> _Definition:
+def maximum(_: Context, a: VectorType, b: types.Type) -> Definition:
     """The larger of a and b in each lane."""
-    return a(a, b), _lanewise(_maximum)
+    return a(a, b), lanewise(_maximum)
 
 
 @intrinsic
-def largest(_: Context, vector: VectorType) -> _Definition:
+def largest(_: Context, vector: VectorType) -> Definition:
     """The largest lane."""
 
     def emit(builder: ir.IRBuilder, value: ir.Value) -> ir.Value:
         while (half := value.type.count // 2) >= 1:
-            low, high = (_shuffle(builder, value, range(i, i + half)) for i in (0, half))
+            low, high = (shuffle(builder, value, range(i, i + half)) for i in (0, half))
             value = _maximum(builder, low, high)
         return builder.extract_element(value, ir.IntType(32)(0))
 
-    return vector.dtype(vector), _lanewise(emit)
+    return vector.dtype(vector), lanewise(emit)
 
 
 def _exp2_polynomial(degree: int) -> list[float]:
@@ -358,7 +367,7 @@ def _exp2_polynomial(degree: int) -> list[float]:
 
 
 @intrinsic
-def exp2_parts(_: Context, x: VectorType) -> _Definition:
+def exp2_parts(_: Context, x: VectorType) -> Definition:
     """(power, fraction) with 2^x = power·(1 + fraction), for x up to about 100.
 
     The power is 2^round(x). It is 0 where the result is so small that later products could be
@@ -388,4 +397,4 @@ def exp2_parts(_: Context, x: VectorType) -> _Definition:
         power = _if_greater(builder, x, constant(floor), power, constant(0.0))
         return cgutils.pack_array(builder, [power, builder.fmul(q, rest)])
 
-    return types.containers.UniTuple(x, 2)(x), _lanewise(emit)
+    return types.containers.UniTuple(x, 2)(x), lanewise(emit)

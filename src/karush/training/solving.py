@@ -11,6 +11,7 @@ from karush.dual.batch import solve_batch
 from karush.dual.solution import Publish, Solution, Start
 from karush.dual.solve import solve
 from karush.gram import Gram
+from karush.gram.cached import cache_bytes
 from karush.gram.stored import StoredGram, storing_cost
 from karush.limits import Limits
 from karush.problem import DualProblem
@@ -91,7 +92,8 @@ class KernelFit:
         sizes, memory = self.tasks.sizes[numbers], self.limits.memory
         stored = sizes[storing_cost(self.gram, sizes, memory) < np.inf].max(initial=1)
         cycles = (sizes**2 * self.gram.cost).tolist()
-        return threads.scheduled(fit, numbers.tolist(), cycles, memory / (8 * stored**2))
+        held = max(8 * stored**2, cache_bytes(self.gram, sizes.max(initial=1), memory))
+        return threads.scheduled(fit, numbers.tolist(), cycles, memory / held)
 
     def _one(self, number: int, begun: DecisionFunctions | None) -> DecisionFunctions:
         """Solve one task, going on from where a batch left it if it has `begun`."""

@@ -92,8 +92,8 @@ def _sampler(spec: Spec, data: Dataset, gram: Gram, seed: int) -> Sampler:
     """Raise if the model cannot be restricted."""
     if not (gram.kernel.built_in and gram.kernel.definite):
         raise ValueError(
-            "max_vectors needs a built-in kernel that is positive semi-definite: 'rbf', 'linear', "
-            "or 'poly' with coef0 >= 0. Choose one of those, or leave max_vectors out."
+            "max_vectors needs a built-in kernel that is positive semi-definite: any but "
+            "'sigmoid', or 'poly' with coef0 < 0. Choose another, or leave max_vectors out."
         )
     if math.inf == spec.C:
         raise ValueError("max_vectors needs a finite C: a few vectors may allow no hard margin.")
