@@ -29,6 +29,8 @@ CACHED_VALUES = 2**17
 SPAN_VALUES = 2**20
 #: Columns of a dense panel that are used while they are in the second-level cache.
 PANEL_COLUMNS = 1024
+#: Values that one thread reads at a time from an array that is too large to copy.
+STREAMED_VALUES = 2**17
 #: Values that one thread multiplies or reads at a time, in a product with w or a supplied matrix.
 PRODUCT_VALUES = 2**18
 #: Kernel values that a user's function is asked for at a time.

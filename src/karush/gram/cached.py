@@ -9,6 +9,7 @@ import numpy as np
 
 from karush.costs import CACHE_COLUMNS, CACHED_COST, THREAD_CYCLES
 from karush.gram.base import Gram, Precision
+from karush.gram.cpu import CpuGram
 from karush.gram.stored import GramOfRows
 from karush.runtime import threads
 from karush.runtime.arrays import Floats, Indices, Matrix
@@ -96,7 +97,7 @@ class CachedGram(GramOfRows):
 
 def cache_bytes(gram: Gram, n_rows: int, memory: float) -> float:
     """The most that `cached` may take for so many rows."""
-    suited = gram.kernel.built_in and gram.cost > CACHED_COST and n_rows < gram.most_stored
+    suited = type(gram) is CpuGram and gram.cost > CACHED_COST
     return min(2.0 * n_rows**2, memory) * (suited and memory > 100 * n_rows)
 
 

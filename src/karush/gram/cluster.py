@@ -54,23 +54,28 @@ def _gram_of(kernel: Kernel, layout: Layout, matrix: Matrix, float32: bool) -> C
 
 
 class _Message:
-    """Source rows and their coefficients. It is no tuple, which Dask would search for tasks."""
+    """A few rows, to be compared with each shard's.
+
+    It is no tuple, which Dask would search for tasks. A task is one thread, so that a worker uses
+    exactly the threads it was given.
+    """
 
     def __init__(self, kernel: Kernel, layout: Layout, float32: bool, rows: Matrix, terms: Matrix):
+        """`terms` are their coefficients, or None if they are the targets."""
         self.kernel, self.layout, self.float32 = kernel, layout, float32
         self.rows, self.terms = rows, terms
 
-    def __call__(self, shard: Shard, targets: Indices) -> Floats:
-        """A task is one thread, so that a worker uses exactly the threads it was given."""
-        sources = self.layout.rows(self.rows)
-        gram = CpuGram(
-            self.kernel, self.layout, single_precision(sources) if self.float32 else sources
-        )
-        gram = gram.aimed_at(shard.float32 if self.float32 else shard.float64)
+    def __call__(self, shard: Shard, own: Indices, terms: Floats | None = None) -> Floats:
+        """The sums at the shard's `own` rows, or with `terms` for those, the sums at these rows."""
+        sent, here = self.layout.rows(self.rows), shard.float32 if self.float32 else shard.float64
+        sent, own = single_precision(sent) if self.float32 else sent, own.astype(np.intp)
+        everyone = np.arange(len(sent.norms))
         with threads.using(1):
-            return gram.accumulate(
-                targets.astype(np.intp), np.arange(len(sources.norms)), self.terms
-            )
+            if terms is None:
+                gram = CpuGram(self.kernel, self.layout, sent).aimed_at(here)
+                return gram.accumulate(own, everyone, self.terms)
+            gram = CpuGram(self.kernel, self.layout, here).aimed_at(sent)
+            return gram.accumulate(everyone, own, terms)
 
 
 class ClusterGram(CpuGram):
@@ -120,6 +125,10 @@ class ClusterGram(CpuGram):
         gram, places = self._local(rows)
         return gram.block(places)
 
+    def rectangle(self, targets: Indices, sources: Indices) -> Floats:
+        gram, places = self._local(np.concatenate([targets, sources]))
+        return gram.rectangle(places[: len(targets)], places[len(targets) :])
+
     def _exact_sums(self, sources: Ragged, coefficients: Floats) -> Floats:
         if not len(coefficients):
             return np.zeros((len(sources), self.layout.n_columns))
@@ -138,13 +147,28 @@ class ClusterGram(CpuGram):
             return gram.accumulate(places[: len(targets)], places[len(targets) :], coefficients)
         if (space := self.features) and coefficients.ndim == 1:  # only w need travel
             return self._send(targets, space.w(sources, coefficients)[None, :], np.ones(1))
+        if len(targets) <= self.most_stored < len(sources) and coefficients.ndim == 1:
+            return self._gather(targets, sources, coefficients)
         sums = np.zeros((*coefficients.shape[:-1], len(targets)))
         for first in range(0, len(sources), self.most_stored):
-            span, resident = slice(first, first + self.most_stored), self._here.resident
-            known = resident.places(sources[span])
-            rows = self.rows_of(sources[span]) if known is None else resident.matrix[known]
-            sums += self._send(targets, rows, coefficients[..., span])
+            span = slice(first, first + self.most_stored)
+            sums += self._send(targets, self._known(sources[span]), coefficients[..., span])
         return sums
+
+    def _known(self, rows: Indices) -> Matrix:
+        """The rows, which are fetched unless they are here."""
+        resident = self._here.resident
+        places = resident.places(rows)
+        return self.rows_of(rows) if places is None else resident.matrix[places]
+
+    def _gather(self, targets: Indices, sources: Indices, coefficients: Floats) -> Floats:
+        """`accumulate` for a few targets, which go to the sources. Only their sums come back."""
+        threads.checkpoint()
+        numbers, owns, places = self._matrix.split(sources)
+        terms = np.split(np.bincount(places, coefficients), np.cumsum([*map(len, owns)])[:-1])
+        message = _Message(self.kernel, self._fetched, self._in_float32, self._known(targets), None)
+        shards = [self._shards[number] for number in numbers]
+        return np.sum(self._matrix.run(message, shards, owns, terms), axis=0)
 
     def _send(self, targets: Indices, rows: Matrix, coefficients: Matrix) -> Floats:
         threads.checkpoint()

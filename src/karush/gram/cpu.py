@@ -138,9 +138,10 @@ class CpuGram(Gram):
         if self._far or not in_range or abs(self.kernel.log_size(self._reach)) > 12:
             return None
         twin = self._copy()
-        twin.sources = twin.targets = self._float32_sources.get()
+        # Integer rows are only ever multiplied, which is all that is asked of a twin.
+        twin.sources = twin.targets = cast(Rows, self._float32_sources.get())
         if self.targets is not self.sources:
-            twin.targets = _rounded(self.targets, self.layout)
+            twin.targets = cast(Rows, _rounded(self.targets, self.layout))
         return twin
 
     def with_gamma(self, gamma: float) -> Self:
@@ -178,7 +179,7 @@ class CpuGram(Gram):
         walk = 1 + math.sqrt(self._row_length) / 2
         errors = float(np.finfo(self.targets.values.dtype).eps) * self.kernel.rounding(norms, walk)
         if isinstance(self.targets, QuantisedRows):
-            # A row's error is at right angles to it, so that of a distance grows only as its length.
+            # A row's error is at right angles to it, so a distance's grows only with its length.
             growth = self.kernel.rounding(norms, 2.0) / 2
             growth = np.sqrt(growth) if self.kernel.of_distance else growth
             errors = np.hypot(errors, INTEGER_ERROR * growth)

@@ -41,7 +41,7 @@ class Scratch(NamedTuple):
     """One thread's working memory."""
 
     width: tuple[int, ...]
-    #: Vector 0 holds the targets' norms, vector 1 zeros or their scales, and the rest their columns.
+    #: Vector 0 holds the targets' norms, vector 1 zeros or their scales, the rest their columns.
     panel: Floats
     #: One vector of results for each source in a batch.
     tile: Floats

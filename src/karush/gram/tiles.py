@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from karush.data.rows import Rows
 from karush.gram.comparisons import Distance, Tanimoto, compare, one_distance
 from karush.gram.products import BATCH, Scratch, TileRows, clear, multiply, pack
 from karush.kernels import Kernel
@@ -143,9 +142,9 @@ def _apply(formula: Formula, tile: Floats, size: int) -> None:
 def _mend_distances(
     distance: Distance,
     gamma: float,
-    rows: Rows,
+    rows: TileRows,
     targets: Indices,
-    others: Rows,
+    others: TileRows,
     sources: Indices,
     tile: Floats,
 ) -> None:

@@ -9,7 +9,6 @@ import math
 from dataclasses import dataclass, replace
 
 import numpy as np
-import scipy.sparse as sp
 from scipy.linalg import lapack
 
 from karush.costs import DEAR_COORDINATE, HESSIAN_CHUNK
@@ -71,7 +70,7 @@ class Span:
 
     def coordinates(self, rows: Indices) -> Floats:
         """φ for a few rows, with a row for each, in the precision of the kernel values."""
-        K = self.gram.accumulate(rows, self.landmarks, sp.eye_array(len(self), format="csr"))
+        K = self.gram.rectangle(rows, self.landmarks)[:, : len(rows)]
         return K.astype(self.dtype, copy=False).T @ self._rounded_whitening.T
 
     @property

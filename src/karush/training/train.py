@@ -10,6 +10,7 @@ import numpy as np
 from karush.certificate import CODES, Status, converged, overrule
 from karush.costs import HOPELESS_VECTORS, SAMPLE_STEPS
 from karush.gram import Gram, make_gram
+from karush.gram.streamed import StreamedMatrix, copied_bytes
 from karush.limits import Limits
 from karush.model import Model, Outcome
 from karush.runtime import forks
@@ -59,7 +60,10 @@ def gram_of(spec: Spec, data: Dataset, scale_gamma: bool, memory: float) -> Gram
     # The coefficients of a one-class or a restricted model do not sum to zero.
     free_origin = spec.kind != "one-class" and spec.max_vectors is None
     options = {"scale_gamma": scale_gamma, "free_origin": free_origin}
-    return make_gram(spec.kernel, data.X, weights=data.weights, memory=memory, **options)
+    X, streams = data.X, spec.max_vectors and spec.kernel.built_in and not spec.kernel.explicit
+    if streams and isinstance(X, np.ndarray) and copied_bytes(X) > memory / 2:
+        X = StreamedMatrix(X)
+    return make_gram(spec.kernel, X, weights=data.weights, memory=memory, **options)
 
 
 def formulation_of(spec: Spec, gram: Gram) -> Formulation:

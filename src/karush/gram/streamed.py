@@ -1,0 +1,109 @@
+"""The Gram matrix of rows that are too many to copy, such as those of a memory-mapped file.
+
+Every use reads the rows that it needs from the caller's array, a piece at a time. That is a small
+part of the work when each row meets hundreds of others, as in a restricted fit.
+"""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from karush.costs import STREAMED_VALUES
+from karush.data.moments import PreparedRows, Summary, summarise
+from karush.data.rows import DenseRows, Layout, Rows, single_precision
+from karush.gram.base import Precision
+from karush.gram.cpu import CpuGram
+from karush.kernels import Kernel
+from karush.runtime import threads
+from karush.runtime.arrays import Floats, Indices, Matrix
+
+
+class StreamedMatrix(NamedTuple):
+    """A dense array that is not to be copied."""
+
+    array: Floats
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.array.shape
+
+    def pieces(self, n_rows: int) -> list[slice]:
+        step = max(STREAMED_VALUES // self.shape[1], 1024)
+        return [slice(first, first + step) for first in range(0, n_rows, step)]
+
+
+def copied_bytes(X: Floats) -> int:
+    """What `CpuGram` would take for its float32 rows, and for float64 ones unless X is those."""
+    return X.size * (4 if X.dtype == np.float64 and X.flags.c_contiguous else 12)
+
+
+class StreamedRows(PreparedRows):
+    """`PreparedRows` of a `StreamedMatrix`, which is also its `rows`."""
+
+    def _choose(self, X: StreamedMatrix) -> Layout:
+        return Layout.choose(X.array)
+
+    def _lay_out(self, X: StreamedMatrix, layout: Layout) -> tuple[Matrix, Summary]:
+        def summary(piece: slice) -> Summary:
+            return summarise(X.array[piece], layout, self._shares[piece])[1]
+
+        norms, square, sums, filled = zip(
+            *threads.side_by_side(summary, X.pieces(X.shape[0])), strict=True
+        )
+        return X, Summary(np.concatenate(norms), sum(square), sum(sums), sum(filled))
+
+
+class StreamedGram(CpuGram):
+    """See `Gram`. Of the rows it keeps only the norms, which settle all but the kernel values."""
+
+    def __init__(self, kernel: Kernel, prepared: StreamedRows) -> None:
+        norms, self._matrix = prepared.summary.norms, prepared.rows
+        no_values = DenseRows(np.empty((len(norms), 0)), norms)
+        super().__init__(kernel, prepared.layout, no_values, int(prepared.summary.filled.sum()))
+        self._targets = self._matrix
+
+    def against(self, X: Matrix) -> Self:
+        other = super().against(X)
+        other._targets = StreamedMatrix(X)
+        return other
+
+    def _read(self, matrix: StreamedMatrix, rows: Indices) -> Rows:
+        found = self.layout.rows(matrix.array[rows])
+        return single_precision(found) if self.precision is Precision.FLOAT32 else found
+
+    def _local(self, sources: Indices) -> CpuGram:
+        return CpuGram(self.kernel, self.layout, self._read(self._matrix, sources))
+
+    def block(self, rows: Indices) -> Floats:
+        return self._local(rows).block(np.arange(len(rows)))
+
+    def rectangle(self, targets: Indices, sources: Indices) -> Floats:
+        gram = self._local(sources).aimed_at(self._read(self._targets, targets))
+        return gram.rectangle(np.arange(len(targets)), np.arange(len(sources)))
+
+    def accumulate(self, targets: Indices, sources: Indices, coefficients: Matrix) -> Floats:
+        sums = np.zeros((*coefficients.shape[:-1], len(targets)))
+        by_target, by_source = (self._matrix.pieces(len(rows)) for rows in (targets, sources))
+
+        def product(gram: CpuGram, piece: slice, terms: Matrix) -> Floats:
+            gram = gram.aimed_at(self._read(self._targets, targets[piece]))
+            return gram.accumulate(
+                np.arange(len(targets[piece])), np.arange(terms.shape[-1]), terms
+            )
+
+        def add(some: slice) -> None:
+            gram, terms = self._local(sources[some]), coefficients[..., some]
+
+            def add_piece(piece: slice) -> None:
+                sums[..., piece] += product(gram, piece, terms)
+
+            threads.side_by_side(add_piece, by_target)
+
+        def whole(some: slice) -> Floats:
+            return product(self._local(sources[some]), slice(None), coefficients[..., some])
+
+        if len(by_target) == 1:  # the threads share the sources instead
+            return sum(threads.side_by_side(whole, by_source), sums)
+        for some in by_source:
+            add(some)
+        return sums
