@@ -38,6 +38,10 @@ def _kernel(model, gamma, Z, S):
                 distances[z != 0] += np.square(z[z != 0, None] - s)
                 distances[np.ix_(z == 0, s != 0)] += np.square(s[s != 0])
         return np.exp(-gamma * distances)
+    if model.kernel == "tanimoto":
+        products = Z @ S.T
+        divisors = np.square(Z).sum(axis=1)[:, None] + np.square(S).sum(axis=1) - products
+        return products / np.where(divisors == 0, 1, divisors)
     base = gamma * (Z @ S.T) + model.coef0
     return np.tanh(base) if model.kernel == "sigmoid" else base**model.degree
 

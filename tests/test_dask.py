@@ -292,3 +292,18 @@ def test_max_vectors_gives_the_local_model(client, estimator):
     assert_array_equal(model.support_, local.support_)
     assert model.certificate_.primal == pytest.approx(local.certificate_.primal, rel=2e-3)
     assert karush.certify(model, chunked(X), y).converged
+
+
+def test_a_restricted_fit_fetches_only_samples_of_the_rows(client, monkeypatch):
+    X, y = blobs(0, 12_000, 4)
+    monkeypatch.setattr(cluster, "DRIVER_ROWS", 1000)
+    fetched, rows_of = [], cluster.ClusterGram.rows_of
+    monkeypatch.setattr(
+        cluster.ClusterGram,
+        "rows_of",
+        lambda self, rows: fetched.append(len(rows)) or rows_of(self, rows),
+    )
+    model, local = (SVC(max_vectors=20).fit(rows, y) for rows in (chunked(X), X))
+    assert model.certificate_.converged
+    assert model.certificate_.primal == pytest.approx(local.certificate_.primal, rel=2e-3)
+    assert max(fetched) < 1000

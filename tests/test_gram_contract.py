@@ -16,7 +16,9 @@ from reference import kernel_matrix
 from karush.data.device import DeviceMatrix
 from karush.estimators.lazy import on_cluster
 from karush.gram import Gram, Precision, make_gram, screening
+from karush.gram.cached import CachedGram, cached
 from karush.gram.stored import StoredGram
+from karush.gram.streamed import StreamedMatrix
 from karush.kernels import RBF, KernelFunction, Linear, Polynomial, Precomputed, kernel_named
 from karush.runtime.ragged import Ragged
 from karush.tolerances import SAFETY
@@ -24,11 +26,17 @@ from karush.tolerances import SAFETY
 RNG = np.random.default_rng(0)
 X, Z = (RNG.normal(size=(n, 12)) * (RNG.random((n, 12)) < 0.6) for n in (300, 9))
 THIN = X * (RNG.random(X.shape) < 0.3)
+# Three values, like genotypes, whose rounding errors could all fall the same way.
+WIDE = RNG.choice([0.0, 0.1, 0.3], (300, 301))
 ROWS, SOME, C = np.arange(300), RNG.permutation(300)[:70], RNG.normal(size=(3, 70))
 
 
 def rbf(A, B):
     return kernel_matrix(A, B, gamma=0.1)
+
+
+def square(A, B):
+    return (A @ B.T + 1) ** 2
 
 
 def linear(A, B):
@@ -54,9 +62,14 @@ def on_device_with(device, name, rows):
 KINDS = {
     "tiles": (lambda: make_gram(RBF(0.1), X), X, rbf),
     "sparse tiles": (lambda: make_gram(RBF(0.1), sp.csr_array(THIN)), THIN, rbf),
-    "polynomial": (lambda: make_gram(Polynomial(1, 2, 1), X), X, lambda A, B: (A @ B.T + 1) ** 2),
+    "polynomial": (lambda: make_gram(Polynomial(1, 2, 1), X), X, square),
     "linear": (lambda: make_gram(Linear(), X), X, linear),
     "stored": (lambda: StoredGram(make_gram(RBF(0.1), X), ROWS), X, rbf),
+    "integers": (lambda: make_gram(RBF(0.1), WIDE), WIDE, rbf),
+    "integer powers": (lambda: make_gram(Polynomial(1, 2, 1), WIDE), WIDE, square),
+    "cached": (lambda: CachedGram(make_gram(RBF(0.1), WIDE), ROWS, 1e9), WIDE, rbf),
+    "full cache": (lambda: cached(make_gram(Polynomial(1, 2, 1), WIDE), ROWS, 31e3), WIDE, square),
+    "streamed": (lambda: make_gram(RBF(0.1), StreamedMatrix(X)), X, rbf),
     "precomputed": (lambda: make_gram(Precomputed(), rbf(X, X)), X, rbf),
     "whole function": (lambda: make_gram(KernelFunction(function=rbf), X, memory=1e9), X, rbf),
     "function": (lambda: make_gram(KernelFunction(function=rbf), X), X, rbf),
@@ -136,6 +149,8 @@ def test_features_gamma_and_new_rows(kind, client):
     if gram.kernel.name == "rbf":
         other = gram.with_gamma(0.2).accumulate(ROWS, SOME, C[0])
         assert_allclose(other, C[0] @ naive(rows[SOME], rows) ** 2, atol=1e-12)
+    if "cache" in kind:  # which serves one search
+        return
     if "cluster" in kind:
         with pytest.raises(TypeError, match="in memory"):
             gram.against(Z)

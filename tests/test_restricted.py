@@ -153,11 +153,13 @@ def test_nearly_all_awkward_problems_converge():
 @every_model
 @pytest.mark.parametrize("d", [5, 100])
 def test_many_rows_take_stages_and_give_the_same_on_any_threads(model, d):
-    X, y = data_of(model, n=12_000, d=d)
+    X, y = data_of(model, n=9000, d=d)
     one, two = (clone(model).set_params(n_jobs=count).fit(X, y) for count in (1, 2))
     assert_array_equal(one.dual_coef_, two.dual_coef_)
     assert one.certificate_.converged
-    assert certify(one, X, y).converged
+    again = certify(one, X, y)  # from every row's float64 value, which the fit did without
+    assert again.converged
+    assert_allclose([again.primal, again.dual], [one.certificate_.primal, one.certificate_.dual])
     if d == 5:
         assert_restricted_certificate_true(one, X, y)
 

@@ -358,6 +358,8 @@ STEPS_A_HESSIAN = 8
 MOST_LANDMARKS = 20_000
 #: The cycles of a kernel value above which a row's coordinates are better stored: 80 columns.
 DEAR_COORDINATE = 3.0
+#: The rows that are projected on a span at a time, which bounds the copies of their multipliers.
+PROJECTED_ROWS = 2**22
 #: With fewer rows, setting some aside saves less than a second look at them costs.
 SHRINKING_ROWS = 8192
 #: The rows on which a step is tried, to see how far it moves their residuals.
@@ -377,3 +379,7 @@ HEAD_START_FREE = 0.3
 HEAD_START_LANDMARKS = 300, 1000
 #: The most steps on the samples, and then on all the rows.
 HEAD_START_STEPS = 30
+#: The cycles of such a pass that even one slow core is sure to have in a second of `max_time`.
+SURE_CYCLES_A_SECOND = 2e8
+#: With more cycles than this in its whole kernel matrix, an exact fit may take minutes.
+LONG_FIT_CYCLES = 1e11

@@ -58,12 +58,13 @@ class DualProblem(NamedTuple):
         sums = [(beta * (self.group == g)).sum(axis=1) for g in range(self.totals.shape[1])]
         return np.array(sums).T - self.totals
 
-    def feasible(self, beta: Floats) -> Floats:
+    def feasible(self, beta: Floats, out: Floats | None = None) -> Floats:
         """A feasible point near `beta` that moves few variables, and free ones first.
 
         Each variable that moves costs a row of kernel values.
         """
-        beta = np.minimum(np.maximum(beta, self.lower), self.upper)
+        beta = np.maximum(beta, self.lower, out=out)
+        np.minimum(beta, self.upper, out=beta)
         _balance(self, beta)
         return beta
 

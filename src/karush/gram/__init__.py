@@ -11,6 +11,7 @@ from karush.gram.cluster import ClusterGram
 from karush.gram.cpu import CpuGram, LinearGram
 from karush.gram.device import DeviceGram, PreparedDeviceRows
 from karush.gram.remote import RemoteMatrix, RemoteRows
+from karush.gram.streamed import StreamedGram, StreamedMatrix, StreamedRows
 from karush.gram.supplied import FunctionGram, PrecomputedGram, function_gram
 from karush.kernels import Kernel, KernelFunction
 from karush.runtime.arrays import Floats, Given
@@ -18,10 +19,11 @@ from karush.runtime.arrays import Floats, Given
 __all__ = ["FeatureSpace", "Gram", "Precision", "gram_for_prediction", "make_gram"]
 
 
-#: How rows that are not in the host's memory are prepared.
+#: How rows that are not copied into the host's memory are prepared.
 _ELSEWHERE: dict[type, type[PreparedRows]] = {
     RemoteMatrix: RemoteRows,
     DeviceMatrix: PreparedDeviceRows,
+    StreamedMatrix: StreamedRows,
 }
 
 
@@ -57,6 +59,8 @@ def make_gram(
         prepared.keep_digits(X, kernel.gamma)
     if isinstance(prepared, RemoteRows):
         return ClusterGram(kernel, prepared)
+    if isinstance(prepared, StreamedRows):
+        return StreamedGram(kernel, prepared)
     if isinstance(prepared, PreparedDeviceRows):
         host = None if X.device.has_float64 else make_gram(kernel, X.on_host(), weights=weights)
         return DeviceGram(kernel, prepared, host)

@@ -138,6 +138,7 @@ class CpuGram(Gram):
         if self._far or not in_range or abs(self.kernel.log_size(self._reach)) > 12:
             return None
         twin = self._copy()
+        vars(twin)["magnitudes"] = self.magnitudes
         # Integer rows are only ever multiplied, which is all that is asked of a twin.
         twin.sources = twin.targets = cast(Rows, self._float32_sources.get())
         if self.targets is not self.sources:

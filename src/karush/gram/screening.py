@@ -23,13 +23,19 @@ def size(terms: Matrix) -> Floats:
     Independent errors add in squares, and those that all terms share follow their sum. The last
     part makes `SAFETY` times the size cover errors that all fall the same way.
     """
-    squares, total, absolute = (part.sum(axis=-1) for part in (terms * terms, terms, abs(terms)))
-    return np.sqrt(squares) + abs(total) + absolute / SAFETY
+    length = np.sqrt((terms * terms).sum(axis=-1))
+    return length + abs(terms.sum(axis=-1)) + abs(terms).sum(axis=-1) / SAFETY
 
 
 def errors(gram: Gram, rows: Indices, coefficients: Floats) -> Floats:
     """The likely error of K[rows, rows]·coefficients at each row, along the last axis."""
     return gram.rounding[rows] * size(coefficients * gram.magnitudes[rows])[..., None]
+
+
+def largest_error(gram: Gram, rows: Indices, coefficients: Floats) -> float:
+    """The largest of `errors` for one function, of whose coefficients few are not zero."""
+    (used,) = coefficients.nonzero()
+    return float(gram.rounding[rows].max() * size(coefficients[used] * gram.magnitudes[rows[used]]))
 
 
 def locality(
@@ -63,11 +69,12 @@ def recheck(
     error that it found, and `seen` is the largest so far, all in units of the estimated error.
     Returns the new `seen`.
     """
-    closest = np.flatnonzero(~done)
-    if len(closest) > CHECKED_SUMS:
-        closest = closest[np.argpartition(clearance[closest], CHECKED_SUMS)[:CHECKED_SUMS]]
-    doubtful = np.zeros(len(done), bool)
-    doubtful[closest] = True
+    doubtful = ~(done | (clearance > SAFETY))
+    if np.count_nonzero(doubtful) < CHECKED_SUMS:
+        closest = np.flatnonzero(~done)
+        if len(closest) > CHECKED_SUMS:
+            closest = closest[np.argpartition(clearance[closest], CHECKED_SUMS)[:CHECKED_SUMS]]
+        doubtful[closest] = True
     while True:
         doubtful |= ~(clearance > SAFETY * np.maximum(seen, 1.0))  # NaN is doubtful too
         rows = np.flatnonzero(doubtful & ~done)

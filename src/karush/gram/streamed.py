@@ -50,7 +50,7 @@ class StreamedRows(PreparedRows):
         norms, square, sums, filled = zip(
             *threads.side_by_side(summary, X.pieces(X.shape[0])), strict=True
         )
-        return X, Summary(np.concatenate(norms), sum(square), sum(sums), sum(filled))
+        return X, Summary(np.concatenate(norms), sum(square), np.sum(sums, 0), np.sum(filled, 0))
 
 
 class StreamedGram(CpuGram):

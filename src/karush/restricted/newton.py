@@ -95,7 +95,9 @@ class Search:
     def _clearance(self) -> Floats:
         """How far each row is from the band."""
         r = self.residuals().reshape(-1, len(self.rows))
-        return np.abs(r, out=r).min(axis=0) - self.width / 2
+        np.abs(r, out=r)
+        r -= self.width / 2
+        return r[0] if len(r) == 1 else r.min(axis=0)
 
     def _rebalance(self) -> Gap:
         shift, beta = self.loss.balanced(self.residuals())
@@ -176,14 +178,17 @@ class Search:
         rows, values = self.rows, self.values
         if exact.dtype == self.span.dtype or math.isinf(self._error_size):
             return exact.values(rows, self.u)
-        likely = self.span.gram.rounding[rows] * self._error_size + np.finfo(np.float32).tiny
+        rounding, size = self.span.gram.rounding, self._error_size + 1e-30
         clearance = self._clearance()
         clearance[np.isin(rows, exact.landmarks)] = 0.0
-        clearance /= likely
+        with np.errstate(all="ignore"):  # a row of zeros may have no error
+            clearance /= rounding[rows]
+            clearance /= size
 
         def largest_error(some: Indices) -> float:
             before, values[some] = values[some], exact.values(rows[some], self.u)
-            return float((np.abs(values[some] - before) / likely[some]).max())
+            likely = rounding[rows[some]] * size + np.finfo(np.float32).tiny
+            return float((np.abs(values[some] - before) / likely).max())
 
         screening.recheck(clearance, np.zeros(len(rows), bool), largest_error)
         return values

@@ -73,9 +73,10 @@ class SmoothedLoss(NamedTuple):
     def balanced(self, r: Floats) -> tuple[float, Floats]:
         """The change of bias that gives the multipliers their required sum, and that β."""
         total = float(self.problem.totals[0, 0])
-        shift, beta = self.best_step(r, np.ones(len(r)), total, 0.0, self.width), np.empty(len(r))
+        beta = np.ones(len(r))  # at first the direction in which the bias moves the residuals
+        shift = self.best_step(r, beta, total, 0.0, self.width)
         _multipliers(self.problem, r, shift, self.width, beta)
-        return shift, self.problem.feasible(beta[None])
+        return shift, self.problem.feasible(beta[None], out=beta[None])
 
     def curvatures(self, r: Floats) -> Floats:
         """The loss's second derivative in each row's decision value."""

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.linalg import lapack
 
-from karush.costs import DEAR_COORDINATE, HESSIAN_CHUNK
+from karush.costs import DEAR_COORDINATE, HESSIAN_CHUNK, PROJECTED_ROWS
 from karush.gram import Gram, Precision, screening
 from karush.runtime.arrays import Floats, Indices
 from karush.runtime.caching import cached_property
@@ -64,9 +64,12 @@ class Span:
 
     def project(self, rows: Indices, beta: Floats) -> Floats:
         """Φᵀβ: the coordinates of the point of the span that is nearest to Σ β·φ(row)."""
-        if not (len(self) and (used := beta != 0).any()):
-            return np.zeros(len(self))
-        return self.whitening @ self.gram.accumulate(self.landmarks, rows[used], beta[used])
+        sums = np.zeros(len(self))
+        for first in range(0, len(rows), PROJECTED_ROWS):
+            used = first + np.flatnonzero(beta[first : first + PROJECTED_ROWS])
+            if len(self) and len(used):
+                sums += self.gram.accumulate(self.landmarks, rows[used], beta[used])
+        return self.whitening @ sums
 
     def coordinates(self, rows: Indices) -> Floats:
         """φ for a few rows, with a row for each, in the precision of the kernel values."""

@@ -16,6 +16,8 @@ _WIDTH = 24
 _TERMINAL_INTERVAL = 0.1
 #: Seconds between drawings in a log, which keeps every one.
 _LOG_INTERVAL = 1.0
+#: Seconds after which a fit counts as long.
+_LONG = 30.0
 
 
 class Bar:
@@ -31,6 +33,10 @@ class Bar:
         interval = _TERMINAL_INTERVAL if sys.stderr.isatty() else _LOG_INTERVAL
         return time.monotonic() - self._drawn > interval
 
+    @property
+    def seconds(self) -> float:
+        return time.monotonic() - self._began
+
     def draw(self, fraction: float, remark: str, last: bool = False) -> None:
         with self._lock:
             self._drawn = time.monotonic()
@@ -42,8 +48,16 @@ class Bar:
 class Progress:
     """One bar for several problems, which shows their mean progress."""
 
-    def __init__(self, n_problems: int, tol: float) -> None:
+    def __init__(self, n_problems: int, tol: float, advice: str = "") -> None:
+        """The advice is for a long fit."""
         self._fractions, self._tol, self._bar = [0.0] * n_problems, tol, Bar()
+        self._advice = advice
+
+    def advise(self) -> None:
+        """Give the advice, once."""
+        advice, self._advice = self._advice, ""
+        if advice:
+            print(f"\r{advice}", file=sys.stderr, flush=True)
 
     def reporter(self, problem: int) -> Callable[[float], None]:
         """What to call with the violation of that problem."""
@@ -56,6 +70,8 @@ class Progress:
             done = 1 - distance / farthest if farthest else 1.0
             self._fractions[problem] = max(self._fractions[problem], done)
             if self._bar.due:
+                if self._bar.seconds > _LONG:
+                    self.advise()
                 self._bar.draw(self._mean_fraction(), f"violation {violation:.1e}")
 
         return report

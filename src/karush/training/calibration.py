@@ -13,6 +13,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from karush.costs import FLOAT64_BLOCK_ROWS
+from karush.data.device import DeviceMatrix
 from karush.dual.solution import Estimate, Solution, Start
 from karush.gram import Gram, Precision
 from karush.gram.remote import RemoteMatrix
@@ -77,6 +78,8 @@ def fold_order(X: Given, seed: int) -> Floats:
     if isinstance(X, RemoteMatrix):
         return np.concatenate(X.run(partial(fold_order, seed=seed), X.shards))
     random = np.random.default_rng(seed)
+    if isinstance(X, DeviceMatrix):
+        return X.products(random.normal(size=X.shape[1]))
     if not sp.issparse(X):
         X = X.to_numpy() if hasattr(X, "iloc") else X
         if isinstance(X, np.ndarray) and X.dtype.kind in "biuf" and X.ndim == 2:

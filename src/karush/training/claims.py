@@ -102,8 +102,15 @@ class RestrictedClaim(Claim):
         """The last is how much of the gap rounding may hide."""
         problem, gram, rows = self.problem, self.gram, self.task.rows[0]
         b = float((bias - self.formulation.offset(self.task))[0])
-        r = problem.gradient(sums[None])[0] + b
+        r = problem.gradient(sums[None])[0]
+        r += b
         beta = SmoothedLoss(problem, self.width).balanced(r)[1]
+        noise = screening.largest_error(gram, rows, coefficients) + 1e-16 * abs(bias[0])
+        # An error in a value counts times its multiplier, or its bound if it can cross the margin.
+        (crossing,) = (np.abs(r, out=r) < noise).nonzero()
+        rates = np.abs(beta[0], out=r).sum()
+        rates += (problem.upper[0, crossing] - problem.lower[0, crossing]).sum()
+        del r
         by_row, (used,) = problem.coefficients(beta)[0], coefficients.nonzero()
         square = float((coefficients[used] * sums[used]).sum())
         if self.unrestricted:
@@ -114,9 +121,6 @@ class RestrictedClaim(Claim):
         else:
             along, apart, hidden = _apart_in_span(gram, rows, coefficients, by_row)
         gap = restricted_gap(problem, beta, sums, b, Lengths(square, along, apart))
-        # An error in a value counts times its multiplier, or its bound if it can cross the margin.
-        noise = screening.errors(gram, self.task.rows[0], coefficients).max() + 1e-16 * abs(bias[0])
-        rates = np.abs(beta).sum() + (problem.upper - problem.lower)[0, np.abs(r) < noise].sum()
         rounding = noise * (rates + np.linalg.norm(coefficients[used])) + hidden
         point = DualPoint(problem, beta, sums[None], gap.measurement, 1.0, abs(apart) ** 0.5)
         return point, gap, float(rounding)
@@ -127,8 +131,9 @@ def _apart_in_span(
 ) -> tuple[float, float, float]:
     """With g = w − Σ β·φ(row) in the span of w's rows: w·g, g·g, and what ½ g·g may be out by."""
     (used,) = coefficients.nonzero()
-    (differing,) = (coefficients != beta).nonzero()
-    landmarks, rows, c = rows[used], rows[differing], coefficients[differing] - beta[differing]
+    landmarks, differing = rows[used], coefficients != beta
+    rows, c = rows[differing], coefficients[differing]
+    c -= beta[differing]
     with threads.serial_blas():
         span = Span.of(gram, landmarks, DEPENDENT_PIVOT)
         products = gram.accumulate(landmarks, rows, c)

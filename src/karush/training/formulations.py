@@ -65,6 +65,11 @@ class Formulation(ABC):
         """The largest multiplier of a row of weight one."""
         return 1.0
 
+    @property
+    def sum_share(self) -> float:
+        """The sum of all of β, as a share of the total weight."""
+        return 0.0
+
     @abstractmethod
     def problem(self, task: Task) -> DualProblem: ...
 
@@ -308,6 +313,10 @@ class OneClass(Formulation):
 
     nu: float
     gram: Gram
+
+    @property
+    def sum_share(self) -> float:
+        return self.nu
 
     def problem(self, task: Task) -> DualProblem:
         """A constant added to the kernel moves no β, and can be nearly all of the objective.

@@ -11,8 +11,10 @@ from karush.costs import (
     HEAD_START_FREE,
     HEAD_START_LANDMARKS,
     HEAD_START_STEPS,
+    ROUND_CYCLES,
     SAMPLE_STEPS,
     STAGE_GROWTH,
+    SURE_CYCLES_A_SECOND,
 )
 from karush.dual.solution import Start
 from karush.dual.solve import estimate
@@ -35,7 +37,7 @@ def from_samples(formulation: Formulation, task: Task, span: Span, limits: Limit
     for stride in reversed(strides):
         part = task.every(stride)
         # The multipliers of a one-class model have a fixed sum, which w grows with.
-        share = getattr(formulation, "nu", 0.0)
+        share = formulation.sum_share
         if position is None:
             position = Position(span.project(part.rows[0], share * part.weights[0]), 2.0)
         elif share:
@@ -55,7 +57,8 @@ def from_span(formulation: Formulation, task: Task, gram: Gram, limits: Limits) 
     """
     n, fewest, most = task.rows.size, *HEAD_START_LANDMARKS
     able = gram.kernel.built_in and gram.kernel.definite and not formulation.hard
-    if not able or math.isfinite(limits.max_iter):
+    # Its Hessians are made here, which would keep a GPU or a cluster waiting.
+    if not able or gram.overhead(n) > ROUND_CYCLES or math.isfinite(limits.max_iter):
         return None
     m = min(max(n // 200, fewest), most)
     sample = formulation.problem(task.every(n // (3 * m)))
@@ -66,7 +69,9 @@ def from_span(formulation: Formulation, task: Task, gram: Gram, limits: Limits) 
     support = sample.rows[sample.coefficients(beta) != 0]
     n_free = np.count_nonzero((sample.lower < beta) & (beta < sample.upper))
     cycles = n * n * len(support) / sample.rows.size * gram.cost
-    if n_free >= HEAD_START_FREE * len(support) or cycles < HEAD_START_CYCLES:
+    # That one pass cannot be cut short, so it must fit well within any `max_time`.
+    worthwhile = HEAD_START_CYCLES < cycles < limits.max_time * SURE_CYCLES_A_SECOND
+    if n_free >= HEAD_START_FREE * len(support) or not worthwhile:
         return None
     limits = replace(limits, max_iter=HEAD_START_STEPS)
     with threads.serial_blas():

@@ -11,7 +11,6 @@ import numpy as np
 from karush.certificate import CODES, Status
 from karush.gram import Precision
 from karush.limits import LIMITS
-from karush.measurement import Verdict
 from karush.restricted.newton import Position, Search
 from karush.restricted.span import Span
 from karush.runtime import threads
@@ -62,15 +61,18 @@ class RestrictedFit:
         if self.progress:
             limits = replace(limits, report=self.progress.reporter(number))
         span, fast = self._span(task)
-        problem, history = self.formulation.problem(task), []
-        position = self._warm(span, number) or from_samples(
-            self.formulation, task, fast, self.limits
-        )
+        history = list[tuple[float, float, float]]()
+        position = self._warm(span, number) or from_samples(self.formulation, task, fast, limits)
         for level in [fast] if fast.dtype == span.dtype else [fast, span]:
-            search = Search(problem, level, position)
+            search = Search(self.formulation.problem(task), level, position)
             reason, position = search.run(RESTRICTED_TARGET * limits.tol, limits), search.position
             history += search.history
-            coefficients, bias, verdict = self._publish(task, span, search)
+            sums, width = search.precise_values(span)[None], search.width
+            bias = np.array([search.bias]) + self.formulation.offset(task)
+            del search  # to make room for the claim's own copy of the problem
+            coefficients = self._coefficients(task, span, position.u)
+            claim = RestrictedClaim(self.formulation, task, self.gram, limits.tol, width)
+            verdict = claim.verdict(coefficients, sums, bias)
             if verdict.passed[0] or reason in LIMITS:
                 break
         functions = DecisionFunctions.of(
@@ -78,11 +80,11 @@ class RestrictedFit:
         )
         reason = Status.PRECISION_LIMIT if reason is Status.OPTIMAL else reason
         # A one-class w that is only the rounding of the sum that it cancels from is 0.
-        cancelled = 1e-7 * problem.totals[0, 0] * span.factor.max(initial=0.0)
-        if np.linalg.norm(search.u) < cancelled and reason not in LIMITS:
+        cancelled = 1e-7 * claim.problem.totals[0, 0] * span.factor.max(initial=0.0)
+        if np.linalg.norm(position.u) < cancelled and reason not in LIMITS:
             reason = Status.ZERO_MARGIN
         functions.figures[:], functions.certain[:] = verdict.figures(CODES[reason]), verdict.certain
-        functions.iterations[:], functions.smoothing[:] = search.steps, search.width
+        functions.iterations[:], functions.smoothing[:] = position.steps, width
         if self.folds is not None:
             found = self._calibrate(task, level, position._replace(steps=0), self.folds)
             functions.sigmoids[:], functions.cut_short[:] = found
@@ -107,7 +109,9 @@ class RestrictedFit:
                 f"values is about {C * length:.0e}. Centre and scale the features, or lower C."
             )
         smallest = (span.factor.diagonal() ** 2).min(initial=length) / length
-        fast = span.at(Precision.FLOAT32) if smallest > FLOAT32_PIVOT else span
+        fast = span.at(Precision.FLOAT32)
+        error = (fast.gram.rounding[rows] * fast.gram.magnitudes[rows]).mean() if len(rows) else 0.0
+        fast = fast if smallest > max(FLOAT32_PIVOT, 10 * error / length) else span
         return span, fast.stored(task.rows[0], self.limits.memory / 2)
 
     def _warm(self, span: Span, number: int) -> Position | None:
@@ -118,16 +122,11 @@ class RestrictedFit:
         known = rows < len(self.gram.magnitudes)
         return Position(span.project(rows[known], coefficients[known]), 0.2)
 
-    def _publish(self, task: Task, span: Span, search: Search) -> tuple[Floats, Floats, Verdict]:
-        """A coefficient for each of the task's rows, the bias, and the verdict on those."""
+    def _coefficients(self, task: Task, span: Span, u: Floats) -> Floats:
+        """One for each of the task's rows."""
         by_row = np.zeros(len(self.gram.magnitudes))
-        by_row[span.landmarks] = span.coefficients(search.u)
-        coefficients = by_row[task.rows]
-        bias = np.array([search.bias]) + self.formulation.offset(task)
-        width = search.width
-        claim = RestrictedClaim(self.formulation, task, self.gram, self.limits.tol, width)
-        sums = search.precise_values(span)[None]
-        return coefficients, bias, claim.verdict(coefficients, sums, bias)
+        by_row[span.landmarks] = span.coefficients(u)
+        return by_row[task.rows]
 
     def _calibrate(
         self, task: Task, span: Span, whole: Position, folds: Folds

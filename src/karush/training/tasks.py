@@ -81,14 +81,11 @@ class Classes:
         first, second = self.members.counts[self.pairs.T]
         return (first + second) * (first * second > 0)
 
-    @cached_property
-    def _weights(self) -> Floats:
-        return self.sample_weights[self.members.joined] * self.class_weights[self.members.owners]
-
     @property
     def weighted_rows(self) -> tuple[Indices, Floats]:
         """The rows that have any weight, and those weights."""
-        return self.members.joined, self._weights
+        rows = self.members.joined
+        return rows, self.sample_weights[rows] * self.class_weights.repeat(self.members.counts)
 
     def default_decisions(self, numbers: Indices) -> Floats:
         """For pairs with an absent class, a constant decision that votes for the other."""
@@ -103,8 +100,9 @@ class Classes:
         places = np.minimum(count, size - 1)  # the padding repeats the last row, with no weight
         positive = places < split
         places += np.where(positive, starts[first], starts[second] - split)
-        weights = self._weights[places] * (count < size)
-        return Task(self.members.joined[places], 2.0 * positive - 1.0, weights)
+        rows, by_class = self.members.joined[places], self.class_weights
+        weights = self.sample_weights[rows] * np.where(positive, by_class[first], by_class[second])
+        return Task(rows, 2.0 * positive - 1.0, weights * (count < size))
 
 
 Tasks: TypeAlias = Classes | OneTask

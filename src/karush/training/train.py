@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from karush.certificate import CODES, Status, converged, overrule
-from karush.costs import HOPELESS_VECTORS, SAMPLE_STEPS
+from karush.costs import HOPELESS_VECTORS, LONG_FIT_CYCLES, SAMPLE_STEPS
 from karush.gram import Gram, make_gram
 from karush.gram.streamed import StreamedMatrix, copied_bytes
 from karush.limits import Limits
@@ -89,7 +89,9 @@ def train(spec: Spec, data: Dataset, gram: Gram | None, limits: Limits, options:
     found = _small_exact_fit(spec, data, gram, limits, options, sampler)
     if isinstance(found, Model):
         return found
-    return _train_kernel(spec, data, gram, limits, options, sampler.choose(found, spec.max_vectors))
+    landmarks = sampler.choose(found, spec.max_vectors)
+    del sampler  # which has two numbers for each row
+    return _train_kernel(spec, data, gram, limits, options, landmarks)
 
 
 def _sampler(spec: Spec, data: Dataset, gram: Gram, seed: int) -> Sampler:
@@ -145,7 +147,7 @@ def _train_kernel(
         refuse_contradictions(data.X, tasks.weighted_rows[0], data.targets)
     start = _warm_start(spec, options.start, len(tasks))
     limits = limits.shared(len(tasks)) if start else limits
-    progress = Progress(len(tasks), limits.tol) if options.verbose else None
+    progress = _progress(spec, data, gram, limits) if options.verbose else None
     fit = KernelFit(formulation, tasks, gram, limits, start, _folds(data, options), progress)
     if landmarks is None:
         functions = _with_closed_tube(fit, fit.run())
@@ -161,6 +163,17 @@ def _train_kernel(
         message = "The calibration was cut short, so the probabilities may be far off."
         options.warn(f"{message} Raise max_time or max_iter.", True)
     return model
+
+
+def _progress(spec: Spec, data: Dataset, gram: Gram, limits: Limits) -> Progress:
+    """A bar, which names `max_vectors` if the fit is long and could take it."""
+    takes_it = spec.kind == "one-class" or (spec.nu is None and math.inf != spec.C)
+    could = takes_it and gram.kernel.built_in and gram.kernel.definite and not spec.max_vectors
+    advice = "An exact fit of so many rows may take minutes. max_vectors=1000 is far quicker."
+    progress = Progress(len(data.tasks), limits.tol, advice if could else "")
+    if np.square(data.tasks.sizes, dtype=float).sum() * gram.cost > LONG_FIT_CYCLES:
+        progress.advise()
+    return progress
 
 
 def _train_linear(spec: Spec, data: Dataset, limits: Limits, options: Options) -> Model:
