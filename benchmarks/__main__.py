@@ -6,7 +6,7 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from typing import Any
 
-from benchmarks import cluster, kernels, many_rows, report, tuning
+from benchmarks import cluster, kernels, many_rows, report, transfers, tuning
 from benchmarks.contenders import CONTENDERS, SUBJECT
 from benchmarks.data import DEBIAN_FASHION, WORKLOADS, locate
 from benchmarks.measure import start_up
@@ -15,7 +15,13 @@ from benchmarks.race import race
 START_UP = "startup"
 START_UP_DATA = "heart_scale"
 #: Suites that measure and report in a way of their own.
-STUDIES = {"tuning": tuning, "cluster": cluster, "many-rows": many_rows, "kernels": kernels}
+STUDIES = {
+    "tuning": tuning,
+    "cluster": cluster,
+    "many-rows": many_rows,
+    "kernels": kernels,
+    "transfers": transfers,
+}
 SUITES = [*dict.fromkeys(workload.suite for workload in WORKLOADS.values()), START_UP, *STUDIES]
 
 

@@ -109,7 +109,8 @@ class Certificate:
         return self.status in (Status.OPTIMAL, Status.STATIONARY)
 
     def __str__(self) -> str:
-        worst = f", the worst of {len(self.pairs)} class pairs" if self.pairs else ""
+        parts = "folds" if next(iter(self.pairs), None) == ("fold", 0) else "class pairs"
+        worst = f", the worst of {len(self.pairs)} {parts}" if self.pairs else ""
         caveats = {
             False: "; the kernel is indefinite or asymmetric, so the gap bounds nothing",
             None: "; the kernel is assumed to be positive semi-definite, as a sample of it is",
