@@ -89,7 +89,11 @@ KINDS |= {
 
 @pytest.fixture(scope="module")
 def client():
-    settings = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": logging.CRITICAL}
+    settings = {
+        "host": "127.0.0.1",
+        "dashboard_address": "127.0.0.1:0",
+        "silence_logs": logging.CRITICAL,
+    }
     with (
         LocalCluster(n_workers=2, processes=False, protocol="tcp://", **settings) as cluster,
         Client(cluster) as client,

@@ -103,7 +103,7 @@ def seeds(default):
 def test_awkward_values_are_right_to_their_stated_rounding(name):
     for seed in seeds(24):
         rng, rows = np.random.default_rng(seed), np.arange(40)
-        X = awkward_rows(rng, 40, rng.choice([1, 5, 60, 1100]))
+        X = awkward_rows(rng, 40, rng.choice([1, 5, 60, 300, 1100]))
         gram = make_gram(kernel_named(name), X, scale_gamma=True)
         gram = gram.with_gamma(gram.kernel.gamma * 10.0 ** rng.integers(-2, 4))
         K = kernel_matrix(X, X, name, gram.kernel.gamma)

@@ -156,7 +156,7 @@ class DistanceKernel(Kernel):
         return Transform("exp", -self.gamma)
 
     def magnitudes(self, norms: Floats) -> Floats:
-        return np.ones(len(norms))
+        return np.broadcast_to(1.0, len(norms))
 
     def rounding(self, norms: Floats, product_error: float) -> Floats:
         """Only a z near x matters, so D errs about as x's norm does.
@@ -216,7 +216,7 @@ class Tanimoto(Kernel):
         return norms / (norms + np.finfo(np.float64).tiny)
 
     def magnitudes(self, norms: Floats) -> Floats:
-        return np.ones(len(norms))
+        return np.broadcast_to(1.0, len(norms))
 
     def rounding(self, norms: Floats, product_error: float) -> Floats:
         """The divisor is at least |x|·|z|, so nothing cancels. The product is in both parts."""
