@@ -159,7 +159,7 @@ def test_features_gamma_and_new_rows(kind, client):
         with pytest.raises(TypeError, match="in memory"):
             gram.against(Z)
         return
-    fresh = np.abs(Z)
+    fresh = np.abs(np.resize(Z, (9, rows.shape[1])))
     new = naive(fresh, rows) if kind in ("precomputed", "whole function") else fresh
     found = pickle.loads(pickle.dumps(gram)).against(new).accumulate(np.arange(9), SOME, C[0])
     assert_allclose(found, C[0] @ naive(rows[SOME], fresh), atol=1e-11)
