@@ -24,7 +24,7 @@ from karush.tables.text import Text
 _KERNELS = "linear", "rbf", "laplacian"
 #: The search uses 5 folds up to the first number of rows, 3 up to the second, and then 2. More
 #: rows give steadier scores, so this keeps its time about level.
-_FOLD_LIMITS = 2000, 4000
+_FOLD_LIMITS = 1000, 4000
 #: An exact fit takes time in proportion to rows × support vectors. Up to this many, that is
 #: seconds, or about a minute for a hundred features.
 _EXACT_WORK = 3e9
@@ -110,6 +110,17 @@ def for_all_rows(
     return replace(recipe, max_vectors=count), [choice]
 
 
+def _with_less_C(recipe: Recipe, share: float) -> tuple[Recipe, Choice]:
+    """For a kernel regression that was tuned on this share of the rows.
+
+    More rows add up to more loss at the same C. Most rows of a regression are support vectors, so
+    a large C would cost much time there, and it gains next to nothing.
+    """
+    C = float(f"{recipe.C * share**0.5:.2g}")
+    why = f"the search's {recipe.C:g}, times the root of the sample's share of the rows"
+    return replace(recipe, C=C), Choice("C", f"{C:g}", why, "--C")
+
+
 def _averaged(best: Trial) -> Recipe:
     """Its recipe, with the mean of the folds' column weights."""
     if not (each := [weights for weights in best.weights if weights]):
@@ -140,6 +151,9 @@ def choose(data: Preparer, order: Order, n_rows: int, given: SimpleNamespace) ->
         best = search.run(plain, _kernels(data, given))
     share = len(best.models[-1].estimator.model.support) / len(folds[-1][0])
     recipe, limit = for_all_rows(_averaged(best), n_rows, share, given)
+    if n < total and not (data.plan.classifies or given.C or recipe.kernel == "linear"):
+        recipe, choice = _with_less_C(recipe, n / total)
+        limit.append(choice)
     used = f"a sample of {n:,} of the {total:,} rows" if n < total else f"{n:,} rows"
     cells = [(cell["C"], cell.get("gamma")) for cell in best.cells]
     tuning = {
@@ -147,6 +161,6 @@ def choose(data: Preparer, order: Order, n_rows: int, given: SimpleNamespace) ->
         "rows": n,
         "metric": metric,
         "tried": list(best.cells),
-        "best": cells.index((recipe.C, recipe.gamma)),
+        "best": cells.index((best.recipe.C, recipe.gamma)),
     }
     return Chosen(recipe, [*choices, metric_choice, *best.choices.values(), *limit], metric, tuning)

@@ -10,6 +10,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from types import SimpleNamespace
+from typing import TypeAlias
 
 import numpy as np
 
@@ -27,6 +28,9 @@ from karush.runtime.arrays import Floats, Indices, Matrix
 from karush.tables.model import TableModel
 from karush.tables.text import Text
 
+#: Factors of C and of gamma.
+Move: TypeAlias = tuple[float, float]
+
 #: The validation rows are scored in at least so many parts, whose spread shows the noise.
 _PARTS = 5
 #: A change must remove this share of the loss, and gain so many standard errors. Text, or a more
@@ -34,9 +38,11 @@ _PARTS = 5
 _LEAST_GAIN, _ERRORS, _FLEXIBLE_ERRORS = 0.005, 0.5, 1.0
 #: A trial stops after so many solver steps a row. One that needs more is too slow to be chosen.
 _STEPS = 50
-#: Factors of (C, gamma). Good models lie along a ridge on which C·gamma is about constant, and
-#: fine structure in a few columns shows only at a much larger gamma.
-_MOVES = (4, 1), (1 / 4, 1), (1, 4), (4, 1 / 4), (1, 1 / 4), (1, 16)
+#: Fine structure in a few columns shows only at a much larger gamma. This move is tried unless a
+#: somewhat larger one is clearly worse.
+_LEAP = 1, 16
+#: Good models lie along a ridge on which C·gamma is about constant.
+_MOVES = (4, 1), (1 / 4, 1), (1, 4), (4, 1 / 4), (1, 1 / 4), _LEAP
 #: Each step of a climb gains less than the last, so all the rest give at most so many times it.
 _CATCH_UP = 3
 #: Columns are weighted anew up to so many times, if there are no more than so many of them.
@@ -76,6 +82,20 @@ class Trial:
 
     def noting(self, *choice: str) -> "Trial":
         return replace(self, choices=self.choices | {choice[0]: Choice(*choice)})
+
+
+def _step(
+    best: Trial, moves: Sequence[Move], at: Callable[[float, Plain], Trial]
+) -> tuple[Move, Trial] | None:
+    """The first move that gains, if any does."""
+    C = best.recipe.C
+    gamma: Plain = best.recipe.gamma
+    for move in moves:
+        if move == _LEAP and best.beats(at(C, gamma and 4 * gamma), _FLEXIBLE_ERRORS):
+            continue
+        if (trial := at(C * move[0], gamma and gamma * move[1])).beats(best):
+            return move, trial
+    return None
 
 
 def _slopes(model: TableModel, X: Matrix) -> dict[str, float]:
@@ -224,12 +244,8 @@ class Search:
             best = at(*cell) if at(*cell).beats(best) else best
         fixed = bool(Cs), bool(gammas) or not has_gamma
         moves = [m for m in _MOVES if all(f == 1 for f, own in zip(m, fixed, strict=True) if own)]
-        while True:
-            C, gamma = best.recipe.C, best.recipe.gamma
-            steps = ((m, at(C * m[0], gamma and gamma * m[1])) for m in moves)
-            move, better = next((s for s in steps if s[1].beats(best)), (None, None))
-            if move is None or better is None:
-                break
+        while found := _step(best, moves, at):
+            move, better = found
             gain, best = best.loss - better.loss, better
             if best.loss - _CATCH_UP * gain > to_beat:
                 break
