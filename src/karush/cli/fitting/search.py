@@ -33,9 +33,13 @@ Move: TypeAlias = tuple[float, float]
 
 #: The validation rows are scored in at least so many parts, whose spread shows the noise.
 _PARTS = 5
-#: A change must remove this share of the loss, and gain so many standard errors. Text, or a more
-#: flexible kernel, makes a far larger model, and so must gain more.
-_LEAST_GAIN, _ERRORS, _FLEXIBLE_ERRORS = 0.005, 0.5, 1.0
+#: A step in C or gamma must remove this share of the loss, and gain so many standard errors.
+_LEAST_GAIN, _STEP_ERRORS = 0.005, 0.5
+#: Any other change must gain a whole standard error. It must also remove this share of the loss,
+#: over the root of the number of rows, since all the folds share one sample's accidents.
+_CHANGE_GAIN = 1.5
+#: A tuned kernel that is chosen in error does about as well as a linear model, so it needs less.
+_KERNEL_GAIN = 0.5
 #: A trial stops after so many solver steps a row. One that needs more is too slow to be chosen.
 _STEPS = 50
 #: Fine structure in a few columns shows only at a much larger gamma. This move is tried unless a
@@ -73,12 +77,14 @@ class Trial:
         known = self.losses[~np.isnan(self.losses)]
         return float(known.mean()) if len(known) else math.inf
 
-    def beats(self, other: "Trial", errors: float = _ERRORS) -> bool:
+    def beats(
+        self, other: "Trial", errors: float = _STEP_ERRORS, share: float = _LEAST_GAIN
+    ) -> bool:
         gains = other.losses - self.losses
         if len(gains := gains[~np.isnan(gains)]) < 2:
             return self.loss < other.loss
         noise = gains.std(ddof=1) / math.sqrt(len(gains))
-        return bool(gains.mean() > max(_LEAST_GAIN * other.loss, errors * noise))
+        return bool(gains.mean() > max(share * other.loss, errors * noise))
 
     def noting(self, *choice: str) -> "Trial":
         return replace(self, choices=self.choices | {choice[0]: Choice(*choice)})
@@ -91,7 +97,7 @@ def _step(
     C = best.recipe.C
     gamma: Plain = best.recipe.gamma
     for move in moves:
-        if move == _LEAP and best.beats(at(C, gamma and 4 * gamma), _FLEXIBLE_ERRORS):
+        if move == _LEAP and best.beats(at(C, gamma and 4 * gamma), errors=1):
             continue
         if (trial := at(C * move[0], gamma and gamma * move[1])).beats(best):
             return move, trial
@@ -171,12 +177,13 @@ class Search:
         return 1 - trial.loss if self._metric.best else trial.loss
 
     def _best_of(
-        self, name: str, flag: str, trials: Mapping[str, Trial], errors: float = _ERRORS
+        self, name: str, flag: str, trials: Mapping[str, Trial], gain: float = _CHANGE_GAIN
     ) -> Trial:
         """The first trial is the simplest. The winner notes how each one did."""
+        share = gain / math.sqrt(len(self._truth))
         best = next(iter(trials))
         for label, trial in trials.items():
-            best = label if trial.beats(trials[best], errors) else best
+            best = label if trial.beats(trials[best], 1, share) else best
         if len(trials) == 1:
             return trials[best]
         scores = {label: figure(self._score(trial)) for label, trial in trials.items()}
@@ -200,7 +207,7 @@ class Search:
             best = self._best_of("target", "--log-target", options)
         if not start.text:
             options = {"left out": best, "TF-IDF": self._changed(best, text=True)}
-            best = self._best_of("text", "--text, --drop", options, _FLEXIBLE_ERRORS)
+            best = self._best_of("text", "--text, --drop", options)
         return best if given.weigh_columns is False else self._weighted(best)
 
     def _weighted(self, plain: Trial) -> Trial:
@@ -289,7 +296,7 @@ class Search:
             for kernel in others[:-1]:
                 found[kernel] = self._tuned(self._changed(prepared, kernel=kernel), last.loss)
         found = {kernel: found[kernel] for kernel in kernels}
-        return self._with_epsilon(self._best_of("kernel", "--kernel", found, _FLEXIBLE_ERRORS))
+        return self._with_epsilon(self._best_of("kernel", "--kernel", found, _KERNEL_GAIN))
 
 
 def _uneven(classes: Indices) -> bool:
