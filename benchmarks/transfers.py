@@ -92,5 +92,5 @@ def run(options: Namespace) -> dict[str, float]:
 
 
 def markdown(run: dict[str, float]) -> str:
-    rows = [[name.replace("_", " "), f"{value:,.6g}"] for name, value in run.items()]
+    rows = [[name.replace("_", " "), f"{value:,}"] for name, value in run.items()]
     return f"### One fit of {WORKLOAD} on a device\n\n{table(['What', 'Count'], rows)}"
