@@ -16,7 +16,9 @@ def on(name, array):
     """The array on a device. Where that has no float64, its values must be exact in float32."""
     array = np.asarray(array)
     if name == "torch":
-        return pytest.importorskip("torch").asarray(array.copy())
+        torch = pytest.importorskip("torch")
+        torch.set_num_threads(1)  # its idle threads would spin
+        return torch.asarray(array.copy())
     if name == WITHOUT_FLOAT64:
         narrow = array.astype({"f": np.float32, "i": np.int32}.get(array.dtype.kind, array.dtype))
         assert (narrow == array).all()

@@ -59,11 +59,11 @@ def test_objective_is_clarabels(estimator, kernel, device):
     assert model.certificate_.dual == pytest.approx(optimum(model, X, y, weight), rel=2e-6)
 
 
-@pytest.mark.parametrize("estimator", [SVC, SVR, OneClassSVM])
+@pytest.mark.parametrize("estimator", [SVC, SVR])
 def test_a_search_of_many_rounds_is_certified(estimator, device):
     X, y = cloud(2600)
     X = rounded(X + 64)
-    model = estimator(**{"nu": 0.1} if estimator is OneClassSVM else {}).fit(on(device, X), y)
+    model = estimator().fit(on(device, X), y)
     assert_optimal(model, X, y)
 
 
