@@ -1,4 +1,4 @@
-"""The methods that only wide rows or many rows reach: integers, the cache, and head starts.
+"""What only large problems reach: integers, the cache, faces and head starts.
 
 Set KARUSH_STRESS to a number of seeds for a longer run.
 """
@@ -15,7 +15,8 @@ from reference import assert_certificate_true, assert_optimal, kernel_matrix
 from sklearn.base import clone, is_regressor
 from test_verdicts import REFUSALS, check_certify_agrees, check_kernel
 
-from karush import SVC, SVR, OneClassSVM, certify
+from karush import SVC, SVR, NuSVC, NuSVR, OneClassSVM, certify
+from karush.dual import faces
 from karush.gram import make_gram
 from karush.kernels import RBF
 from karush.runtime import threads
@@ -70,6 +71,25 @@ def test_a_symmetric_product_is_the_plain_one_on_any_threads(share):
     assert_allclose(sums, kernel_matrix(X[rows], X[rows], gamma=0.1) @ c, atol=1e-12)
     with threads.using(2):
         assert_array_equal(gram.accumulate(rows, rows, c), sums)
+
+
+@pytest.mark.parametrize(
+    "model", [SVC(C=1e5), SVR(C=1e4), NuSVR(C=1e4, nu=0.3), NuSVC(nu=0.25)], ids=repr
+)
+def test_many_free_variables_at_a_large_C_are_solved_face_by_face(model, monkeypatch):
+    X, y = trend(0, 1100, 10) if is_regressor(model) else blobs(0, 1500, 10, gap=1.0)
+    X, y = np.r_[X, X[:50]], np.r_[y, y[:50]]  # copies make K singular
+    gains, solve_on_faces = [], faces.solve_on_faces
+
+    def watched(*arguments):
+        steps, gained = solve_on_faces(*arguments)
+        gains.append(gained)
+        return steps, gained
+
+    monkeypatch.setattr(faces, "solve_on_faces", watched)
+    model = clone(model).set_params(gamma=0.02).fit(X, y)
+    assert_optimal(model, X, y, accuracy=1e-5)
+    assert min(gains) > 0
 
 
 def noisy_data(model, n):

@@ -104,6 +104,14 @@ SHRINK_BEYOND = 0.4
 SHRINK_TO = 0.85
 #: The most free variables of the active-set method, each change of which costs their square.
 MOST_FREE = 768
+#: With more free variables than this, an ill-conditioned problem is solved face by face.
+MANY_FREE = 400
+#: Each such working set has this many times the last one's free variables.
+FACE_GROWTH = 1.45
+#: One of them takes about this many cycles × its size³.
+FACE_CYCLES = 0.1
+#: The columns of its inverse that are solved for at a time.
+FACE_COLUMNS = 48
 #: An interior-point solution takes about this many cycles × variables × rank².
 INTERIOR_POINT_CYCLES = 3.0
 #: Up to this many rows, solving far beyond `tol` costs almost nothing.

@@ -8,6 +8,8 @@ FEASIBLE = 1e-9
 DRIFT = 1e-12
 #: The usual error of x·z / (|x|·|z|) when both rows are rounded to 16-bit integers.
 INTEGER_ERROR = 1e-5
+#: The ridge of a face: a share of the diagonal, and one of the usual residual over the box's width.
+FACE_RIDGES = 1e-10, 0.2
 #: Float64 sums are updated, and not made afresh, while the changes add up to this share of Σ|β|.
 SHORT_UPDATES = 0.3
 #: Scaling a model may leave a variable this share of its bound away from it. It counts as there.

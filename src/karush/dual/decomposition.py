@@ -8,7 +8,10 @@ import math
 import numpy as np
 
 from karush.costs import (
+    FACE_CYCLES,
+    FACE_GROWTH,
     LEAST_WORKING_SET,
+    MANY_FREE,
     MOST_FREE,
     MOST_SMO_STEPS,
     ONE_BLOCK_ROWS,
@@ -21,9 +24,10 @@ from karush.costs import (
 from karush.dual.active_set import solve_by_newton, step_cost
 from karush.dual.search import Search
 from karush.dual.smo import solve_by_smo
-from karush.dual.working_set import Survey, next_working_set, take_survey
+from karush.dual.working_set import Survey, free_among, next_working_set, take_survey
 from karush.gram import Gram
 from karush.limits import Limits
+from karush.runtime import forks
 from karush.runtime.arrays import Floats, Indices, Mask
 
 
@@ -58,13 +62,33 @@ def solve_working_set(
     search.work += size * (steps + size * search.gram.cost)
     search.effort += max(steps, ROUND_STEPS)
     if steps == allowed:
-        beta = v.beta[chosen]
-        n_free = int(np.count_nonzero((beta > v.lower[chosen]) & (beta < v.upper[chosen])))
+        n_free = len(free_among(v, chosen))
         if _steps_worth_newton(n_free, size) <= 3 * (allowed or patience):
             more, gained = solve_by_newton(v, chosen, block, before, goal, max_steps - steps)
             steps, work = steps + more, more * step_cost(n_free, size)
             search.work, search.effort = search.work + work, search.effort + work / (400 + size)
     search.iterations, search.dual = search.iterations + steps, search.dual + gained
+
+
+def _solve_face(search: Search, chosen: Indices, max_steps: float) -> None:
+    """As `solve_working_set`. If that gains nothing, SMO takes over again."""
+    with forks.importing:  # SciPy's LAPACK is slow to import
+        from karush.dual.faces import solve_on_faces
+
+    v, size = search.variables, len(chosen)
+    K = search.exact.block(search.rows[v.row[chosen]])
+    steps, gained = solve_on_faces(v, chosen, K, max_steps)
+    search.face, work = chosen if gained else None, FACE_CYCLES * size**3
+    search.work, search.effort = search.work + work, search.effort + work / (400 + size)
+    search.iterations, search.dual = search.iterations + steps, search.dual + gained
+
+
+def _face_size(search: Search, n_kept: int, n_free: int, memory: float) -> int:
+    """The size of the next working set if it is to be solved as a face, or else 0."""
+    size = int(FACE_GROWTH * max(n_kept, MANY_FREE))
+    # A face takes its block, its factor, and perhaps half as much again.
+    size = min(size, int(math.sqrt(memory / 20)))
+    return size if search.face is not None and n_free > MANY_FREE and size > 1.1 * n_kept else 0
 
 
 class _Shrinking:
@@ -136,7 +160,8 @@ def descend(
     """
     v, active = search.variables, _Shrinking(search)
     survey = Survey.empty(len(v.beta), search.problem.totals.shape[1])
-    chosen, last_effort = active.variables[:0], search.effort + budget
+    chosen = active.variables[:0] if search.face is None else search.face
+    last_effort = search.effort + budget
     search.dual = -(v.beta * (search.gradient() + v.linear)).sum() / 2
     while True:
         violation, n_active = take_survey(v, active.variables, survey), len(active.variables)
@@ -150,7 +175,9 @@ def descend(
             active.restore()
             return violation
         _consider_storing(search, survey.scores[:n_active])
-        size = _working_set_size(n_active, survey.n_free[0], search.gram, limits.memory)
+        kept, most = free_among(v, chosen), limits.max_iter - search.iterations
+        face = _face_size(search, len(kept), survey.n_free[0], limits.memory)
+        size = face or _working_set_size(n_active, survey.n_free[0], search.gram, limits.memory)
         if complete := n_active <= size:
             # Extra digits are nearly free here, and leave room for rounding and for the gap.
             chosen, goal = active.variables, 0.25 * target
@@ -159,15 +186,20 @@ def descend(
             if limits.shrinking and np.count_nonzero(keep) < SHRINK_TO * n_active:
                 active.shrink(keep)
                 continue
-            chosen = next_working_set(
-                v, active.variables, survey, chosen, size, search.gram.cost < 8
-            )
+            # For SMO, up to half of a set is the last one's newest free variables.
+            kept = kept if face else kept[-(size // 2) :]
+            chosen = next_working_set(v, active.variables, survey, kept, size, search.gram.cost < 8)
             goal = max(0.9 * target, WORKING_SET_REDUCTION * violation)
         search.history.append(np.array([[search.iterations, search.dual, violation]]))
-        before, most = v.beta[chosen], limits.max_iter - search.iterations
-        solve_working_set(
-            search, survey, chosen, goal, most, complete=complete, newton_first=newton_first
-        )
+        before = v.beta[chosen]
+        if face:
+            _solve_face(search, chosen, most)
+            if search.face is None:
+                continue
+        else:
+            solve_working_set(
+                search, survey, chosen, goal, most, complete=complete, newton_first=newton_first
+            )
         change = v.beta[chosen] - before
         moved = change.nonzero()[0]
         search.update(active.rows, v.row[chosen[moved]], change[moved])

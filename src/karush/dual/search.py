@@ -70,6 +70,8 @@ class Search:
         self.iterations, self.work = 0, 0.0
         #: The time spent on working sets, in SMO steps or what would take as long.
         self.effort = 0.0
+        #: None, unless SMO crawls and working sets go to `faces.py`. It is then the last of those.
+        self.face: Indices | None = None
         #: The dual objective during a descent, and rows of (iterations, dual, violation).
         self.dual = 0.0
         self.history: list[Floats] = []

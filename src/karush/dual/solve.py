@@ -10,7 +10,7 @@ from functools import partial
 import numpy as np
 
 from karush.certificate import Status
-from karush.costs import TINY_ROWS
+from karush.costs import FACE_CYCLES, MANY_FREE, TINY_ROWS
 from karush.dual.decomposition import descend
 from karush.dual.search import Search
 from karush.dual.solution import (
@@ -22,6 +22,7 @@ from karush.dual.solution import (
     Start,
     tighter,
 )
+from karush.dual.working_set import free_among
 from karush.gram import Gram
 from karush.limits import Limits
 from karush.measurement import judge, measure
@@ -216,4 +217,12 @@ def _second_order(search: Search, now: Solution, idle: int, limits: Limits) -> b
     work = max(2 * search.work, 1e8) * 16**idle
     violation = now.published.verdict.measurement.violation[0]
     gap_share = limits.tol / min(max(_distance(now), limits.tol), 1e100)
-    return finish(search, min(limits.tol, violation * gap_share) / 100, work, limits)
+    if finish(search, min(limits.tol, violation * gap_share) / 100, work, limits):
+        return True
+    # A gap that is still wide means that SMO has many times as much work before it.
+    n_free = len(free_among(search.variables, np.arange(len(search.beta))))
+    wide = now.iterate.measurement.gap[0] > 0.05
+    affordable = 4 * FACE_CYCLES * n_free**3 < work * (32 if wide else 1)
+    if search.face is None and n_free > MANY_FREE and affordable:
+        search.face, search.gram = np.empty(0, np.intp), search.exact
+    return False

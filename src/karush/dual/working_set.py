@@ -140,16 +140,19 @@ def _fill(active: Indices, survey: Survey, taken: Indices, chosen: Indices, cuts
     return count
 
 
+def free_among(v: Variables, variables: Indices) -> Indices:
+    beta = v.beta[variables]
+    return variables[(beta > v.lower[variables]) & (beta < v.upper[variables])]
+
+
 def next_working_set(
-    v: Variables, active: Indices, survey: Survey, last: Indices, size: int, spread: bool
+    v: Variables, active: Indices, survey: Survey, kept: Indices, size: int, spread: bool
 ) -> Indices:
-    """Up to half from the last set's newest free variables, and the rest from both ends.
+    """The `kept` variables, and the rest from both ends.
 
     In few dimensions the worst violators are neighbours, and moving a few settles them all. With
     `spread`, most places go to a thinned sample of many more violators.
     """
-    beta = v.beta[last]
-    kept = last[(beta > v.lower[last]) & (beta < v.upper[last])][-(size // 2) :]
     taken, cuts = np.zeros(len(v.beta), bool), np.empty((len(survey.histogram), 3), np.intp)
     taken[kept] = True
 

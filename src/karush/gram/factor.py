@@ -2,6 +2,7 @@
 
 import numpy as np
 import scipy.sparse as sp
+from scipy.linalg import lapack
 
 from karush.gram.base import Gram
 from karush.runtime.arrays import Floats, Indices
@@ -14,7 +15,17 @@ def factor(gram: Gram, rows: Indices, max_rank: int) -> Floats | None:
     if space and space.rows and space.layout.n_columns <= min(max_rank, len(rows)):
         features = space.take(rows)
         return features.toarray() if sp.issparse(features) else features
+    if len(rows) > max_rank and _sample_rank(gram, rows, 3 * max_rank // 2 + 1) > max_rank:
+        return None
     return _pivoted_cholesky(gram, rows, min(max_rank, len(rows)))
+
+
+def _sample_rank(gram: Gram, rows: Indices, count: int) -> int:
+    """The rank of some of the rows, which LAPACK finds far sooner than the factor of all."""
+    some = rows[np.unique(np.linspace(0, len(rows) - 1, count).astype(np.intp))]
+    lengths = np.sqrt(np.abs(gram.diagonal(some))) + np.finfo(np.float64).tiny
+    K = gram.square(some) / lengths / lengths[:, None]
+    return int(lapack.dpstrf(K.T, tol=10 * NEGLIGIBLE_PIVOT, overwrite_a=True)[2])
 
 
 def _pivoted_cholesky(gram: Gram, rows: Indices, max_rank: int) -> Floats | None:
