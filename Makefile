@@ -3,7 +3,7 @@ VENV ?= .venv
 EXTRAS ?= test
 BIN = $(VENV)/bin
 
-.PHONY: demo test test-karush test-sklearn lint
+.PHONY: demo docs test test-karush test-sklearn lint
 
 demo: $(VENV)/.installed-all
 	$(BIN)/python examples/demo.py
@@ -17,6 +17,12 @@ test-karush: $(VENV)/.installed-$(EXTRAS)
 test-sklearn: $(VENV)/.installed-$(EXTRAS)
 	$(BIN)/python -m pytest -q -o pythonpath=tests -p sklearn_suite -o filterwarnings=ignore \
 		--pyargs sklearn.svm.tests
+
+# The manual as a site, from the Markdown pages and the docstrings. Open site/index.html.
+docs: $(VENV)/.installed-docs
+	rm -rf site docs/generated
+	$(BIN)/python -m sphinx --quiet --fail-on-warning --conf-dir docs . site
+	cp site/README.html site/index.html
 
 lint: $(VENV)/.installed-lint
 	$(BIN)/ruff check .

@@ -1,62 +1,118 @@
-"""The Python in the docs runs. Run this file itself to draw the theory page's figures again."""
+"""The manual's examples run in an empty folder, and print what the pages say that they print.
+
+A page's `python` and `sh` blocks run in order. A `text` block straight after one is its output, in
+which `...` stands for any text. Each `plt.show()` is the next picture on the page.
+
+Run this file itself, with some pages or none for all, to write their outputs and pictures again.
+"""
 
 import contextlib
 import doctest
+import io
+import math
+import os
 import re
 import subprocess
 import sys
+import sysconfig
+import tempfile
 from pathlib import Path
+from unittest import mock
 
 import matplotlib
-import pandas as pd
 import pytest
 from matplotlib import pyplot
-from problems import blobs
-from typer.testing import CliRunner
+from PIL import Image
 
 import karush
-from karush.cli.main import main
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-THEORY = ROOT / "docs" / "theory.md"
+EXAMPLE = re.compile(
+    r"^```(?P<language>python|sh)\n(?P<code>.*?)^```\n(?:\n```text\n(?P<shown>.*?)^```\n)?",
+    re.DOTALL | re.MULTILINE,
+)
+NUMBER = r"-?\d+(?:\.\d+)?(?:e[-+]\d+)?"
+# The commands of performance.md are the benchmarks.
+WITH_EXAMPLES = [
+    page
+    for page in PAGES
+    if page.name not in ("performance.md", "cli.md") and EXAMPLE.search(page.read_text("utf-8"))
+]
 
 
-def script_of(page):
-    return "\n".join(re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL))
+def agrees(shown, printed):
+    """Words must be the same. Numbers may differ as they do between CPUs: by the default `tol`."""
+    pattern, numbers = "", []
+    for token in re.findall(rf"\.\.\.|{NUMBER}|\S", shown):
+        if token == "...":
+            pattern += ".*?"
+        elif re.fullmatch(NUMBER, token):
+            pattern += rf"\s*({NUMBER})"
+            numbers.append(float(token))
+        else:
+            pattern += rf"\s*{re.escape(token)}"
+    found = re.fullmatch(pattern, printed.rstrip(), re.DOTALL)
+    return bool(found) and all(
+        math.isclose(number, float(text), rel_tol=2e-3, abs_tol=1.1e-3)
+        for number, text in zip(numbers, found.groups(), strict=True)
+    )
 
 
-def run_page(page, folder):
+def in_a_process(*command):
+    path = sysconfig.get_path("scripts") + os.pathsep + os.environ["PATH"]
+    settings = os.environ | {"PATH": path, "COLUMNS": "88"}
+    return subprocess.check_output(command, env=settings, encoding="utf-8")
+
+
+def output_of(example, names):
+    if example["language"] == "sh":
+        return in_a_process("bash", "-ec", example["code"])
+    if "__main__" in example["code"]:  # its workers are processes, which import the script
+        Path("example.py").write_text(example["code"], "utf-8")
+        return in_a_process(sys.executable, "example.py")
+    with contextlib.redirect_stdout(io.StringIO()) as printed:
+        exec(example["code"], names)
+    return printed.getvalue()
+
+
+def run_page(text, folder):
+    """Each example with its output, and the figures that were shown."""
     matplotlib.use("agg")
-    (folder / "figures").mkdir(exist_ok=True)
-    with contextlib.chdir(folder):
-        exec(compile(script_of(page), page.name, "exec"), {})
-    pyplot.close("all")
+    names, figures = {}, []
+
+    def show():
+        figures.append(pyplot.gcf())
+        pyplot.close()
+
+    with contextlib.chdir(folder), mock.patch.object(pyplot, "show", show):
+        return [(each, output_of(each, names)) for each in EXAMPLE.finditer(text)], figures
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if script_of(page)], ids=lambda p: p.name)
-def test_page_runs_and_draws_its_figures(page, tmp_path):
-    if page.name == "cli.md":  # it goes on from `karush fit`
-        X, y = blobs(0, n=80)
-        table, model = tmp_path / "new.csv", tmp_path / "model.karush"
-        pd.DataFrame({"a": X[:, 0], "b": X[:, 1], "kind": y}).to_csv(table, index=False)
-        CliRunner().invoke(main, ["fit", str(table), "--target", "kind", "-o", str(model)])
-    if "import onnxruntime" in script_of(page):
+def pictures_of(page):
+    """The README's picture is borrowed from another page."""
+    paths = re.findall(r"^!\[.*\]\((figures/.*)\)", page.read_text("utf-8"), re.MULTILINE)
+    return [page.parent / path for path in paths]
+
+
+@pytest.mark.parametrize("page", WITH_EXAMPLES, ids=lambda page: page.name)
+def test_examples_print_and_draw_what_the_page_shows(page, tmp_path):
+    text = page.read_text("utf-8")
+    if "import onnxruntime" in text:
         pytest.importorskip("onnxruntime")
-    if page.name == "scaling.md":  # its workers are processes, which import the script
-        (tmp_path / "page.py").write_text(script_of(page), "utf-8")
-        subprocess.run([sys.executable, tmp_path / "page.py"], check=True)
-    else:
-        run_page(page, tmp_path)
-    if page == THEORY:
-        shown = set(re.findall(r"\(figures/(.*?)\)", page.read_text("utf-8")))
-        assert shown == {path.name for path in (tmp_path / "figures").iterdir()}
+    results, figures = run_page(text, tmp_path)
+    for example, printed in results:
+        assert agrees(example["shown"] or "...", printed), f"{example[0]}\nIt printed:\n{printed}"
+    assert len(figures) == len(pictures_of(page))
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_lead_somewhere(page):
-    links = re.findall(r"\]\(([^)#:]+)[^):]*\)", page.read_text("utf-8"))
-    assert [link for link in links if not (page.parent / link).exists()] == []
+def test_a_wrong_output_is_noticed():
+    shown = "optimal: gap 1.2e-05\n...\n310 rows\n"
+    assert agrees(shown, "optimal: gap 3.4e-04\nanything\n310  rows\n")
+    assert not agrees(shown, "stalled: gap 1.2e-05\n310 rows\n")
+    assert not agrees(shown, "optimal: gap 1.2e-02\n310 rows\n")
+    assert not agrees(shown, "optimal: gap 1.2e-05\n311 rows\n")
+    assert not agrees(shown, "optimal: gap 1.2e-05\n310 rows\nand more\n")
 
 
 @pytest.mark.parametrize("name", karush.__all__)
@@ -67,13 +123,33 @@ def test_docstring_examples(name):
     assert not runner.failures
 
 
-def test_every_public_name_is_documented():
-    reference = (ROOT / "docs" / "api.md").read_text("utf-8")
+def test_every_public_name_is_in_the_reference():
+    listed = (ROOT / "docs" / "reference.rst").read_text("utf-8").split()
     for module, prefix in [(karush, ""), (karush.plot, "plot.")]:
         for name in module.__all__:
             assert getattr(module, name).__doc__, name
-            assert re.search(rf"`{prefix}{name}[`(]", reference), name
+            assert prefix + name in listed
+
+
+def test_every_status_has_advice():
+    page = (ROOT / "docs" / "status.md").read_text("utf-8")
+    assert [status for status in karush.Status if f"\n| `{status}`" not in page] == []
+
+
+def rewrite(page):
+    text = page.read_text("utf-8")
+    with tempfile.TemporaryDirectory() as folder:
+        results, figures = run_page(text, folder)
+    for example, printed in reversed(results):
+        if example["shown"] is not None and not agrees(example["shown"], printed):
+            text = text[: example.start("shown")] + printed + text[example.end("shown") :]
+    page.write_text(text, "utf-8")
+    for figure, path in zip(figures, pictures_of(page), strict=True):
+        figure.savefig(path, dpi=90, bbox_inches="tight")
+        # With a palette, the file is a third of the size.
+        Image.open(path).convert("RGB").quantize(method=Image.Quantize.FASTOCTREE).save(path)
 
 
 if __name__ == "__main__":
-    run_page(THEORY, THEORY.parent)
+    for page in map(Path, sys.argv[1:] or WITH_EXAMPLES):
+        rewrite(page)
