@@ -10,12 +10,14 @@ from reference import audit, kernel_matrix
 from sklearn import svm
 from sklearn.base import clone
 from sklearn.calibration import CalibratedClassifierCV
+from sklearn.decomposition import PCA
 from sklearn.exceptions import NotFittedError
+from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.frozen import FrozenEstimator
 from sklearn.model_selection import GridSearchCV, StratifiedKFold
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import StandardScaler, TargetEncoder
 
 import karush
 from karush import (
@@ -299,3 +301,33 @@ def test_calibration_of_one_model_or_of_folds_that_are_lost():
     folds = StratifiedKFold(3, shuffle=True, random_state=np.random.RandomState(0))
     with pytest.raises(ValueError, match="does not keep its folds"):
         certify(CalibratedClassifierCV(SVC(), cv=folds).fit(X, y), X, y)
+
+
+@pytest.mark.parametrize("kind", [SVC, karush.LinearSVC])
+@pytest.mark.parametrize("rows", ["text", np.float64, np.float32])
+def test_a_step_that_rounds_otherwise_once_it_is_fitted(rows, kind):
+    X, y = blobs(0, n=90, d=6)
+    if rows == "text":
+        step, X = TfidfVectorizer(), [" ".join(f"w{abs(4 * x):.0f}" for x in row) for row in X]
+    else:
+        step, X = PCA(3, svd_solver="full"), X.astype(rows)
+    model = make_pipeline(step, kind()).fit(X, y)
+    assert abs(step.transform(X) - clone(step).fit_transform(X)).max() > 0
+    found = certify(model, X, y)
+    assert found.converged
+    assert found.primal == pytest.approx(model[-1].certificate_.primal, 1e-5)
+    with pytest.raises(ValueError, match="not trained on these data"):
+        certify(model, X[::-1], y)
+
+
+@pytest.mark.parametrize("kind", [SVC, karush.LinearSVC])
+def test_a_step_that_gives_other_rows_once_it_is_fitted(kind):
+    X, y = blobs(0, n=90)
+    model = make_pipeline(TargetEncoder(), kind()).fit(X.round(), y)
+    with pytest.raises(ValueError, match="rows of fit_transform"):
+        certify(model, X.round(), y)
+
+
+def test_one_regression_against_the_rest():
+    X, y = blobs(0, classes=3)
+    assert "2 / rest" in str(explain(OneVsRestClassifier(karush.SVR()).fit(X, y), X, y))

@@ -78,9 +78,9 @@ class PairExplanations(Displayed, Mapping[Pair, Any]):
             status=[each.status for each in self._pairs.values()],
             gap=[each.gap for each in self._pairs.values()],
         )
-        if self._of_folds or any(each.pairs for each in self._pairs.values()):
+        parts, nested = self.values(), any(each.pairs for each in self._pairs.values())
+        if self._of_folds or nested or any(part.kind != "classification" for part in parts):
             return [str(self.certificate), table, "Index by a pair for its own report."]
-        parts = self.values()
         table["width"] = [part.margin_width for part in parts]
         for role in ROLES["classification"]:
             table[role.split()[0]] = [part.counts[role] for part in parts]

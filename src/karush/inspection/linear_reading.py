@@ -15,7 +15,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from karush.certificate import Certificate, Pair
 from karush.estimators.linear import LinearEstimator
-from karush.inspection.reading import other_data, prepared
+from karush.inspection.reading import TRANSFORM_ROUNDING, other_data, other_rows, prepared
 from karush.limits import Limits
 from karush.linear.audit import LinearAudit
 from karush.linear.data import LinearData, LinearTask
@@ -88,17 +88,18 @@ class LinearPart:
     prepare: Callable[[Given], Matrix]
 
 
-def _public_model(estimator: LinearEstimator, data: LinearData) -> Model:
+def _public_model(
+    estimator: LinearEstimator, data: LinearData, transforms: list[BaseEstimator]
+) -> Model:
     # A model from a file that has no fingerprint is measured on whatever it is given.
     if (kept := getattr(estimator, "fingerprint_", None)) is not None:
         found = data.fingerprint()
-        if not (np.abs(found - kept) <= LINEAR_FINGERPRINT_ROUNDING * found).all():
-            raise other_data("X does not have the fingerprint of its training rows")
+        rounding = TRANSFORM_ROUNDING if transforms else LINEAR_FINGERPRINT_ROUNDING
+        if found[0] != kept[0] or not (np.abs(found - kept) <= rounding * found).all():
+            raise other_rows("X does not have the fingerprint of its training rows", transforms)
     model, count = estimator._published_model(), data.task.n_functions
     weights: Matrix = model.weights
-    model = replace(
-        model, weights=(weights := weights.toarray() if sp.issparse(weights) else weights)
-    )
+    weights = weights.toarray() if sp.issparse(weights) else weights
     if (np.diff(model.support, prepend=-1, append=data.design.n_rows) <= 0).any():
         raise other_data("support_ does not hold rising row numbers of X")
     shapes = weights.shape, model.coefficients.shape
@@ -106,7 +107,7 @@ def _public_model(estimator: LinearEstimator, data: LinearData) -> Model:
         raise other_data("coef_ or dual_coef_ has the wrong shape")
     if not estimator.fit_intercept and model.intercepts.any():
         raise other_data("it has an intercept, though fit_intercept is False")
-    return model
+    return replace(model, weights=weights)
 
 
 def _with_multipliers(model: Model, data: LinearData, tol: float) -> Model:
@@ -143,7 +144,7 @@ def audit_linear(
         names = [(label, "rest") for label in own] if len(own) > 2 else [(own[1], own[0])]
     task = LinearTask.of(spec, given.targets, given.weights, given.class_weights)
     data = LinearData(task, given.X, compact=False)
-    public, tol = _public_model(model, data), model.tol if tol is None else tol
+    public, tol = _public_model(model, data, transforms), model.tol if tol is None else tol
     if not len(public.support):
         public = _with_multipliers(public, data, tol)
     audit = LinearAudit.of(data, public, tol)

@@ -35,6 +35,10 @@ from karush.training.audit import Audit
 from karush.training.tasks import Dataset
 from karush.training.train import formulation_of
 
+#: A step's `transform` need not round as its `fit_transform` did, as with TF-IDF and PCA. Rows that
+#: differ by at most this share of their spread are the same, even if that step works in float32.
+TRANSFORM_ROUNDING = 1e-5
+
 
 @dataclass(frozen=True)
 class Reading(Audit):
@@ -88,8 +92,10 @@ def read(
         raise other_data(f"it was fitted on {fitted.shape_fit_[0]} rows, and X has {n}")
     weights = check_sample_weights(sample_weight, n)
     spec, labels = twin._spec(weights), getattr(fitted, "classes_", None)
+    support = _support(fitted, X, weights, spec.kernel, transforms)
+    if transforms and spec.kernel.built_in and len(support):
+        X = _with_rows(X, support, fitted.support_vectors_)  # so that the model itself is judged
     gram = twin._gram(spec, Dataset(X, np.zeros(n), weights))
-    support = _support(fitted, X, weights, gram.kernel)
     if labels is None:
         targets = np.zeros(n) if spec.kind == "one-class" else check_targets(fitted, y, n)
         data, counts = Dataset(X, targets, weights), np.array([len(support)])
@@ -137,28 +143,55 @@ def other_data(evidence: str) -> ValueError:
     )
 
 
-def _support(model: BaseEstimator, X: Given, weights: Floats, kernel: Kernel) -> Indices:
+def other_rows(evidence: str, transforms: list[Pipeline]) -> ValueError:
+    """`other_data`, where a pipeline's earlier steps may be the cause."""
+    error = other_data(evidence)
+    if transforms:
+        error.add_note(
+            "Some steps, such as TargetEncoder, NMF and randomised PCA, give other rows while they "
+            "are fitted than afterwards. Then pass the SVM alone, with the rows of fit_transform."
+        )
+    return error
+
+
+def _support(
+    model: BaseEstimator, X: Given, weights: Floats, kernel: Kernel, transforms: list[Pipeline]
+) -> Indices:
     """The support vectors' row numbers, once those rows are seen to be the model's vectors."""
     support = np.asarray(model.support_, np.intp)
     if ((support < 0) | (support >= len(weights))).any() or len(np.unique(support)) < len(support):
         raise other_data("support_ does not hold distinct row numbers of X")
     if kernel.built_in and len(support):
         # scikit-learn's fit numbers only the rows that have weight, and conversions keep that.
-        weighted = np.flatnonzero(weights)
+        weighted, rounding = np.flatnonzero(weights), TRANSFORM_ROUNDING if transforms else 0.0
         for rows in [support, *([weighted[support]] if support.max() < len(weighted) else [])]:
-            if weights[rows].all() and _same(X[rows], model.support_vectors_):
+            if weights[rows].all() and _same(X[rows], model.support_vectors_, rounding):
                 return rows
     if not weights[support].all():
         raise other_data("a support vector has no weight")
     if kernel.built_in and len(support):
-        raise other_data("its support vectors are not the rows X[support_]")
+        raise other_rows("its support vectors are not the rows X[support_]", transforms)
     return support
 
 
-def _same(given: Matrix, kept: Matrix) -> bool:
+def _same(given: Matrix, kept: Matrix, rounding: float = 0.0) -> bool:
     if sp.issparse(given) != sp.issparse(kept):
         given, kept = sp.csr_array(given.astype(np.float64)), sp.csr_array(kept)
-    return given.shape == kept.shape and not (given != kept).sum()
+    if given.shape != kept.shape:
+        return False
+    spread = abs(kept).max() if sp.issparse(kept) else np.ptp(kept, axis=0).max()
+    return bool(abs(given - kept).max() <= rounding * spread)
+
+
+def _with_rows(X: Matrix, places: Indices, rows: Matrix) -> Matrix:
+    """X with these rows at those places. It is copied only if that changes it."""
+    if _same(X[places], rows):
+        return X
+    order = np.arange(length(X))
+    order[places] = length(X) + np.arange(len(places))
+    if sp.issparse(X):
+        return sp.vstack([X, sp.csr_array(rows)], format="csr")[order]
+    return np.vstack([X, rows.toarray() if sp.issparse(rows) else rows])[order]
 
 
 def _classes(
