@@ -111,3 +111,9 @@ def test_unfinished_folds_are_reported_and_progress_is_shown(capsys):
 @parametrize_with_checks([LinearSVCCV(Cs=[1, 10], cv=2), LinearSVRCV(Cs=[1, 10], cv=2)])
 def test_scikit_learns_estimator_checks(estimator, check):
     check(estimator)
+
+
+@pytest.mark.parametrize("loss", ["epsilon_insensitive", "squared_epsilon_insensitive"])
+def test_walk_goes_on_until_the_intercept_is_free(loss):
+    X, y = trend(7, n=60)
+    assert LinearSVRCV(loss=loss, cv=3).fit(1e4 * (X - X.mean(axis=0)), y + 20).best_score_ > 0.8

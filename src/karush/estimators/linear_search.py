@@ -36,6 +36,9 @@ _LEAST_GAIN = 0.02
 #: While the penalty rules a weight, it grows fourfold with C. So if |w| has grown by this factor,
 #: some columns in small units have yet to count, and level scores do not end the walk.
 _STILL_GROWING = 1.5
+#: An intercept that has grown by this factor is still ruled by its penalty, as when the columns are
+#: in large units. Until it is free, even falling scores do not end the walk.
+_STILL_HELD = 3.0
 
 
 class LinearPath(CrossValidation[LinearEstimator]):
@@ -49,6 +52,8 @@ class LinearPath(CrossValidation[LinearEstimator]):
         self._models: list[Model | None] = [None] * len(self._trains)
         #: For each C, the root of the sum of |w|² over the folds, with the intercepts.
         self.lengths: dict[float, float] = {}
+        #: The same, of the intercepts alone, if they are penalised.
+        self.intercepts: dict[float, float] = {}
 
     @property
     def mean_norm(self) -> float:
@@ -67,6 +72,8 @@ class LinearPath(CrossValidation[LinearEstimator]):
         )
         self.failures += sum(not _reached_tol(model) for model in models)
         self.lengths[C] = math.hypot(*map(_length, models))
+        intercepts = np.linalg.norm([model.intercepts for model in models])
+        self.intercepts[C] = float(intercepts) * self._estimator.penalize_intercept
         self.scores[None, C] = np.array([self._score(C, *each) for each in enumerate(models)])
         return self.scores[None, C]
 
@@ -124,9 +131,10 @@ def _walk(path: LinearPath, first: float, progress: SearchProgress) -> None:
         scores = visit(C := 4 * C)
         # An L1 model is all zeros up to some C.
         growing = path.lengths[C] >= _STILL_GROWING * path.lengths[C / 4]
+        held = path.intercepts[C] > _STILL_HELD * path.intercepts[C / 4]
         if _gains(scores, best):
             best, chosen, idle = scores, C, 0
-        elif not (growing and _mean(scores) >= _mean(best) - best.std()):
+        elif not held and not (growing and _mean(scores) >= _mean(best) - best.std()):
             idle += 1
     C = first
     while chosen == C and len(path.scores) < _MOST_STEPS:
