@@ -16,7 +16,7 @@ from sklearn.base import clone, is_classifier
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.ensemble import BaggingClassifier, StackingClassifier
 from sklearn.exceptions import NotFittedError
-from sklearn.metrics.pairwise import rbf_kernel
+from sklearn.metrics.pairwise import chi2_kernel, cosine_similarity, laplacian_kernel, rbf_kernel
 from sklearn.model_selection import GridSearchCV
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.pipeline import Pipeline, make_pipeline
@@ -146,6 +146,36 @@ def test_kernels(kernel, form):
     assert_same(model, back := from_sklearn(peer), Z, coupling=1e-9)
     if kernel == "linear":
         assert abs(back.coef_ - peer.coef_).max() < 1e-12
+
+
+@pytest.mark.parametrize(
+    ("function", "name", "form"),
+    [
+        (chi2_kernel, "chi2", np.array),
+        (partial(chi2_kernel, gamma=0.2), "chi2", np.float32),
+        (laplacian_kernel, "laplacian", sp.csr_matrix),
+        (cosine_similarity, "cosine", np.ndarray.tolist),
+    ],
+)
+def test_scikit_learns_kernel_functions_become_built_in(function, name, form, tmp_path):
+    X, y, Z = problem(SVC, 3, form)
+    peer = svm.SVC(kernel=function, tol=1e-6, decision_function_shape="ovo").fit(X, y)
+    assert from_sklearn(peer).n_features_in_ == np.shape(X)[1]
+    karush.save(from_sklearn(peer), tmp_path / "model")
+    model = karush.load(tmp_path / "model")
+    assert model.kernel == name
+    atol = 1e-5 if form is np.float32 else 1e-9
+    assert_allclose(model.decision_function(Z), peer.decision_function(Z), atol=atol)
+    assert certify(model, X, y, tol=1e-3).converged
+
+
+def test_a_subclass_with_its_own_predictions_is_refused():
+    X, y = blobs(0)
+    for base, convert in (SVC, to_sklearn), (svm.SVC, from_sklearn):
+        model = type("Renamed", (base,), {})().fit(X, y)
+        assert_same(model, convert(model), X)
+        with pytest.raises(ValueError, match="Cautious has its own predict"):
+            convert(type("Cautious", (base,), {"predict": lambda self, X: 0})().fit(X, y))
 
 
 def test_kernels_that_need_dense_rows():
@@ -279,5 +309,10 @@ def test_a_script_runs_patched_as_python_would_run_it(tmp_path):
     command = [sys.executable, "-m", "karush", tmp_path / "script.py", "--", "-h"]
     done = subprocess.run(command, capture_output=True, text=True)
     assert (done.returncode, done.stdout) == (7, "__main__ ['--', '-h'] optimal\n"), done.stderr
+    (tmp_path / "script.py").write_text(
+        "import atexit, pickle\nclass Own: pass\n"
+        "atexit.register(lambda: print(pickle.loads(pickle.dumps(Own)) is Own))"
+    )
+    assert subprocess.run(command, capture_output=True, text=True).stdout == "True\n"
     done = subprocess.run([*command[:3], "fit"], capture_output=True, text=True)
     assert "there is no file fit" in done.stderr

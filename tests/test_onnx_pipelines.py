@@ -9,11 +9,19 @@ from sklearn import preprocessing
 from sklearn.base import clone
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import make_column_transformer
-from sklearn.ensemble import BaggingClassifier, StackingClassifier, VotingRegressor
+from sklearn.ensemble import (
+    BaggingClassifier,
+    StackingClassifier,
+    VotingClassifier,
+    VotingRegressor,
+)
 from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.feature_selection import RFE
+from sklearn.frozen import FrozenEstimator
 from sklearn.impute import SimpleImputer
 from sklearn.model_selection import GridSearchCV
 from sklearn.multiclass import OneVsOneClassifier, OneVsRestClassifier
+from sklearn.multioutput import MultiOutputClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
@@ -118,6 +126,8 @@ def test_every_estimator_ends_a_pipeline(model, classes):
         (OneVsRestClassifier(make_pipeline(StandardScaler(), LinearSVC())), 3),
         (make_pipeline(StandardScaler(), CalibratedClassifierCV(SVC(), cv=2)), 3),
         (CalibratedClassifierCV(make_pipeline(StandardScaler(), LinearSVC()), cv=2), 2),
+        (CalibratedClassifierCV(make_pipeline(SVC(probability=True)), cv=2), 3),
+        (make_pipeline(karush.PolynomialMap(coef0=1), RFE(SVC(kernel="linear")), SVC()), 3),
         (VotingRegressor([("a", SVR()), ("b", LinearSVR())]), 2),
         (make_pipeline(karush.PolynomialMap(coef0=1), "passthrough", LinearSVC()), 3),
         (make_pipeline(preprocessing.PolynomialFeatures(), StandardScaler(), SVC()), 2),
@@ -142,10 +152,35 @@ def test_many_labels_a_row():
     assert_allclose(found["probabilities"], model.predict_proba(X), atol=1e-9)
 
 
-def test_documents():
-    words = np.random.default_rng(0).choice(["red", "green", "blue", "grey"], (60, 5))
-    documents, y = [" ".join(row) for row in words], (words == "red").any(axis=1)
-    model = make_pipeline(TfidfVectorizer(lowercase=False), LinearSVC()).fit(documents, y)
+def test_a_calibration_of_a_frozen_model():
+    X, y = blobs(0, classes=3)
+    model = CalibratedClassifierCV(FrozenEstimator(SVC().fit(X, y))).fit(X, y)
+    found = run(karush.to_onnx(model), X)
+    assert_allclose(found["probabilities"], model.predict_proba(X), atol=1e-5)
+
+
+def test_missing_values():
+    X, y = table(90)
+    X = X.astype({"floor": float}).assign(
+        time=1.7e9 + X["v"], empty=np.nan, town=X["town"].where(X["u"] < 1)
+    )
+    numbers = make_pipeline(SimpleImputer(add_indicator=True), StandardScaler())
+    words = make_pipeline(SimpleImputer(strategy="most_frequent"), OneHotEncoder())
+    coded = SimpleImputer(missing_values=0, strategy="constant", fill_value=3)
+    steps = (numbers, ["empty", "time", "u"]), (words, ["town"]), (coded, ["floor"])
+    model = make_pipeline(make_column_transformer(*steps), SVR())
+    with pytest.warns(UserWarning, match="without any observed"):
+        expected = model.fit(X, y == "top").predict(X)
+    assert X["town"].isna().any()
+    assert_allclose(run(karush.to_onnx(model), X)["prediction_"], expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("odd_word", ["e-mail", "CAFÉ"])
+@pytest.mark.parametrize("settings", [{"ngram_range": (1, 2)}, {"stop_words": ["blue"]}])
+def test_documents(settings, odd_word):
+    words = np.random.default_rng(0).choice(["red", "Green's", "blue", "a", odd_word], (60, 5))
+    documents, y = ["", *map(" ".join, words[1:])], (words == "red").any(axis=1)
+    model = make_pipeline(TfidfVectorizer(**settings), LinearSVC()).fit(documents, y)
     found = run(karush.to_onnx(model), np.c_[documents])
     assert_allclose(found["decisions"][:, 0], model.decision_function(documents), atol=1e-5)
 
@@ -165,5 +200,15 @@ def test_what_cannot_be_exported_is_named():
     ]:
         with pytest.raises(ValueError, match=f"cannot convert this {type(faulty).__name__}"):
             karush.to_onnx(faulty.fit(X, y))
+    with pytest.raises(ValueError, match="cannot convert this MultiOutputClassifier"):
+        karush.to_onnx(MultiOutputClassifier(SVC()).fit(X, np.c_[y, y]))
+    inner = CalibratedClassifierCV(SVC(), method="isotonic", cv=2)
+    with pytest.raises(ValueError, match="cannot convert this CalibratedClassifierCV"):
+        karush.to_onnx(VotingClassifier([("a", inner)], voting="soft").fit(X, y))
+    pairs = {"stop_words": ["cc"], "ngram_range": (1, 2)}
+    for settings in {"sublinear_tf": True}, {"analyzer": "char"}, pairs:
+        model = make_pipeline(TfidfVectorizer(**settings), SVC()).fit(["aa", "bb"], [0, 1])
+        with pytest.raises(ValueError, match=next(iter(settings))):
+            karush.to_onnx(model)
     with pytest.raises(ValueError, match="Only a fitted karush model"):
         karush.to_onnx(StandardScaler().fit(X))

@@ -24,11 +24,13 @@ def main() -> None:
     patch_sklearn()
     sys.argv = sys.argv[n_own - 1 :]
     if given.module:
-        runpy.run_module(given.script, run_name="__main__", alter_sys=True)
-        return
-    if not sys.flags.safe_path:  # as Python does, so that the script finds its neighbours
-        sys.path[0] = str(Path(given.script).resolve().parent)
-    runpy.run_path(given.script, run_name="__main__")
+        names = runpy.run_module(given.script, run_name="__main__", alter_sys=True)
+    else:
+        if not sys.flags.safe_path:  # as Python does, so that the script finds its neighbours
+            sys.path[0] = str(Path(given.script).resolve().parent)
+        names = runpy.run_path(given.script, run_name="__main__")
+    # The program's threads and exit handlers may still pickle its classes, by way of `__main__`.
+    vars(sys.modules["__main__"]).update(names)
 
 
 if __name__ == "__main__":

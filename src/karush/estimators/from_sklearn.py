@@ -5,11 +5,13 @@ Only this file and `to_sklearn` know the private attributes from which scikit-le
 
 import copy
 from dataclasses import replace
+from functools import partial
 from typing import TypeVar
 
 import numpy as np
 import scipy.sparse as sp
 from sklearn.base import BaseEstimator
+from sklearn.metrics import pairwise
 from sklearn.svm import _classes as peers  # `patch_sklearn` replaces the public names
 from sklearn.utils.validation import check_is_fitted
 
@@ -18,8 +20,10 @@ from karush.estimators.classifiers import SVC, NuSVC
 from karush.estimators.edits import coefficients_of
 from karush.estimators.kernel import KernelEstimator
 from karush.estimators.linear import LinearEstimator, LinearSVC, LinearSVR
-from karush.estimators.nested import parts, replaced
+from karush.estimators.nested import parts, replaced, require_usual_predictions
 from karush.estimators.single import SVR, NuSVR, OneClassSVM
+from karush.estimators.validation import check_features
+from karush.kernels import Kernel
 from karush.model import Model
 from karush.multiclass import flip_sigmoids
 from karush.runtime.arrays import Floats, Given
@@ -30,6 +34,12 @@ Made = TypeVar("Made", bound=BaseEstimator)
 TWINS: dict[type, type[Estimator]] = {
     getattr(peers, own.__name__): own
     for own in (SVC, NuSVC, SVR, NuSVR, OneClassSVM, LinearSVC, LinearSVR)
+}
+#: The kernels that scikit-learn's SVMs can take only as a function.
+KERNEL_FUNCTIONS = {
+    "laplacian": pairwise.laplacian_kernel,
+    "chi2": pairwise.chi2_kernel,
+    "cosine": pairwise.cosine_similarity,
 }
 #: Where scikit-learn keeps the rows that it gives to a kernel function.
 KEPT_ROWS = "_BaseLibSVM__Xfit"
@@ -82,9 +92,11 @@ def from_sklearn(model: Given) -> Given:
     """
     if _is_peer(model):
         check_is_fitted(model)
-    if not parts(model, _is_peer):
+    if not (found := parts(model, _is_peer)):
         name = f"{type(model).__module__}.{type(model).__name__}"
         raise TypeError(f"from_sklearn needs an SVM of sklearn.svm, and this {name} holds none.")
+    for peer in found:
+        require_usual_predictions(peer, "sklearn")
     return replaced(model, _is_peer, twin)
 
 
@@ -114,7 +126,12 @@ def twin(peer: BaseEstimator) -> Estimator:
     if isinstance(own, LinearEstimator):
         own._adopt(_linear_model(peer, own), labels, (0, peer.coef_.shape[-1]))
     elif isinstance(own, KernelEstimator):
-        own._adopt(_kernel_model(peer, own), labels, tuple(map(int, peer.shape_fit_)))
+        own.set_params(**_named_kernel(peer.kernel))
+        model, shape = _kernel_model(peer, own), tuple(map(int, peer.shape_fit_))
+        if model.spec.kernel.built_in:  # for a function, scikit-learn has not counted the columns
+            own.n_features_in_ = model.vectors.shape[1]
+            shape = shape[0], own.n_features_in_
+        own._adopt(model, labels, shape)
     copy_columns(peer, own)
     own.n_iter_ = copy.copy(getattr(peer, "n_iter_", 0))
     remember_parameters(own)
@@ -130,6 +147,32 @@ def _linear_model(peer: BaseEstimator, own: LinearEstimator) -> Model:
     return Model(spec, np.empty(0, np.intp), None, *functions, n_classes)
 
 
+def _named_kernel(kernel: Given) -> dict[str, Given]:
+    """The parameters of karush's own kernel, if this is one of `KERNEL_FUNCTIONS`."""
+    given = kernel if isinstance(kernel, partial) else None
+    function, keywords = (given.func, given.keywords) if given else (kernel, {})
+    for name, known in KERNEL_FUNCTIONS.items():
+        if function is known and keywords.keys() <= {"gamma"} and not (given and given.args):
+            gamma = keywords.get("gamma", 1.0 if name == "chi2" else None)  # as those default
+            return {"kernel": name, "gamma": "auto" if gamma is None else gamma}
+    return {}
+
+
+def _kernel_and_rows(peer: BaseEstimator, own: KernelEstimator) -> tuple[Kernel, Given]:
+    """The kernel with the gamma that was used, and a copy of the rows that it predicts from."""
+    kernel = own._kernel()
+    if not kernel.built_in:
+        return kernel, copy.deepcopy(getattr(peer, KEPT_ROWS)) if callable(own.kernel) else None
+    if callable(peer.kernel):
+        rows = check_features(own, getattr(peer, KEPT_ROWS))[peer.support_].astype(np.float64)
+        gamma = 1 / rows.shape[1] if own.gamma == "auto" else own.gamma
+    else:
+        gamma, rows = peer._gamma, peer.support_vectors_.copy()
+        if rows.shape != (len(peer.support_), peer.shape_fit_[1]):
+            raise ValueError("support_vectors_ does not match support_. Fit the model again.")
+    return replace(kernel, gamma=float(gamma)), sp.csr_array(rows) if sp.issparse(rows) else rows
+
+
 def _kernel_model(peer: BaseEstimator, own: KernelEstimator) -> Model:
     spec, support = own._spec(np.ones(1)), peer.support_.astype(np.intp)
     n_labels = len(getattr(peer, "classes_", range(1)))
@@ -139,19 +182,11 @@ def _kernel_model(peer: BaseEstimator, own: KernelEstimator) -> Model:
             f"This {type(peer).__name__} has a class with no weight, which puts its functions out "
             "of step with its classes_. Leave that class's rows out, and fit it again."
         )
-    sign, kernel = private_sign(n_labels), spec.kernel
+    sign, (kernel, vectors) = private_sign(n_labels), _kernel_and_rows(peer, own)
     lines = sign * peer._dual_coef_ if len(support) else np.empty((max(n_labels - 1, 1), 0))
     coefficients, intercepts = coefficients_of(lines, sign * peer._intercept_, counts)
-    vectors, weights = (
-        copy.deepcopy(getattr(peer, KEPT_ROWS)) if callable(own.kernel) else None,
-        None,
-    )
-    if kernel.built_in:
-        kernel, vectors = replace(kernel, gamma=float(peer._gamma)), peer.support_vectors_.copy()
-        vectors = sp.csr_array(vectors) if sp.issparse(vectors) else vectors
-        if vectors.shape != (len(support), peer.shape_fit_[1]):
-            raise ValueError("support_vectors_ does not match support_. Fit the model again.")
-    if kernel.explicit and len(intercepts) <= len(support):
+    weights = None
+    if kernel.name == "linear" and len(intercepts) <= len(support):
         weights = coefficients @ vectors
         weights = weights.sorted_indices() if sp.issparse(weights) else weights
     sigmoids = np.column_stack([peer._probA, peer._probB])

@@ -19,6 +19,18 @@ def is_karush(part: object) -> bool:
     return any(kind.__module__.partition(".")[0] == "karush" for kind in type(part).__mro__)
 
 
+def require_usual_predictions(svm: object, library: str) -> None:
+    """Refuse a subclass that predicts in a way of its own, which a conversion would lose."""
+    for kind in type(svm).__mro__:
+        if kind.__module__.partition(".")[0] == library:
+            return
+        if changed := sorted(vars(kind).keys() & {"predict", "decision_function", "predict_proba"}):
+            raise ValueError(
+                f"{kind.__name__} has its own {changed[0]}, which cannot be converted. Fit the SVM "
+                "that it is based on, and put what it adds in other steps of a pipeline."
+            )
+
+
 def final_step(model: Given) -> tuple[Given, list[Given]]:
     """The model at the end of searches and pipelines, and the pipelines that lead to it."""
     from sklearn.frozen import FrozenEstimator  # late, since exporting a table needs none of it

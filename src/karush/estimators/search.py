@@ -22,12 +22,7 @@ from sklearn.utils.metadata_routing import (
 )
 from sklearn.utils.validation import check_is_fitted
 
-from karush.estimators.base import (
-    Constraints,
-    Convertible,
-    Estimator,
-    refitting,
-)
+from karush.estimators.base import Constraints, Convertible, Estimator, refitting
 from karush.estimators.fold_scores import Scoring, require_a_score
 from karush.estimators.grid import Cell, CrossValidation, Study
 from karush.estimators.lazy import collected, is_lazy
@@ -117,9 +112,8 @@ class Search(Convertible, BaseEstimator, ABC):
         if not (given and _routing_enabled()):
             return {}, None
         routed = process_routing(self, "fit", **given)
-        return dict(routed.splitter.split), dict(
-            routed.scorer.score
-        ) if "scorer" in routed else None
+        to_score = dict(routed.scorer.score) if "scorer" in routed else None
+        return dict(routed.splitter.split), to_score
 
     def _study(
         self, X: Given, y: Given, sample_weight: Given, groups: Given, params: Given

@@ -7,7 +7,6 @@ from functools import partial
 import numpy as np
 import scipy.sparse as sp
 from sklearn.base import BaseEstimator
-from sklearn.metrics import pairwise
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MaxAbsScaler, PolynomialFeatures
 from sklearn.utils.validation import check_is_fitted
@@ -16,6 +15,7 @@ from karush.estimators.base import Estimator, as_fitted, as_sparse
 from karush.estimators.feature_map import PolynomialMap
 from karush.estimators.from_sklearn import (
     KEPT_ROWS,
+    KERNEL_FUNCTIONS,
     TWINS,
     copy_columns,
     is_fitted,
@@ -23,7 +23,7 @@ from karush.estimators.from_sklearn import (
     with_parameters_of,
 )
 from karush.estimators.kernel import KernelEstimator
-from karush.estimators.nested import is_karush, replaced
+from karush.estimators.nested import is_karush, replaced, require_usual_predictions
 from karush.estimators.search import Search
 from karush.kernels import Kernel, KernelFunction
 from karush.model import Model
@@ -31,12 +31,6 @@ from karush.multiclass import dual_coef, flip_sigmoids
 from karush.runtime.arrays import Floats, Given, Matrix, length
 
 _LIBSVM_KERNELS = "linear", "poly", "rbf", "sigmoid", "precomputed"
-#: The kernels that scikit-learn's SVMs can take only as a function.
-_FUNCTIONS = {
-    "laplacian": pairwise.laplacian_kernel,
-    "chi2": pairwise.chi2_kernel,
-    "cosine": pairwise.cosine_similarity,
-}
 #: A converted model is tried on so many rows.
 _N_PROBES = 32
 #: It is refused if its values there are off by more than this share.
@@ -74,6 +68,7 @@ def to_sklearn(model: Given) -> Given:
 
 
 def _peer(own: Given) -> BaseEstimator:
+    require_usual_predictions(own, "karush")
     if isinstance(own, PolynomialMap):
         return _monomials(own)
     if isinstance(own, Search):
@@ -112,12 +107,12 @@ def _peer_kernel(kernel: Kernel) -> str | Callable[..., Matrix]:
         return kernel.function
     if kernel.name in _LIBSVM_KERNELS:
         return kernel.name
-    if kernel.name not in _FUNCTIONS:
+    if kernel.name not in KERNEL_FUNCTIONS:
         raise ValueError(
             f"scikit-learn has no {kernel.name} kernel. Deploy this model with karush.save or "
             "karush.to_onnx."
         )
-    function = _FUNCTIONS[kernel.name]
+    function = KERNEL_FUNCTIONS[kernel.name]
     return partial(function, gamma=kernel.gamma) if kernel.has_gamma else function
 
 

@@ -7,12 +7,7 @@ import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.utils.metaestimators import available_if
 
-from karush.estimators.base import (
-    Constraints,
-    Estimator,
-    Seed,
-    keep_arguments,
-)
+from karush.estimators.base import Constraints, Estimator, Seed, keep_arguments
 from karush.estimators.classifiers import SVC, has_probabilities
 from karush.estimators.docs import documented
 from karush.estimators.fold_scores import Scorer

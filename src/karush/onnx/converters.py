@@ -35,12 +35,27 @@ _CLASSIFIER_OPTIONS = {
 }
 
 
-class _Step(Graph):
+class Step(Graph):
     """A graph whose names are apart from those of the other steps."""
 
-    def __init__(self, prefix: str) -> None:
+    def __init__(self, scope: Scope) -> None:
         super().__init__()
-        self.prefix = prefix
+        self.prefix = scope.get_unique_operator_name("Karush")
+
+    def rows(self, operator: Operator, numbers: bool = True) -> str:
+        """The operator's inputs side by side. A first step may have one for each column."""
+        columns = [given.full_name for given in operator.inputs]
+        columns = [self.input(name, np.float64 if numbers else object, 1) for name in columns]
+        columns = [self.double(name) if numbers else name for name in columns]
+        return self("Concat", *columns, axis=1) if len(columns) > 1 else columns[0]
+
+    def result(self, value: str, dtype: DTypeLike, width: list[int]) -> None:
+        """Declare the next output, to which float64 values are cast."""
+        from onnx import helper
+
+        if np.dtype(dtype).kind == "f":
+            value = self("Cast", value, to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
+        self.output(self._name("output"), value, dtype, *width)
 
     def _name(self, kind: str) -> str:
         return f"{self.prefix}/{super()._name(kind)}"
@@ -77,7 +92,7 @@ def _labels(classes: Labels) -> Labels:
     )
 
 
-def _float_type(operator: Operator) -> DTypeLike:
+def float_type(operator: Operator) -> DTypeLike:
     from skl2onnx.common.data_types import DoubleTensorType
 
     return np.float64 if isinstance(operator.inputs[0].type, DoubleTensorType) else np.float32
@@ -85,7 +100,7 @@ def _float_type(operator: Operator) -> DTypeLike:
 
 def _outputs(operator: Operator) -> list[tuple[DTypeLike, list[int]]]:
     """Each output's type, and its shape after the rows."""
-    estimator, floats = chosen(operator.raw_operator), _float_type(operator)
+    estimator, floats = chosen(operator.raw_operator), float_type(operator)
     if isinstance(estimator, PolynomialMap):
         return [(floats, [estimator.n_output_features_])]
     model = exported_model(estimator)
@@ -155,25 +170,19 @@ def _monomials(g: Graph, X: str, feature_map: PolynomialMap) -> str:
 
 
 def _convert(scope: Scope, operator: Operator, container: Container) -> None:
-    from onnx import helper
-
-    g, estimator = _Step(scope.get_unique_operator_name("Karush")), chosen(operator.raw_operator)
-    # A pipeline that starts with the SVM may have an input for each column.
-    columns = [g.double(g.input(given.full_name, np.float64, 1)) for given in operator.inputs]
-    X = g("Concat", *columns, axis=1) if len(columns) > 1 else columns[0]
+    g, estimator = Step(scope), chosen(operator.raw_operator)
+    X = g.rows(operator)
     if isinstance(estimator, PolynomialMap):
         results = [_monomials(g, X, estimator)]
     else:
         options = container.get_options(operator.raw_operator, fail=False) or {}
         results = _svm(g, X, estimator, options.get("raw_scores", False))
-    for k, (value, (dtype, width)) in enumerate(zip(results, _outputs(operator), strict=True)):
-        if np.dtype(dtype).kind == "f":
-            value = g("Cast", value, to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
-        g.output(f"{g.prefix}/output{k}", value, dtype, *width)
-    _embed(g, operator, container)
+    for value, (dtype, width) in zip(results, _outputs(operator), strict=True):
+        g.result(value, dtype, width)
+    embed(g, operator, container)
 
 
-def _embed(g: Graph, operator: Operator, container: Container) -> None:
+def embed(g: Graph, operator: Operator, container: Container) -> None:
     """Add a graph's nodes, which read the operator's inputs, and connect its outputs."""
     from onnx import checker
 

@@ -1,17 +1,12 @@
-"""The ensembles for which skl2onnx's graph would not give their own predictions."""
+"""`OneVsRestClassifier`, for which skl2onnx's graph would not give its own predictions."""
 
 import numpy as np
-from sklearn.base import BaseEstimator
-from sklearn.calibration import CalibratedClassifierCV
-from sklearn.ensemble import BaggingClassifier, StackingClassifier
-from sklearn.multiclass import OneVsOneClassifier, OneVsRestClassifier
+from sklearn.multiclass import OneVsRestClassifier
 
 from karush.onnx import functions
 from karush.onnx.estimators import exported_model
 from karush.onnx.graph import Graph
 from karush.onnx.outputs import _labels
-
-_CALIBRATE = "Give its members probability=True."
 
 
 def one_against_rest(g: Graph, X: str, ensemble: OneVsRestClassifier) -> str:
@@ -36,25 +31,3 @@ def one_against_rest(g: Graph, X: str, ensemble: OneVsRestClassifier) -> str:
         g.output("probabilities", joined, np.float64, k)
     g.output("decisions", values, np.float64, len(models))
     return "Support vector machines, each for one class against the rest."
-
-
-def _remedy(model: BaseEstimator) -> str | None:
-    """What to do instead, if skl2onnx's graph of the model is wrong."""
-    if isinstance(model, OneVsOneClassifier):
-        return "Use SVC alone, which is one against one already."
-    if isinstance(model, CalibratedClassifierCV):  # it makes steps of an isotonic curve
-        return None if model.method == "sigmoid" else "Use method='sigmoid'."
-    if isinstance(model, BaggingClassifier):
-        return None if hasattr(model.estimator_, "predict_proba") else _CALIBRATE
-    if isinstance(model, StackingClassifier) and len(model.classes_) == 2:
-        return None if set(model.stack_method_) == {"predict_proba"} else _CALIBRATE
-    if isinstance(model, OneVsRestClassifier) and hasattr(model, "decision_function"):
-        wrong = model.multilabel_ or hasattr(model, "predict_proba")
-        return "Make its members plain SVMs, and put other steps before it." if wrong else None
-    return None
-
-
-def refuse_faulty(model: BaseEstimator) -> None:
-    if remedy := _remedy(model):
-        name = type(model).__name__
-        raise ValueError(f"skl2onnx cannot convert this {name} faithfully. {remedy}")

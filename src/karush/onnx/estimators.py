@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from karush.estimators.nested import require_usual_predictions
 from karush.model import Model
 from karush.onnx import functions
 from karush.onnx.graph import Graph
@@ -26,6 +27,7 @@ def exported_model(estimator: "BaseEstimator") -> Model:
         raise ValueError(
             f"Only a fitted karush model can be exported, not this {type(estimator).__name__}."
         )
+    require_usual_predictions(estimator, "karush")
     model = svm._current_model()
     if not (kernel := model.spec.kernel).built_in:
         raise ValueError(f"ONNX export needs a built-in kernel, not a {kernel.name} one.")

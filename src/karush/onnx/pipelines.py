@@ -21,13 +21,14 @@ from sklearn.preprocessing import KBinsDiscretizer, PolynomialFeatures, PowerTra
 from sklearn.utils.validation import check_is_fitted
 
 from karush.estimators.nested import final_step, is_karush, parts
+from karush.onnx import corrections
 from karush.onnx.converters import Scope, Variable
-from karush.onnx.ensembles import one_against_rest, refuse_faulty
+from karush.onnx.ensembles import one_against_rest
 from karush.onnx.estimators import estimator_outputs
 from karush.onnx.graph import Graph
 
 #: skl2onnx's graphs for these do not run in float64.
-_FLOAT32_ONLY = SimpleImputer, KBinsDiscretizer, PolynomialFeatures, PowerTransformer
+_FLOAT32_ONLY = KBinsDiscretizer, PolynomialFeatures, PowerTransformer
 _SKIPPED = None, "passthrough"
 #: What a column may hold. If two steps read it differently, the later kind counts.
 _KINDS = "numbers", "codes", "strings"
@@ -38,7 +39,7 @@ def pipeline_model(whole: BaseEstimator, dtype: DTypeLike) -> ModelProto:
     check_is_fitted(whole)
     last, transforms = final_step(whole)
     steps = [step for part in transforms for _, step in part.steps if step not in _SKIPPED]
-    g = Graph()
+    g, steps = Graph(), [corrections.as_transformer(step) for step in steps]
     if outputs := _own_outputs(last):
         if not steps:
             return g.model(outputs(g, g.input("X", dtype, last.n_features_in_), last))
@@ -47,7 +48,6 @@ def pipeline_model(whole: BaseEstimator, dtype: DTypeLike) -> ModelProto:
             g.input(given.name, dtype)
         proto = _joined(front, g.model(outputs(g, front.graph.output[0].name, last)))
     else:
-        refuse_faulty(last)
         front = _converted([*steps, last], dtype)
         _rename_outputs(g, front, last)
         proto = _joined(front, g.model("A model that holds support vector machines."))
@@ -70,19 +70,18 @@ def _own_outputs(last: BaseEstimator) -> Callable[[Graph, str, BaseEstimator], s
 
 
 def _converted(steps: list[BaseEstimator], dtype: DTypeLike) -> ModelProto:
+    steps = corrections.thawed(steps)
+    corrections.refuse_faulty(steps)
     pipeline = Pipeline([(f"step{number}", step) for number, step in enumerate(steps)])
-    options = {id(steps[-1]): {"zipmap": False}} if is_classifier(steps[-1]) else {}
-    # Unless told, skl2onnx takes the members' decision values for probabilities.
-    for part in parts(steps, lambda part: isinstance(part, OneVsRestClassifier)):
-        if not hasattr(part, "predict_proba"):
-            options.setdefault(id(part), {})["raw_scores"] = True
     proto = convert_sklearn(
         pipeline,
         "karush",
         _inputs(steps[0], dtype),
         target_opset=Graph().model("").opset_import[0].version,
         custom_parsers=dict.fromkeys(_FLOAT32_ONLY, _parse_in_float32),
-        options=options,
+        custom_conversion_functions={SimpleImputer: corrections.convert_imputer},
+        custom_shape_calculators={SimpleImputer: corrections.imputer_type},
+        options=corrections.options_for(steps),
     )
     _free_output_names(proto)
     return proto
