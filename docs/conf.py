@@ -24,11 +24,12 @@ myst_heading_anchors = 3
 default_role = "py:obj"
 autodoc_default_options = {"members": True, "inherited-members": "str,BaseException,tuple"}
 autodoc_typehints = "none"
+templates_path = ["docs/theme"]
 numpydoc_show_class_members = False
 toc_object_entries_show_parents = "hide"
 
 html_theme = "furo"
-templates_path, html_static_path, html_css_files = ["theme"], ["theme/manual.css"], ["manual.css"]
+html_static_path, html_css_files = ["theme/manual.css"], ["manual.css"]
 html_show_copyright = html_copy_source = False
 html_math_renderer = "mathml"
 

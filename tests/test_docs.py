@@ -41,22 +41,28 @@ WITH_EXAMPLES = [
 ]
 
 
+def is_near(shown, printed):
+    """Numbers differ between CPUs: a gap by the default `tol`, and others in their last digit."""
+    if "e" in shown:
+        return abs(float(shown) - float(printed)) <= 1e-3
+    digits = len(shown.partition(".")[2])
+    near = math.isclose(float(shown), float(printed), rel_tol=1e-3, abs_tol=1.1 / 10**digits)
+    return near if digits else shown == printed
+
+
 def agrees(shown, printed):
-    """Words must be the same. Numbers may differ as they do between CPUs: by the default `tol`."""
+    """Whether they have the same words and numbers, however they are spaced."""
     pattern, numbers = "", []
     for token in re.findall(rf"\.\.\.|{NUMBER}|\S", shown):
         if token == "...":
             pattern += ".*?"
         elif re.fullmatch(NUMBER, token):
             pattern += rf"\s*({NUMBER})"
-            numbers.append(float(token))
+            numbers.append(token)
         else:
             pattern += rf"\s*{re.escape(token)}"
     found = re.fullmatch(pattern, printed.rstrip(), re.DOTALL)
-    return bool(found) and all(
-        math.isclose(number, float(text), rel_tol=2e-3, abs_tol=1.1e-3)
-        for number, text in zip(numbers, found.groups(), strict=True)
-    )
+    return bool(found) and all(map(is_near, numbers, found.groups()))
 
 
 def in_a_process(*command):
@@ -111,6 +117,7 @@ def test_a_wrong_output_is_noticed():
     assert agrees(shown, "optimal: gap 3.4e-04\nanything\n310  rows\n")
     assert not agrees(shown, "stalled: gap 1.2e-05\n310 rows\n")
     assert not agrees(shown, "optimal: gap 1.2e-02\n310 rows\n")
+    assert not agrees("accuracy 0.97", "accuracy 0.95")
     assert not agrees(shown, "optimal: gap 1.2e-05\n311 rows\n")
     assert not agrees(shown, "optimal: gap 1.2e-05\n310 rows\nand more\n")
 
