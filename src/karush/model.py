@@ -99,7 +99,7 @@ class Model:
         return self._in_batches(X, lambda batch: self._decide(batch).T)
 
     def classes(self, X: Given, break_ties: bool = False) -> Indices:
-        """The class that the float64 decision values choose, found in float32 if that is safe."""
+        """The class that the float64 decision values choose, found in fewer digits if safe."""
         return self._in_batches(X, lambda batch: self._classify(batch, break_ties))
 
     def scores(self, X: Given, break_ties: bool) -> Floats:
@@ -211,7 +211,7 @@ class Model:
         ):
             return self._winners(self._decide(X), break_ties)
         exact, rows = self._against(X), np.arange(n)
-        fast = exact.at(Precision.FLOAT32)
+        fast = exact.at(Precision.INT16)
         guesses = self._evaluate(fast, rows)
         if fast.precision > Precision.FLOAT32:
             return self._winners(guesses, break_ties)

@@ -23,7 +23,7 @@ from karush.dual.solution import (
     tighter,
 )
 from karush.dual.working_set import free_among
-from karush.gram import Gram
+from karush.gram import Gram, Precision
 from karush.limits import Limits
 from karush.measurement import judge, measure
 from karush.problem import DualProblem
@@ -41,7 +41,7 @@ def estimate(
     leaves float32 only if rounding could be several times as much. `fast` is a faster form of the
     matrix than its own float32 one, if there is one.
     """
-    search = Search(problem, gram, fast, start)
+    search = Search(problem, gram, fast or gram.at(Precision.FLOAT32), start)
     size = min(1.0, np.abs(problem.linear).mean() / problem.unit)
     target, reached = size * _first_target(problem, limits, 1.0), np.inf
     while True:

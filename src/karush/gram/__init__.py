@@ -8,8 +8,9 @@ from karush.data.device import DeviceMatrix
 from karush.data.moments import PreparedRows
 from karush.gram.base import FeatureSpace, Gram, Precision
 from karush.gram.cluster import ClusterGram
-from karush.gram.cpu import CpuGram, LinearGram
+from karush.gram.cpu import CpuGram
 from karush.gram.device import DeviceGram, PreparedDeviceRows
+from karush.gram.linear import LinearGram
 from karush.gram.remote import RemoteMatrix, RemoteRows
 from karush.gram.streamed import StreamedGram, StreamedMatrix, StreamedRows
 from karush.gram.supplied import FunctionGram, PrecomputedGram, function_gram

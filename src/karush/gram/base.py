@@ -19,6 +19,8 @@ from karush.runtime.ragged import Ragged
 class Precision(IntEnum):
     """A ladder, from the fastest sums to the most accurate. `Gram.rounding` is a step's error."""
 
+    #: Rows or values rounded to 16-bit integers. Whatever uses them must check them in float64.
+    INT16 = 0
     #: Good enough to guide a search, or to predict a label that is not close.
     FLOAT32 = 1
     #: What a certificate and a decision value are made of.

@@ -50,6 +50,10 @@ class CachedGram(GramOfRows):
         self._sizes = np.maximum(gram.magnitudes[rows], 1e-15)
         self._inverses = (1 / self._sizes).astype(np.float32)
 
+    @property
+    def precision(self) -> Precision:
+        return Precision.INT16
+
     @cached_property
     def rounding(self) -> Floats:
         """Rounding to a grid errs by its spacing over √12."""
@@ -102,8 +106,8 @@ def cache_bytes(gram: Gram, n_rows: int, memory: float) -> float:
 
 
 def cached(gram: Gram, rows: Indices, memory: float) -> Gram:
-    """The float32 matrix of these rows, with a cache if that will pay."""
-    fast = gram.at(Precision.FLOAT32)
-    if fast.precision is Precision.FLOAT32 and cache_bytes(gram, len(rows), memory):
+    """The fastest matrix of these rows, with a cache if that will pay."""
+    fast = gram.at(Precision.INT16)
+    if fast.precision <= Precision.FLOAT32 and cache_bytes(gram, len(rows), memory):
         return CachedGram(fast, rows, memory)
     return fast

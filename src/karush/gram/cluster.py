@@ -16,7 +16,8 @@ from karush.costs import DRIVER_ROWS, DRIVER_VALUES, ROUND_CYCLES, TRIP_CYCLES
 from karush.data.exact_sums import exact_sums
 from karush.data.rows import DenseRows, Layout, as_matrix, gathered, single_precision
 from karush.gram.base import FeatureSpace, Precision
-from karush.gram.cpu import CpuGram, LinearGram
+from karush.gram.cpu import CpuGram
+from karush.gram.linear import LinearGram
 from karush.gram.remote import RemoteRows, Shard
 from karush.kernels import Kernel
 from karush.runtime import threads

@@ -1,10 +1,8 @@
-"""The Gram matrix of a built-in kernel, computed tile by tile on the CPU.
-
-The linear kernel's sums go through w = Σ c·z instead, and so cost n + m rows in place of n·m.
-"""
+"""The Gram matrix of a built-in kernel, computed tile by tile on the CPU."""
 
 import copy
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Self, cast
@@ -14,7 +12,6 @@ import numpy as np
 from karush.costs import (
     GATHERING_TARGETS,
     INTEGER_COLUMNS,
-    PRODUCT_VALUES,
     SHORT_ROW,
     SPAN_VALUES,
     SWEEP_CYCLES,
@@ -22,29 +19,23 @@ from karush.costs import (
     SYMMETRIC_ROWS,
     THREAD_CYCLES,
 )
-from karush.data.exact_sums import exact_sums
 from karush.data.moments import require_finite_values
 from karush.data.quantised import QuantisedRows, quantised
 from karush.data.rows import (
-    DenseRows,
     Layout,
     Rows,
-    SparseRows,
-    as_matrix,
     gathered,
     single_precision,
 )
-from karush.gram.base import FeatureSpace, Gram, Precision
+from karush.gram.base import Gram, Precision
 from karush.gram.comparisons import Distance, Euclidean, compiled_form
 from karush.gram.products import BATCH, TileRows, make_scratch
 from karush.gram.stored import empty_block, mirror, padded
 from karush.gram.tiles import Formula, Outputs, Queues, Terms, sweep
 from karush.kernels import Kernel
 from karush.runtime import pairs, simd, threads
-from karush.runtime.arrays import Floats, Indices, Matrix
+from karush.runtime.arrays import Floats, Given, Indices, Matrix
 from karush.runtime.caching import cached_property
-from karush.runtime.jit import by_type, jit
-from karush.runtime.loops import dot
 from karush.tolerances import FAR_NORM, INTEGER_ERROR
 
 _FLOAT64, _NO_SUMS = np.dtype(np.float64), np.empty((0, 0))
@@ -58,14 +49,11 @@ _NOTHING = {
 _COLUMN_COSTS = {"manhattan": 2, "chi2": 8}
 #: Beyond this norm, the sum of two norms and a product could overflow.
 _LARGEST_NORM = np.finfo(np.float64).max / 4
-
-
-def _rounded(rows: Rows, layout: Layout) -> TileRows:
-    """The rows in their fastest form. Integers serve only inner products, whose norms are |x|²."""
-    wide = isinstance(rows, DenseRows) and rows.values.shape[1] in INTEGER_COLUMNS
-    if isinstance(rows, DenseRows) and wide and layout.power == 2 and pairs.AVAILABLE:
-        return quantised(rows)
-    return single_precision(rows)
+#: How rows are rounded for each step of the ladder below float64.
+_ROUNDINGS: dict[Precision, Callable[[Given], TileRows]] = {
+    Precision.INT16: quantised,
+    Precision.FLOAT32: single_precision,
+}
 
 
 class CpuGram(Gram):
@@ -82,12 +70,13 @@ class CpuGram(Gram):
         work = self._row_length * _COLUMN_COSTS.get(kernel.comparison, 1)
         self.cost = 0.4 + work / (12 if layout.sparse else 32)
         self._source_reach = self._reach = self._checked_reach(rows)
-        self._float32_sources = threads.Once(partial(_rounded, rows, layout))
+        #: Shared with every copy of this matrix.
+        self._rounded = {step: threads.Once(partial(f, rows)) for step, f in _ROUNDINGS.items()}
 
     def _copy(self) -> Self:
         """A copy to be altered, without what is cached."""
         other = copy.copy(self)
-        for name in "rounding", "magnitudes", "_float32":
+        for name in "rounding", "magnitudes", "_float32", "_int16":
             vars(other).pop(name, None)
         return other
 
@@ -105,7 +94,7 @@ class CpuGram(Gram):
 
     @property
     def _far(self) -> bool:
-        return self.kernel.of_distance and self.kernel.gamma * self._reach > FAR_NORM
+        return self.kernel.gamma * self._reach > FAR_NORM and self.kernel.of_distance
 
     def _to_mend(self) -> Distance | None:
         """The distance, if finding it from the rows' norms may lose digits that matter."""
@@ -119,17 +108,28 @@ class CpuGram(Gram):
     @property
     def precision(self) -> Precision:
         if self.sources.values.dtype == np.float32:
-            return Precision.FLOAT32
+            return Precision.INT16 if type(self.sources) is QuantisedRows else Precision.FLOAT32
         return Precision.THROUGH_W if self.kernel.explicit else Precision.FLOAT64
 
     def at(self, precision: Precision) -> Gram:
         """Sums through w are already the fastest."""
-        lower = precision is Precision.FLOAT32 and self.precision is Precision.FLOAT64
-        return (self._float32 or self) if lower else self
+        if precision > Precision.FLOAT32 or self.precision is not Precision.FLOAT64:
+            return self
+        return (self._int16 if precision is Precision.INT16 else None) or self._float32 or self
+
+    @cached_property
+    def _int16(self) -> Self | None:
+        """Integers serve only inner products, whose rows have the norm |x|²."""
+        wide = not self.sparse and self.sources.values.shape[1] in INTEGER_COLUMNS
+        suited = wide and self.layout.power == 2 and pairs.AVAILABLE
+        return self._twin(Precision.INT16) if suited else None
 
     @cached_property
     def _float32(self) -> Self | None:
-        """The float32 twin, if everything is well inside that type's range."""
+        return self._twin(Precision.FLOAT32)
+
+    def _twin(self, precision: Precision) -> Self | None:
+        """The matrix of rounded rows, if everything is well inside float32's range."""
         sizes = [self._reach, self._source_reach, self.kernel.gamma]
         if self.kernel.comparison == "tanimoto":  # which divides by the norms
             both = self.sources.norms, self.targets.norms
@@ -140,9 +140,9 @@ class CpuGram(Gram):
         twin = self._copy()
         vars(twin)["magnitudes"] = self.magnitudes
         # Integer rows are only ever multiplied, which is all that is asked of a twin.
-        twin.sources = twin.targets = cast(Rows, self._float32_sources.get())
+        twin.sources = twin.targets = cast(Rows, self._rounded[precision].get())
         if self.targets is not self.sources:
-            twin.targets = cast(Rows, _rounded(self.targets, self.layout))
+            twin.targets = cast(Rows, _ROUNDINGS[precision](self.targets))
         return twin
 
     def with_gamma(self, gamma: float) -> Self:
@@ -179,7 +179,7 @@ class CpuGram(Gram):
         # The errors of an inner product's additions grow like a random walk.
         walk = 1 + math.sqrt(self._row_length) / 2
         errors = float(np.finfo(self.targets.values.dtype).eps) * self.kernel.rounding(norms, walk)
-        if isinstance(self.targets, QuantisedRows):
+        if self.precision is Precision.INT16:
             # A row's error is at right angles to it, so a distance's grows only with its length.
             growth = self.kernel.rounding(norms, 2.0) / 2
             growth = np.sqrt(growth) if self.kernel.of_distance else growth
@@ -285,46 +285,3 @@ class CpuGram(Gram):
             span = first, min(first + step, len(sources))
             rows = gathered(self.sources, sources[slice(*span)]) if compact else self.sources
             threads.together(partial(share_out, rows, span, np.zeros(1, np.intp)), n_threads)
-
-
-def _dot_dense(rows: DenseRows, row: int, w: Floats) -> float:
-    return dot(rows.values[row], w)
-
-
-def _dot_sparse(rows: SparseRows, row: int, w: Floats) -> float:
-    total = 0.0
-    for entry in range(np.uintp(rows.starts[row]), np.uintp(rows.starts[row + 1])):
-        total += rows.values[entry] * w[rows.columns[entry]]
-    return total
-
-
-_dot_row = by_type({DenseRows: _dot_dense, SparseRows: _dot_sparse})
-
-
-@jit
-def _multiply_rows(rows: Rows, targets: Indices, w: Floats, products: Floats) -> None:
-    for i in range(len(targets)):
-        products[i] = _dot_row(rows, targets[i], w)
-
-
-class LinearGram(CpuGram):
-    """See `Gram`."""
-
-    @property
-    def features(self) -> FeatureSpace:
-        sums = partial(exact_sums, self.sources, self.layout.n_columns)
-        return FeatureSpace(self.layout, self._take, sums, self.sources)
-
-    def _take(self, rows: Indices) -> Matrix:
-        return as_matrix(gathered(self.sources, rows), self.layout.n_columns)
-
-    def accumulate(self, targets: Indices, sources: Indices, coefficients: Matrix) -> Floats:
-        if coefficients.ndim > 1:
-            return super().accumulate(targets, sources, coefficients)
-        w, sums = self.features.w(sources, coefficients), np.empty(len(targets))
-        step = 1 + int(PRODUCT_VALUES / self._row_length)
-        threads.side_by_side(
-            lambda part: _multiply_rows(self.targets, targets[part], w, sums[part]),
-            [slice(first, first + step) for first in range(0, len(targets), step)],
-        )
-        return sums

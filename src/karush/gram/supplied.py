@@ -152,7 +152,7 @@ class PrecomputedGram(SuppliedGram):
         return self._precision
 
     def at(self, precision: Precision) -> Gram:
-        return (self._transposed or self) if precision is Precision.FLOAT32 else self
+        return (self._transposed or self) if precision <= Precision.FLOAT32 else self
 
     @cached_property
     def _diagonal(self) -> Floats:

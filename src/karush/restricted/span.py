@@ -78,7 +78,7 @@ class Span:
 
     @property
     def dtype(self) -> np.dtype:
-        return np.dtype(np.float32 if self.gram.precision is Precision.FLOAT32 else np.float64)
+        return np.dtype(np.float32 if self.gram.precision <= Precision.FLOAT32 else np.float64)
 
     @cached_property
     def _rounded_whitening(self) -> Floats:

@@ -65,7 +65,7 @@ def from_span(formulation: Formulation, task: Task, gram: Gram, limits: Limits) 
     if sample.totals.size > 1:
         return None
     limits = replace(limits, tol=STAGE_TOL, report=None, max_iter=SAMPLE_STEPS * sample.rows.size)
-    beta = estimate(sample, gram, limits, Start()).beta
+    beta = estimate(sample, gram, limits, Start(), gram.at(Precision.INT16)).beta
     support = sample.rows[sample.coefficients(beta) != 0]
     n_free = np.count_nonzero((sample.lower < beta) & (beta < sample.upper))
     cycles = n * n * len(support) / sample.rows.size * gram.cost
@@ -76,7 +76,7 @@ def from_span(formulation: Formulation, task: Task, gram: Gram, limits: Limits) 
     limits = replace(limits, max_iter=HEAD_START_STEPS)
     with threads.serial_blas():
         landmarks = np.random.default_rng(0).permutation(support)[:m]
-        span = Span.of(gram, landmarks, LANDMARK_PIVOTS[1]).at(Precision.FLOAT32)
+        span = Span.of(gram, landmarks, LANDMARK_PIVOTS[1]).at(Precision.INT16)
         position = from_samples(formulation, task, span, limits)
         search = Search(formulation.problem(task), span, position._replace(steps=0))
         search.run(HEAD_START_TOL, limits)

@@ -109,9 +109,7 @@ class RestrictedFit:
                 f"values is about {C * length:.0e}. Centre and scale the features, or lower C."
             )
         smallest = (span.factor.diagonal() ** 2).min(initial=length) / length
-        fast = span.at(Precision.FLOAT32)
-        error = (fast.gram.rounding[rows] * fast.gram.magnitudes[rows]).mean() if len(rows) else 0.0
-        fast = fast if smallest > max(FLOAT32_PIVOT, 10 * error / length) else span
+        fast = span.at(Precision.FLOAT32) if smallest > FLOAT32_PIVOT else span
         return span, fast.stored(task.rows[0], self.limits.memory / 2)
 
     def _warm(self, span: Span, number: int) -> Position | None:
