@@ -29,7 +29,7 @@ def assert_same_search(ours, plain, X, y, Cs=Cs, **arguments):
     assert_allclose(values(ours, X), values(theirs, X), atol=1e-3)
 
 
-@pytest.mark.parametrize("scoring", [None, "f1_macro"])
+@pytest.mark.parametrize("scoring", ["accuracy", "f1_macro"])
 @pytest.mark.parametrize("options", [{}, {"penalty": "l1"}, {"class_weight": "balanced"}], ids=str)
 def test_classifier_scores_are_scikit_learns(options, scoring):
     X, y = blobs(0, 200, 8, classes=3)
@@ -46,7 +46,7 @@ def test_regressor_scores_on_wide_sparse_rows_are_scikit_learns(scoring):
     assert_same_search(LinearSVRCV(scoring=scoring), plain, X, y)
 
 
-@pytest.mark.parametrize("scoring", [None, "roc_auc"])
+@pytest.mark.parametrize("scoring", ["accuracy", "roc_auc"])
 def test_weights_and_groups_stay_within_each_fold(scoring):
     X, y = blobs(1, n=180, d=3)
     options = {"class_weight": "balanced", "average_loss": True, "penalize_intercept": False}

@@ -111,11 +111,14 @@ def test_classifier_scores_are_scikit_learns(n, d, classes, scoring):
 def test_regressor_scores_are_scikit_learns(scoring):
     X, y = trend(0, n=150)
     assert_same_search(
-        SVRCV(scoring=scoring, cv=ShuffleSplit(3, random_state=0)), svm.SVR(), X, y + 50
+        SVRCV(scoring=scoring, cv=ShuffleSplit(3, random_state=0), epsilon=0.1),
+        svm.SVR(),
+        X,
+        y + 50,
     )
 
 
-@pytest.mark.parametrize("scoring", [None, "roc_auc"])
+@pytest.mark.parametrize("scoring", ["accuracy", "roc_auc"])
 def test_weights_groups_and_scale_stay_within_each_fold(scoring):
     X, y = blobs(1, n=180, d=3)
     X[:20] *= 4
@@ -178,9 +181,59 @@ def test_default_search_follows_the_optimum_far_from_the_datas_scale():
 
 def test_default_search_follows_the_targets_units():
     X, y = trend(7, n=200)
-    plain, large = SVRCV().fit(X, y), SVRCV(epsilon=0.1 * 4**8).fit(X / 1024, y * 4**8)
+    plain, large = SVRCV().fit(X, y), SVRCV().fit(X / 1024, y * 4**8)
     assert large.best_score_ == pytest.approx(plain.best_score_, abs=1e-3)
     assert plain.best_score_ > 0.9
+
+
+def test_default_epsilon_is_a_tenth_of_the_spread_without_outliers():
+    X, y = trend(7, n=100)
+    search = SVRCV(Cs=[1], gammas=[1])
+    assert search.fit(X, y / 50).best_estimator_.epsilon == pytest.approx(y.std() / 500)
+    assert search.fit(X, np.r_[1e6, y[1:]]).best_estimator_.epsilon < 0.3 * y.std()
+    assert search.set_params(epsilon=0.25).fit(X, y / 2).best_estimator_.epsilon == 0.25
+    with pytest.raises(ValueError, match="'epsilon' parameter of SVRCV"):
+        SVRCV(epsilon="auto").fit(X, y)
+
+
+@pytest.mark.parametrize("search", [SVCCV(gammas=[0.5]), karush.LinearSVCCV()], ids=repr)
+def test_default_score_counts_the_class_weights(search):
+    X, y = blobs(0, n=400, gap=1.5)
+    rows = np.r_[np.flatnonzero(y == 0)[:150], np.flatnonzero(y == 1)[:15]]
+    search = clone(search).set_params(Cs=[0.1, 10], class_weight="balanced")
+    scores = [
+        search.set_params(scoring=scoring).fit(X[rows], y[rows]).cv_results_["mean_test_score"]
+        for scoring in (None, "balanced_accuracy", "accuracy")
+    ]
+    assert_allclose(scores[0], scores[1])
+    assert abs(scores[0] - scores[2]).max() > 1e-3
+
+
+@pytest.mark.parametrize("form", [np.array, sp.csr_array])
+@pytest.mark.parametrize("kind", [SVCCV, SVRCV, karush.LinearSVCCV])
+def test_default_folds_keep_copies_together(kind, form):
+    X, y = blobs(0, n=60, gap=1)
+    twice = form(np.r_[X, X]), np.r_[y, y]
+    search = kind(Cs=[1], tol=1e-8)
+    if "gammas" in search.get_params():
+        search.set_params(gammas=[30])
+    expected = clone(search).set_params(cv=5).fit(form(X), y, np.full(60, 2)).best_score_
+    assert search.fit(*twice).best_score_ == pytest.approx(expected, abs=1e-6)
+    if kind is SVCCV:
+        assert search.set_params(cv=5).fit(*twice).best_score_ > expected + 0.2
+
+
+def test_columns_with_few_combinations_have_the_usual_folds():
+    X = np.random.default_rng(0).integers(0, 2, (200, 4))
+    assert SVCCV(Cs=[100], gammas=[1]).fit(X, X.sum(axis=1) % 2).best_score_ == 1
+
+
+def test_a_parameter_that_passed_does_not_excuse_an_equal_one_of_another_type():
+    X, y = blobs(0)
+    SVC(degree=2).fit(X, y)
+    for _ in range(2):
+        with pytest.raises(ValueError, match="'degree' parameter of SVC"):
+            SVC(degree=2.0).fit(X, y)
 
 
 def test_one_given_axis_is_searched_whole():
@@ -249,7 +302,7 @@ def test_rows_of_no_weight_are_in_no_score(scoring):
     y[:30], y[[0, 50]], weights[[0, 50]] = 1.0, 1e3, 0.0  # the first fold is otherwise constant
     folds = list(KFold(3).split(X))
     without = [[rows[weights[rows] > 0] for rows in fold] for fold in folds]
-    search = SVRCV(Cs=[1], gammas=[0.1], scoring=scoring, tol=1e-8)
+    search = SVRCV(Cs=[1], gammas=[0.1], scoring=scoring, epsilon=0.1, tol=1e-8)
     ours = search.set_params(cv=folds).fit(X, y, weights).best_score_
     assert ours == pytest.approx(search.set_params(cv=without).fit(X, y).best_score_)
 

@@ -16,7 +16,7 @@ import scipy.sparse as sp
 from sklearn import get_config
 from sklearn.base import BaseEstimator, is_classifier, is_regressor
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils._param_validation import Interval
+from sklearn.utils._param_validation import Interval, validate_parameter_constraints
 
 from karush.certificate import Certificate, PairCertificates, Status, converged
 from karush.estimators.validation import (
@@ -46,6 +46,8 @@ FRACTION = Interval(Real, 0.0, 1.0, closed="right")
 
 #: Parameters that change how a fitted model is used, and not what it is.
 _FOR_USE = {"break_ties", "decision_function_shape", "n_jobs", "verbose", "warm_start"}
+#: Values of these types cannot change, so one that has passed a parameter's check always will.
+_SCALARS = {bool, int, float, str, type(None)}
 
 
 class DegenerateWarning(UserWarning):
@@ -96,6 +98,12 @@ class Estimator(Convertible, BaseEstimator, ABC):
     def _get_param_names(cls) -> list[str]:
         """scikit-learn would inspect the constructor in every fit, clone and `get_params`."""
         return list(super()._get_param_names())
+
+    def _validate_params(self) -> None:
+        """scikit-learn's check, which would take a tenth of a small fit if it were all repeated."""
+        for name, value in self.get_params(deep=False).items():
+            check = _check_scalar if type(value) in _SCALARS else _check_parameter
+            check(type(self), name, value)
 
     @abstractmethod
     def _spec(self, weights: Floats) -> Spec:
@@ -194,6 +202,13 @@ class Estimator(Convertible, BaseEstimator, ABC):
     def _more_figures(self) -> str:
         """The end of the sentence that gives the gap of a model that has not converged."""
         return "."
+
+
+def _check_parameter(kind: type[BaseEstimator], name: str, value: object) -> None:
+    validate_parameter_constraints(kind._parameter_constraints, {name: value}, kind.__name__)
+
+
+_check_scalar = functools.lru_cache(maxsize=1024, typed=True)(_check_parameter)
 
 
 def _warn_if_degenerate(certificate: Certificate) -> None:

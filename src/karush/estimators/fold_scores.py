@@ -37,6 +37,9 @@ class Scoring:
         requested: dict[str, Given] | None,
     ) -> Self:
         """`requested` is the metadata that routing has for the scorer, if it takes part in that."""
+        if scoring is None and data.class_weights is not None:
+            # Plain accuracy would choose the cell that best undoes the class weights.
+            return cls(None, {}, data.weights * data.class_weights[data.targets])
         if scoring in (None, "accuracy" if is_classifier(estimator) else "r2"):
             return cls(None, {}, data.weights)
         scorer = check_scoring(estimator, scoring)

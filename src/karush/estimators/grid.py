@@ -215,7 +215,7 @@ class Grid(CrossValidation[KernelEstimator]):
         """Accuracy or R² at every C."""
         rows, data = self._study.tests[path.fold], self._data
         predicted = partial(held_out_predictions, gram, rows, models, self._estimator.tol)
-        truth = data.targets[rows], data.weights[rows]
+        truth = data.targets[rows], self._study.scoring.weights[rows]
         if data.labels is None:
             return r2_scores(predicted(lambda decisions: decisions[0]), *truth)
         k, break_ties = len(data.labels), vars(self._estimator)["break_ties"]

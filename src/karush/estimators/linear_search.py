@@ -91,7 +91,7 @@ class LinearPath(CrossValidation[LinearEstimator]):
             estimator = self._with(C=C)
             estimator._adopt_fit(model, self._trains[number])
             return scoring.score(estimator, data, rows)
-        X, truth = data.X[rows], (data.targets[rows], data.weights[rows])
+        X, truth = data.X[rows], (data.targets[rows], scoring.weights[rows])
         if data.labels is None:
             return r2_scores(model.decisions(X).T, *truth)[0]
         return accuracies(model.classes(X)[None], *truth)[0]
@@ -172,7 +172,8 @@ class LinearSVCCV(LazyScoreMixin, ClassifierMixin, LinearSearch):
         Values to try, all of them; or how many to spread about the data's own scale. With None,
         C starts below that scale and rises in factors of four until the score stops gaining.
     cv, scoring
-        As in `GridSearchCV`. By default five stratified folds, not shuffled, and accuracy.
+        As in `GridSearchCV`. By default five stratified folds, not shuffled, that keep copies of a
+        row together; and accuracy, with each row weighed by its `class_weight` too.
     **others
         As for `LinearSVC`. `max_iter` and `max_time` hold for each fit.
 
@@ -228,7 +229,8 @@ class LinearSVRCV(LazyScoreMixin, RegressorMixin, LinearSearch):
     Cs : array-like, int or None, default=None
         As for `LinearSVCCV`.
     cv, scoring
-        As in `GridSearchCV`. By default five folds, not shuffled, and R².
+        As in `GridSearchCV`. By default five folds, not shuffled, that keep copies of a row
+        together; and R².
     **others
         As for `LinearSVR`. `epsilon` is in the targets' units, and is not searched. `max_iter` and
         `max_time` hold for each fit.

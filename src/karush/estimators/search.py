@@ -1,5 +1,6 @@
 """What the searches share: their folds, their results, and the final fit."""
 
+import copy
 import inspect
 import warnings
 from abc import ABC, abstractmethod
@@ -29,21 +30,43 @@ from karush.estimators.lazy import collected, is_lazy
 from karush.estimators.validation import TrainingSet
 from karush.problem import typical_spread
 from karush.runtime import threads
-from karush.runtime.arrays import Floats, Given, Labels
+from karush.runtime.arrays import Floats, Given, Indices, Labels
 from karush.runtime.progress import Bar
+from karush.training.calibration import fold_order
 
 AXIS = [None, Interval(Integral, 1, None, closed="left"), "array-like"]
+#: If a row comes more often than this on average, the columns have few combinations. New rows will
+#: then be copies too, and folds that hid them would ask more of a model than its users do.
+_MOST_COPIES = 5
 
 
-def spread(data: TrainingSet) -> float:
-    """The targets' standard deviation, unless outliers make that far larger than most differences.
+def spread(data: TrainingSet, most: float = 10) -> float:
+    """The targets' standard deviation, but for outliers' sake at `most` so many typical distances.
 
-    For classes it is 1.
+    For classes and for constant targets it is 1.
     """
-    if data.labels is not None:
-        return 1.0
     targets = data.targets[data.weights > 0]
-    return min(float(targets.std()), 10 * typical_spread(targets)) or 1.0
+    if data.labels is not None or not np.ptp(targets):
+        return 1.0
+    variance = np.cov(targets, aweights=data.weights[data.weights > 0], bias=True)
+    return min(float(np.sqrt(variance)), most * typical_spread(targets)) or 1.0
+
+
+def _splits_of_distinct_rows(data: TrainingSet, splitter: Given) -> list[tuple[Indices, Indices]]:
+    """Split each row's first copy, and let the others follow it. Empty if that is not to be done.
+
+    A fold would otherwise be scored on rows that it was trained on, which rewards memorising them.
+    """
+    _, firsts, places = np.unique(fold_order(data.X, 0), return_index=True, return_inverse=True)
+    originals, firsts, n = firsts[places], np.sort(firsts), len(places)
+    codes = np.zeros(n, np.intp) if data.labels is None else data.targets
+    # Each fold must still get a row of each class, or the two rows that R² needs.
+    needed = np.bincount(codes).clip(max=splitter.n_splits * (2 if data.labels is None else 1))
+    enough = (np.bincount(codes[firsts], minlength=len(needed)) >= needed).all()
+    if not (enough and len(firsts) < n <= _MOST_COPIES * len(firsts)):
+        return []
+    held = (np.isin(originals, firsts[test]) for _, test in splitter.split(firsts, codes[firsts]))
+    return [(np.flatnonzero(~rows), np.flatnonzero(rows)) for rows in held]
 
 
 def axis(name: str, given: Given, centre: float, below: int, above: int) -> list[Given] | None:
@@ -86,9 +109,12 @@ class Search(Convertible, BaseEstimator, ABC):
     def _check_axes(self, estimator: Estimator) -> None:
         """Refuse values to try for a parameter that the estimator would ignore."""
 
-    def _estimator(self, **parameters: Given) -> Estimator:
+    def _follow_scale(self, estimator: Estimator, data: TrainingSet) -> None:
+        """Set those of the estimator's parameters that depend on the data, and are not searched."""
+
+    def _estimator(self) -> Estimator:
         shared = inspect.signature(self._plain).parameters.keys() & vars(self).keys()
-        return self._plain(**{**{name: getattr(self, name) for name in shared}, **parameters})
+        return self._plain(**{name: getattr(self, name) for name in shared})
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -123,12 +149,15 @@ class Search(Convertible, BaseEstimator, ABC):
         estimator._validate_params()
         self._check_axes(estimator)
         data = estimator._training_set(X, y, sample_weight)
+        self._follow_scale(estimator, data)
         to_split, to_score = self._route(sample_weight=sample_weight, groups=groups, **params)
         targets = data.targets if data.labels is None else data.labels[data.targets]
         splitter = check_cv(self.cv, targets, classifier=is_classifier(self))
         rows = np.empty((len(targets), 0)) if is_lazy(X) else X if hasattr(X, "iloc") else data.X
         groups = to_split.pop("groups", collected(groups))
-        splits = list(splitter.split(rows, targets, groups, **to_split))
+        by_default = self.cv is None and groups is None
+        splits = _splits_of_distinct_rows(data, splitter) if by_default else []
+        splits = splits or list(splitter.split(rows, targets, groups, **to_split))
         scoring = Scoring.of(estimator, self.scoring, data, sample_weight is not None, to_score)
         every = np.arange(len(targets))
         tests = [every[test][scoring.weights[test] > 0] for _, test in splits]
@@ -164,7 +193,8 @@ class Search(Convertible, BaseEstimator, ABC):
             warnings.warn(message, ConvergenceWarning, stacklevel=2)
         del grid
         with refitting(self) as new:
-            new.best_estimator_ = self._estimator(**results["params"][best])._fit(data)
+            chosen = copy.copy(study.estimator).set_params(**results["params"][best])
+            new.best_estimator_ = chosen._fit(data)
             new.cv_results_, new.best_index_, new.n_splits_ = results, best, n_splits
             new.best_params_ = results["params"][best]
             new.best_score_ = float(results["mean_test_score"][best])

@@ -5,6 +5,7 @@ from typing import ClassVar
 
 import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
+from sklearn.utils._param_validation import StrOptions
 from sklearn.utils.metaestimators import available_if
 
 from karush.estimators.base import Constraints, Estimator, Seed, keep_arguments
@@ -16,9 +17,14 @@ from karush.estimators.kernel import KernelChoice
 from karush.estimators.lazy import LazyScoreMixin
 from karush.estimators.search import AXIS, Search, SearchProgress, axis, spread
 from karush.estimators.single import SVR
-from karush.estimators.validation import ClassWeight
+from karush.estimators.validation import ClassWeight, TrainingSet
 from karush.runtime.arrays import Floats, Given
 from karush.training import grid_search
+
+#: epsilon="scale" is this share of the targets' spread, as SVR's default is of a spread of 1.
+_EPSILON_SHARE = 0.1
+#: That spread is at most so many typical distances, lest outliers put most rows inside the tube.
+_EPSILON_MOST_DISTANCES = 3
 
 
 class KernelSearch(Search):
@@ -143,9 +149,11 @@ class SVRCV(LazyScoreMixin, RegressorMixin, KernelSearch):
     Parameters
     ----------
     {search_parameters}
+    epsilon : float or 'scale', default='scale'
+        As for `SVR`, and not searched. 'scale' is a tenth of the targets' standard deviation, or
+        less if they have outliers. `best_estimator_.epsilon` is the value that was used.
     **others
-        As for `SVR`. `epsilon` is in the targets' units, and is not searched. `max_iter` and
-        `max_time` hold for each fit.
+        As for `SVR`. `max_iter` and `max_time` hold for each fit.
 
     Attributes
     ----------
@@ -160,6 +168,10 @@ class SVRCV(LazyScoreMixin, RegressorMixin, KernelSearch):
     """
 
     _plain = SVR
+    _parameter_constraints: ClassVar[Constraints] = {
+        **KernelSearch._parameter_constraints,
+        "epsilon": [*SVR._parameter_constraints["epsilon"], StrOptions({"scale"})],
+    }
 
     def __init__(
         self,
@@ -171,7 +183,7 @@ class SVRCV(LazyScoreMixin, RegressorMixin, KernelSearch):
         kernel: KernelChoice = "rbf",
         degree: int = 3,
         coef0: float = 0.0,
-        epsilon: float = 0.1,
+        epsilon: float | str = "scale",
         average_loss: bool = False,
         tol: float = 1e-3,
         shrinking: bool = True,
@@ -185,3 +197,14 @@ class SVRCV(LazyScoreMixin, RegressorMixin, KernelSearch):
         device: str | None = None,
     ) -> None:
         keep_arguments(self, locals())
+
+    def _estimator(self) -> Estimator:
+        """Until there are targets to measure, their spread counts as 1."""
+        estimator = super()._estimator()
+        if self.epsilon == "scale":
+            estimator.epsilon = _EPSILON_SHARE
+        return estimator
+
+    def _follow_scale(self, estimator: Estimator, data: TrainingSet) -> None:
+        if self.epsilon == "scale":
+            estimator.epsilon = _EPSILON_SHARE * spread(data, _EPSILON_MOST_DISTANCES)
