@@ -17,7 +17,7 @@ Pair: TypeAlias = tuple[Hashable, Hashable]
 class Status(StrEnum):
     """Why a fit ended. Only `OPTIMAL` and `STATIONARY` count as converged."""
 
-    #: The gap and the KKT violation are both within the tolerance.
+    #: The gap and the KKT violation are within the tolerance. See `Certificate.converged`.
     OPTIMAL = "optimal"
     #: The same, but the kernel is indefinite: the gap bounds nothing, and a better model may exist.
     STATIONARY = "stationary"
@@ -105,11 +105,17 @@ class Certificate:
 
     @property
     def converged(self) -> bool:
-        """Whether both the relative gap and the KKT violation are within the tolerance."""
+        """Whether the relative gap and the KKT violation are within the tolerance.
+
+        A linear or restricted model goes by the gap alone.
+        """
         return self.status in (Status.OPTIMAL, Status.STATIONARY)
 
     def __str__(self) -> str:
-        parts = "folds" if next(iter(self.pairs), None) == ("fold", 0) else "class pairs"
+        first = next(iter(self.pairs), ("", ""))
+        parts = (
+            "folds" if first == ("fold", 0) else "classes" if first[1] == "rest" else "class pairs"
+        )
         worst = f", the worst of {len(self.pairs)} {parts}" if self.pairs else ""
         caveats = {
             False: "; the kernel is indefinite or asymmetric, so the gap bounds nothing",

@@ -79,7 +79,8 @@ decision_function_shape : {'ovr', 'ovo'}, default='ovr'
 break_ties : bool, default=False
     Whether a tied vote goes to the most confident class, instead of the first.
 random_state : int, RandomState or None, default=None
-    Seeds the calibration's folds, and the choice of rows for `max_vectors`.""",
+    Seeds the calibration's folds, and the choice of rows for `max_vectors`. With None, the folds
+    differ from fit to fit.""",
     "attributes": """\
 certificate_ : Certificate
     The duality gap and the KKT check of the fitted model.

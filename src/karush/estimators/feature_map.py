@@ -44,7 +44,7 @@ class PolynomialMap(TransformerMixin, BaseEstimator):
     Attributes
     ----------
     gamma_ : float
-    weights_ : ndarray of shape (n_output_features_,)
+    weights_ : ndarray of shape (n_output_features,)
         What each monomial is multiplied by.
     n_output_features_, n_features_in_, feature_names_in_
 

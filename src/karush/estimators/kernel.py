@@ -78,7 +78,7 @@ class KernelEstimator(Estimator):
     shrinking: bool
     cache_size: float
     device: str | None = None
-    #: The ν-classifier and ν-regressor have no such parameter.
+    # The ν-classifier and ν-regressor have no such parameter.
     max_vectors: int | None = None
 
     def __sklearn_tags__(self) -> Tags:

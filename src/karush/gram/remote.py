@@ -5,6 +5,7 @@ Dask itself is imported only by a user who passes one of its arrays.
 """
 
 import math
+import threading
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from operator import getitem
@@ -17,7 +18,12 @@ from karush.costs import SHARD_VALUES
 from karush.data.moments import PreparedRows, Summary, summarise
 from karush.data.rows import Layout, Rows, single_precision
 from karush.runtime.arrays import Floats, Given, Indices, Matrix
+from karush.runtime.extras import require
 from karush.runtime.workers import Workers
+
+_LARGE_GRAPH = "distributed.admin.large-graph-warning-threshold"
+#: Dask's settings are shared by all threads.
+_configuring = threading.Lock()
 
 
 class RemoteMatrix:
@@ -52,17 +58,25 @@ class RemoteMatrix:
 
     def run(self, function: Callable[..., Any], *arguments: Sequence[Any]) -> list[Any]:
         """The results of a function, which runs where its arguments are."""
-        return self.workers.gather(self.client.map(function, *arguments, pure=False))
+        # Dask takes a large argument for data that the workers should have loaded. These are the
+        # solver's own numbers.
+        with _configuring, require("dask", "dask").config.set({_LARGE_GRAPH: "1 TB"}):
+            futures = self.client.map(function, *arguments, pure=False)
+        return self.workers.gather(futures)
 
     def split(self, rows: Indices) -> tuple[list[int], list[Indices], Indices]:
         """The shards that have any of the rows, each one's own row numbers in rising order, and
         each row's place when those are joined.
         """
-        wanted = np.zeros(self.shape[0], bool)
-        wanted[rows] = True
-        owns = [part.nonzero()[0].astype(np.uint32) for part in np.split(wanted, self.edges[1:-1])]
-        numbers = [number for number, own in enumerate(owns) if len(own)]
-        return numbers, [owns[number] for number in numbers], wanted.cumsum()[rows] - 1
+        if 16 * len(rows) < self.shape[0]:
+            distinct, places = np.unique(rows, return_inverse=True)
+        else:  # marking the rows is quicker than sorting so many
+            wanted = np.zeros(self.shape[0], bool)
+            wanted[rows] = True
+            distinct, places = np.flatnonzero(wanted), wanted.cumsum()[rows] - 1
+        parts = np.split(distinct, distinct.searchsorted(self.edges[1:-1]))
+        numbers = [number for number, part in enumerate(parts) if len(part)]
+        return numbers, [(parts[k] - self.edges[k]).astype(np.uint32) for k in numbers], places
 
     def collect(self, pick: Callable[..., Matrix], shards: list[Any], rows: Indices) -> Matrix:
         """Bring some rows here, by calling pick(shard, its row numbers) on the workers."""
