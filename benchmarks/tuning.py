@@ -66,6 +66,7 @@ def _build(contender: str, search: Search, grid: dict[str, Any]) -> Any:
         estimator = getattr(import_module(LIBRARIES[contender]), search.estimator)()
         return GridSearchCV(estimator, grid, cv=folds, n_jobs=2)
     given = {"Cs": grid["C"], "gammas": grid["gamma"]} if contender == FULL else {}
+    given |= {"epsilon": 0.1} if search.estimator == "SVR" else {}
     return getattr(import_module("karush"), search.estimator + "CV")(cv=folds, n_jobs=2, **given)
 
 

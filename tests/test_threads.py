@@ -156,3 +156,20 @@ def test_fork_waits_for_an_import(tmp_path, monkeypatch):
         while not list(tmp_path.glob("*.begun")):
             time.sleep(0.005)
         assert in_forked_child(lambda: extras.require("slow_to_import", "none").whole)
+
+
+def test_the_last_task_takes_over_the_threads_of_those_that_ended(monkeypatch):
+    monkeypatch.setattr(threads, "thread_count", lambda n_jobs: n_jobs)
+    both, shares = threading.Barrier(2, timeout=30), {}
+
+    def task(name):
+        shares[name] = threads.available()
+        both.wait()
+        deadline = time.monotonic() + 30
+        while name == "long" and threads.available() < 8 and time.monotonic() < deadline:
+            time.sleep(0.001)
+        return threads.available()
+
+    with threads.using(8):
+        assert threads.scheduled(task, ["short", "long"], [1e9, 2e9]) == [4, 8]
+    assert shares == {"short": 4, "long": 4}

@@ -76,7 +76,7 @@ class Search:
         self.dual = 0.0
         self.history: list[Floats] = []
         #: What storing the matrix would cost in cycles, or infinity if that is not to be done.
-        self.storing_cost = float(storing_cost(exact, n, memory))
+        self.storing_cost = storing_cost(exact, n, memory)
         self._fastest, self._magnitudes = self.gram, exact.magnitudes[self.rows]
         # The second has every row that was ever recomputed.
         self._float64, self._checked = _Float64Sums(n), np.zeros(n, bool)

@@ -43,9 +43,10 @@ Cs, gammas : array-like, int or None, default=None
     that is None, the search starts at that scale and follows the optimum in factors of four.
     `gammas` may hold 'scale' and 'auto', and must be None for a kernel that has no gamma.
 cv : int, splitter or iterable, default=None
-    As in `GridSearchCV`. By default five folds, stratified for classes and not shuffled.
+    As in `GridSearchCV`. By default five folds, stratified for classes and not shuffled, that keep
+    copies of a row together.
 scoring : str or callable, default=None
-    As in `GridSearchCV`. By default accuracy or R².""",
+    As in `GridSearchCV`. By default R², or accuracy with each row weighed by its `class_weight`.""",
     "search_attributes": """\
 best_params_, best_score_, best_index_
     The cell of highest mean score. Of several, the one of least C, and then of least gamma.

@@ -28,7 +28,7 @@ from karush.data.rows import (
     single_precision,
 )
 from karush.gram.base import Gram, Precision
-from karush.gram.comparisons import Distance, Euclidean, compiled_form
+from karush.gram.comparisons import Distance, Euclidean, Tanimoto, compiled_form
 from karush.gram.products import BATCH, TileRows, make_scratch
 from karush.gram.stored import empty_block, mirror, padded
 from karush.gram.tiles import Formula, Outputs, Queues, Terms, sweep
@@ -65,7 +65,6 @@ class CpuGram(Gram):
         """`stored` is the number of entries in the rows, if `rows` holds only their norms."""
         self.kernel, self.layout, self.sparse = kernel, layout, layout.sparse
         self.sources = self.targets = rows
-        self._formula = Formula.of(kernel)
         self._row_length = max(1.0, (stored or rows.values.size) / max(1, len(rows.norms)))
         work = self._row_length * _COLUMN_COSTS.get(kernel.comparison, 1)
         self.cost = 0.4 + work / (12 if layout.sparse else 32)
@@ -76,7 +75,7 @@ class CpuGram(Gram):
     def _copy(self) -> Self:
         """A copy to be altered, without what is cached."""
         other = copy.copy(self)
-        for name in "rounding", "magnitudes", "_float32", "_int16":
+        for name in "rounding", "magnitudes", "_float32", "_int16", "_how":
             vars(other).pop(name, None)
         return other
 
@@ -95,6 +94,12 @@ class CpuGram(Gram):
     @property
     def _far(self) -> bool:
         return self.kernel.gamma * self._reach > FAR_NORM and self.kernel.of_distance
+
+    @cached_property
+    def _how(self) -> tuple[Formula, Distance | Tanimoto | None, Distance | None]:
+        """What `sweep` needs to know of the kernel."""
+        comparison = compiled_form(self.kernel.comparison, self.sources.values.dtype)
+        return Formula.of(self.kernel), comparison, self._to_mend()
 
     def _to_mend(self) -> Distance | None:
         """The distance, if finding it from the rows' norms may lose digits that matter."""
@@ -148,7 +153,6 @@ class CpuGram(Gram):
     def with_gamma(self, gamma: float) -> Self:
         other = self._copy()
         other.kernel = replace(self.kernel, gamma=gamma)
-        other._formula = Formula.of(other.kernel)
         other._checked_reach(other.sources)
         return other
 
@@ -209,6 +213,8 @@ class CpuGram(Gram):
         return block
 
     def accumulate(self, targets: Indices, sources: Indices, coefficients: Matrix) -> Floats:
+        if not (len(targets) and len(sources)):
+            return np.zeros((*coefficients.shape[:-1], len(targets)))
         dtype, own = self.sources.values.dtype, self.targets is self.sources
         large = len(sources) > 2 * SYMMETRIC_ROWS and coefficients.ndim == 1
         if large and own and dtype == np.float64 and np.array_equal(targets, sources):
@@ -268,7 +274,6 @@ class CpuGram(Gram):
         n_panels = -(-len(targets) // simd.lane_count(dtype, width))
         n_threads = min(n_panels, int(n_panels * panel_work / THREAD_CYCLES))
         most_panels = 1 + int(SWEEP_CYCLES / panel_work)
-        how = self._formula, compiled_form(self.kernel.comparison, dtype), self._to_mend()
         # Short rows that lie scattered are each a wait for memory, in every panel.
         compact = len(targets) >= GATHERING_TARGETS and self._row_length < SHORT_ROW
         places = np.arange(len(sources)) % step if compact else sources
@@ -276,7 +281,7 @@ class CpuGram(Gram):
         def share_out(rows: TileRows, span: tuple[int, int], counter: Indices) -> None:
             scratch = make_scratch(self.targets, self.layout.n_columns, width)
             own = scratch, Queues.empty(span[1] - span[0], len(outputs.sums))
-            matrix = *how, self.targets, targets, rows, places
+            matrix = *self._how, self.targets, targets, rows, places
             while sweep(*matrix, span, terms, outputs, *own, counter, most_panels):
                 threads.checkpoint()
 

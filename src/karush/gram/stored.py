@@ -148,13 +148,13 @@ def most_rows(gram: Gram, memory: float) -> float:
     return min(math.sqrt(memory / 8), gram.most_stored)
 
 
-def storing_cost(gram: Gram, n_rows: Indices | int, memory: float) -> Floats:
+def storing_cost(gram: Gram, n_rows: int, memory: float) -> float:
     """The cycles that storing all of a float64 matrix takes, or infinity if that can never pay.
 
     Symmetry makes up for the precision, and the rest is for writing and reading the values.
     """
-    possible = (gram.cost > VERY_DEAR) & (n_rows <= most_rows(gram, memory))
-    return np.where(possible, n_rows**2 * (gram.cost + 10), np.inf)
+    possible = gram.cost > VERY_DEAR and n_rows <= most_rows(gram, memory)
+    return n_rows**2 * (gram.cost + 10) if possible else math.inf
 
 
 def stored(gram: Gram, rows: Indices, memory: float) -> Gram:

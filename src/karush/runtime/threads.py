@@ -1,7 +1,7 @@
 """One pool of Python threads, for compiled code that releases the GIL.
 
-Work is split one level deep: a task that already runs beside others runs its own parts inline.
-The caller always takes part, so a busy pool delays nobody.
+Tasks that run side by side share the threads equally for their own parts, so the last ones to end
+take over the threads of the others. The caller always takes part, so a busy pool delays nobody.
 """
 
 import contextlib
@@ -29,10 +29,30 @@ Result = TypeVar("Result")
 WAKE_INTERVAL = 0.05
 
 
+class _Team:
+    """Some threads that work on one thing."""
+
+    def __init__(self, n_threads: int, count: int, parent: "_Team | None") -> None:
+        self._n_threads, self._parent = n_threads, parent
+        #: An item for each that has not finished. Threads may share a list.
+        self.running = [None] * count
+        #: Not empty once one of them has failed or been interrupted.
+        self.failures: list[BaseException] = []
+
+    @property
+    def share(self) -> int:
+        """The threads that each of them may use now."""
+        return max(1, self._n_threads // max(1, len(self.running)))
+
+    @property
+    def failed(self) -> bool:
+        return bool(self.failures) or (self._parent is not None and self._parent.failed)
+
+
 class _Context(threading.local):
-    n_jobs: int | None = 1
-    #: Not empty once a task that runs beside this one has failed or been interrupted.
-    failures: Sequence[BaseException] = ()
+    #: Or the team whose share this thread has.
+    n_jobs: int | _Team | None = 1
+    team: _Team | None = None
 
 
 def _new_pool() -> ThreadPoolExecutor:
@@ -53,6 +73,8 @@ forks.in_child(_replace_pool)
 
 def available() -> int:
     """How many threads the caller may use."""
+    if isinstance(_context.n_jobs, _Team):
+        return _context.n_jobs.share
     count = _context.n_jobs = thread_count(_context.n_jobs)
     return count
 
@@ -72,25 +94,28 @@ def using(n_jobs: int | None) -> Iterator[None]:
 
 def checkpoint() -> None:
     """Give up if a task beside this one has. Ctrl-C reaches only the main thread by itself."""
-    if _context.failures:
+    if _context.team and _context.team.failed:
         raise CancelledError
 
 
 def together(task: Callable[[], None], count: int) -> None:
     """Call `task` on up to `count` threads at once. It must return only when no work is left."""
-    if count <= 1 or (count := min(count, available())) == 1:
+    if count <= 1 or (n_threads := available()) == 1:
         return task()
-    failures: list[BaseException] = []
+    count = min(count, n_threads)
+    team = _Team(n_threads, count, _context.team)
+    failures = team.failures
 
     def guarded() -> None:
-        before = _context.n_jobs, _context.failures
+        before = _context.n_jobs, _context.team
         try:
-            _context.n_jobs, _context.failures = 1, failures
+            _context.n_jobs = _context.team = team
             task()
         except BaseException as failure:
             failures.append(failure)
         finally:
-            _context.n_jobs, _context.failures = before
+            _context.n_jobs, _context.team = before
+            team.running.pop()
 
     helpers: list[Future[None]] = []
     try:
@@ -163,9 +188,8 @@ def scheduled(
 ) -> list[Result]:
     """`function` of each item, for tasks that take about so many cycles and can use threads too.
 
-    Most run side by side, the longest first unless they must begin `in_order`. A task that would
-    keep one thread busy after the others had finished runs alone, and gets all the threads. So
-    does one that is all Python, for which threads would only contend.
+    They run side by side, the longest first unless they must begin `in_order`. One that is all
+    Python runs alone, since threads would only contend for it.
 
     Memory limits `most_at_once`, and never a task's method, so results do not depend on threads.
     """
@@ -174,8 +198,7 @@ def scheduled(
     count = int(max(1, min(most_at_once, len(items))))
     if in_order:
         return side_by_side(function, items, count)
-    longest = sum(cycles) / (3 * available()) if count >= available() else 0.0
-    shared = [k for k, own in enumerate(cycles) if THREAD_CYCLES < own <= longest]
+    shared = [k for k, own in enumerate(cycles) if own > THREAD_CYCLES]
     shared.sort(key=lambda k: -cycles[k])
     results = dict(
         zip(shared, side_by_side(lambda k: function(items[k]), shared, count), strict=True)

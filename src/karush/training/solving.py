@@ -89,11 +89,13 @@ class KernelFit:
         def fit(number: int) -> Part:
             return np.array([number]), self._one(number, begun.get(number))
 
-        sizes, memory = self.tasks.sizes[numbers], self.limits.memory
-        stored = sizes[storing_cost(self.gram, sizes, memory) < np.inf].max(initial=1)
-        cycles = (sizes**2 * self.gram.cost).tolist()
-        held = max(8 * stored**2, cache_bytes(self.gram, sizes.max(initial=1), memory))
-        return threads.scheduled(fit, numbers.tolist(), cycles, memory / held)
+        def held(n: int) -> float:
+            stores = storing_cost(self.gram, n, memory) < np.inf
+            return max(8.0 * n * n * stores, cache_bytes(self.gram, n, memory), 1.0)
+
+        sizes, memory = self.tasks.sizes[numbers].tolist(), self.limits.memory
+        cycles, most = [n * n * self.gram.cost for n in sizes], max(map(held, {*sizes}), default=1)
+        return threads.scheduled(fit, numbers.tolist(), cycles, memory / most)
 
     def _one(self, number: int, begun: DecisionFunctions | None) -> DecisionFunctions:
         """Solve one task, going on from where a batch left it if it has `begun`."""
