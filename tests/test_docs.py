@@ -148,7 +148,9 @@ def rewrite(page):
     with tempfile.TemporaryDirectory() as folder:
         results, figures = run_page(text, folder)
     for example, printed in reversed(results):
-        if example["shown"] is not None and not agrees(example["shown"], printed):
+        shown = example["shown"]
+        # An output that has been shortened stays so while it is true.
+        if shown is not None and not ("..." in shown and agrees(shown, printed)):
             text = text[: example.start("shown")] + printed + text[example.end("shown") :]
     page.write_text(text, "utf-8")
     for figure, path in zip(figures, pictures_of(page), strict=True):
