@@ -48,6 +48,12 @@ def npz(name: str, options: argparse.Namespace) -> pd.DataFrame:
     return pd.DataFrame(arrays["X"]).add_prefix("x").assign(y=arrays["y"])
 
 
+def letters(options: argparse.Namespace) -> pd.DataFrame:
+    """As 26 whole numbers, its classes would be taken for a quantity."""
+    frame = npz("letter", options)
+    return frame.assign(y=[chr(ord("A") + code) for code in pd.factorize(frame.y, sort=True)[0]])
+
+
 def rda(package: str, name: str, options: argparse.Namespace) -> pd.DataFrame:
     import rdata
 
@@ -80,7 +86,7 @@ TABLES = {
     "pima": Table(partial(rda, "mlbench", "PimaIndiansDiabetes"), "diabetes", seen=True),
     "vehicle": Table(partial(rda, "mlbench", "Vehicle"), "Class", seen=True),
     "penguins": Table(partial(csv, "penguins", ()), "species"),
-    "letter": Table(partial(npz, "letter"), "y"),
+    "letter": Table(letters, "y"),
     "covtype": Table(partial(npz, "covtype"), "y"),
     "ijcnn1": Table(partial(npz, "ijcnn1"), "y"),
     "satellite": Table(partial(rda, "mlbench", "Satellite"), "classes"),

@@ -13,6 +13,7 @@ from sklearn.datasets import load_wine
 COMMANDS = [
     "fit wines.csv --target cultivar -o wines.karush",
     "predict wines.karush new.csv --proba --keep bottle_id",
+    "explain wines.karush wines.csv",
     "certify wines.karush wines.csv",
     "report wines.karush wines.csv -o report.html",
     "export wines.karush -o wines.onnx",

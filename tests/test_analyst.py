@@ -306,6 +306,9 @@ def test_anomalies_are_ranked_with_no_target():
     assert_every_route_agrees(model, frame)
     assert {each["column"] for each in explained("t.csv --row 8")["effects"][:2]} == {"b", "c"}
     run("report model.karush t.csv")
+    ends = pd.DataFrame([{"id": 500}, frame[list("abc")].sum().to_dict()])
+    assert fit(pd.concat([frame, ends]), "--task anomaly")[1]["strangest"] == summary["strangest"]
+    run("certify model.karush t.csv")
 
 
 @pytest.mark.parametrize("kernel", ["rbf --gamma 0.5", "linear"])

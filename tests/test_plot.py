@@ -59,3 +59,11 @@ def test_too_many_features(ax):
     X, y = blobs(2, d=3)
     with pytest.raises(ValueError, match="X has 3"):
         karush.plot.boundary(karush.SVC().fit(X, y), X, y, ax=ax)
+
+
+def test_the_boundary_of_a_kernel_that_takes_no_negative_values(ax):
+    X, y = blobs(0)
+    X -= X.min(axis=0)
+    karush.plot.boundary(karush.SVC(kernel="chi2").fit(X, y), X, y, ax=ax)
+    assert ax.get_xlim()[0] < 0
+    assert sum(map(len, drawn(ax).values())) == len(X)

@@ -15,13 +15,14 @@ from karush.tables.cells import LABEL, Findings
 from karush.tables.column_types import usable_rows
 from karush.tables.encode import UNKNOWN_LABEL, ClassColumn
 from karush.tables.model import TableModel
+from karush.tables.rows import without_blanks, without_totals
 
 
 class Encoded(NamedTuple):
     """The rows of a file that have a target, as the model's SVM sees them."""
 
     X: Matrix
-    #: None if no target was read, and then every row is there.
+    #: None if no target was read.
     y: Floats | None
     #: What the predictions are scored against.
     actual: Floats | None
@@ -29,13 +30,17 @@ class Encoded(NamedTuple):
 
 
 def encoded(model: TableModel, given: SimpleNamespace, with_target: bool = True) -> Encoded:
+    """If it is not `with_target`, every row is kept."""
     target, findings = model.target, Findings()
     supervised = with_target and model.kind != "one-class"
     if supervised and not (model.history or given.target or target.name == LABEL):
         raise ValueError(f"{given.model} does not know the name of its target. Give --target.")
     (table,) = tables_for(model, given, [target.name] if supervised else [], whole=True)
     if not supervised:
-        return Encoded(model.encode(table, findings), None, None, findings.lines())
+        notes: list[str] = []
+        if with_target and model.history:  # the rows that `karush fit` would take
+            table = without_blanks(without_totals(table, notes), model.feature_names_in_, notes)
+        return Encoded(model.encode(table, findings), None, None, notes + findings.lines())
     plan = usable_rows(
         table, target.name, isinstance(target, ClassColumn), getattr(target, "levels", ())
     )

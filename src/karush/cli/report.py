@@ -53,7 +53,7 @@ img {{ width: 100% }}
 </style>
 <h1>{title}</h1>
 {sections}
-<h2>Plots</h2>
+<h2>Plots of the {rows}</h2>
 <div class="plots">{plots}</div>
 {closing}
 </html>
@@ -143,20 +143,20 @@ def _margins(estimator: BaseEstimator, X: Matrix, y: Indices) -> Floats:
 def _page(model: TableModel, given: SimpleNamespace) -> tuple[str, dict[str, Plain]]:
     summary, data, name = summarise(model), encoded(model, given), given.data.name
     certificate, rows = recomputed(model, data), counted(n_rows := data.X.shape[0])
-    notes, title = [f"In {name}, {note}" for note in data.notes], f"Scores on the {rows} of {name}"
+    notes, rows = [f"In {name}, {note}" for note in data.notes], f"{rows} of {name}"
     if "reason" in certificate:
         for note in abridged(data.notes):
             warn(note)
         notes.append(f"The certificate is the fit's own, as {name} is not the training data.")
     else:
         summary["certificate"] = certificate
-        title += ", which flatter the model, as it was fitted to them"
+        rows += ", which flatter the model, as it was fitted to them"
         notes = []
     summary["notes"] = [*summary.get("notes", ()), *notes]
     guess = None if data.actual is None else Guess.of(model, data.X, data.actual)
     if guess:
         results = {"this SVM": scores(guess, shown_metrics(model, guess, None))}
-        summary["scores"] = {"title": title, "rows": n_rows, "results": results}
+        summary["scores"] = {"title": f"Scores on the {rows}", "rows": n_rows, "results": results}
     last = {key: summary[key] for key in ("certificate", "notes")}
     tables = list(map(_table, sections({k: v for k, v in summary.items() if k not in last})))
     plots, closing = list(_plots(model, data.X, guess)), list(map(_table, sections(last)))
@@ -166,11 +166,13 @@ def _page(model: TableModel, given: SimpleNamespace) -> tuple[str, dict[str, Pla
     if n_rows > 1:
         closing.insert(0, _bars(importance(model, data)))
     if len(summary.get("tuning", {}).get("tried", ())) > 1:
-        caption = "Tuning. The score of each setting that was tried."
+        caption = "Tuning. The star marks the chosen setting, which no other clearly beat."
         plots.append(_figure(caption, figures.search, summary["tuning"]))
     title = escape(f"{given.model.name} on {name}")
     parts = {"sections": tables, "plots": plots, "closing": closing}
-    return _PAGE.format(title=title, **{k: "".join(v) for k, v in parts.items()}), summary
+    return _PAGE.format(
+        title=title, rows=escape(rows), **{k: "".join(v) for k, v in parts.items()}
+    ), summary
 
 
 def report(given: SimpleNamespace) -> None:

@@ -20,6 +20,8 @@ from karush.tables.model import TableModel
 _BLOCKS = 10
 #: It looks at about so many rows at most, and is then narrowed to suit all of them.
 _INTERVAL_ROWS = 20_000
+#: A ranking is scored for each class in turn, which with more than these would be slow.
+_MOST_RANKED = 50
 #: A linear baseline has few parameters, and gains nothing from more rows than this.
 _BASELINE_ROWS = 50_000
 
@@ -139,7 +141,8 @@ def shown_metrics(model: TableModel, guess: Guess, chosen: str | None) -> list[M
     if model.kind == "regression":
         keys = ["r2", "rmse", "mae", *["mape"] * bool((guess.truth > 0).all())]
     else:
-        keys = ["accuracy", "balanced-accuracy", *RANKING]
+        few = model.estimator.model.n_classes <= _MOST_RANKED
+        keys = ["accuracy", "balanced-accuracy", *(RANKING if few else ["log-loss"])]
     keys += [chosen] if chosen and chosen not in keys else []
     return [METRICS[key] for key in keys] + [PRECISION, RECALL] * (model.threshold is not None)
 

@@ -12,7 +12,7 @@ Summary: TypeAlias = dict[str, Any]
 _MOST_TEXTS = 30
 #: The parts of a summary that are lists of records.
 _TITLES = {
-    "trade_off": "Thresholds on the positive class's probability, and their effect on held-out rows",
+    "trade_off": "Thresholds on the positive class's probability, tried on the held-out rows",
     "strangest": "The strangest rows",
     "importance": "Columns, by the effect of shuffling each",
     "effects": "Columns, by how far each moves this row's score from that with other rows' values",

@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
+from karush.estimators.devices import on_host
 from karush.inspection.explain import PairExplanations, explain
 from karush.inspection.explanation import ROLES, Explanation
 from karush.inspection.reading import final_step
@@ -154,6 +155,7 @@ def boundary(
     For regression, plot the tube over one feature, or the function's contours over two.
     The arguments are those of `explain`, and two labels if there are more.
     """
+    X = on_host(X)
     ax, report = axes(ax), _one_function(explain(model, X, y, sample_weight), pair)
     points = np.asarray(X.toarray() if sp.issparse(X) else X, np.float64)[report.rows["row"]]
     if points.shape[1] != 2 and (points.shape[1], report.kind) != (1, "regression"):
@@ -162,8 +164,11 @@ def boundary(
             "karush.plot.slackness works in any dimension."
         )
     names = getattr(X, "columns", None)
+    # The χ² kernel has no value below 0, so the view's border repeats the values at the data's.
+    bounded = getattr(final_step(model)[0], "kernel", None) == "chi2"
 
     def f(Z: Floats) -> Floats:
+        Z = np.maximum(Z, points.min(axis=0)) if bounded else Z
         return report.decision_function(
             Z if names is None else type(X)(dict(zip(names, Z.T, strict=True)))
         )

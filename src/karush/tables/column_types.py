@@ -19,7 +19,14 @@ from karush.tables.encode import MOST_CATEGORIES, Categorical, Indexed, Numeric,
 from karush.tables.header import listed, name_key
 from karush.tables.model import Feature
 from karush.tables.number_format import BOOLEANS, CURRENCY, is_amount, is_number, split_unit
-from karush.tables.rows import MAYBE_LABELS, SPREADSHEET_ERROR, data_rows, with_target
+from karush.tables.rows import (
+    MAYBE_LABELS,
+    SPREADSHEET_ERROR,
+    data_rows,
+    with_target,
+    without_blanks,
+    without_totals,
+)
 from karush.tables.text import Text, texts_of, words_in
 
 #: A class of feature, or else the reason for having none.
@@ -258,8 +265,9 @@ def make_plan(
     date_format: str | None = None,
 ) -> Plan:
     """`told` gives some columns their kind, in place of what `kind_of` would."""
-    if target is None:  # even a total is then a row to be ranked
-        plan = Plan(_with_units(table), None, False)
+    if target is None:
+        plan = Plan(table, None, False)
+        plan.table = _with_units(without_totals(_with_units(table), plan.notes))
     else:
         plan = usable_rows(table, target, classifies)
         _check_target(plan, plan.table[target])
@@ -273,6 +281,8 @@ def make_plan(
             f"No column is left to learn from: {reasons}. "
             "--numeric, --categorical or --text keeps one."
         )
+    if target is None:
+        plan.table = without_blanks(plan.table, plan.kinds, plan.notes)
     return plan
 
 

@@ -119,10 +119,34 @@ def data_rows(table: Table, target: str, notes: list[str], labels: Collection[st
             "for units or a remark, and is left out."
         )
     rows = np.flatnonzero(kept & ~np.isnan(cells.values)[cells.codes])
-    for row in totals_among(table, rows) if len(rows) else ():
-        notes.append(f"Data row {cells.rows[row]} is a total, and is left out.")
-        kept[row] = False
+    kept[_noted_totals(table, rows, notes)] = False
     return table if kept.all() else take_rows(table, kept)
+
+
+def _noted_totals(table: Table, rows: Indices, notes: list[str]) -> list[int]:
+    totals = totals_among(table, rows) if len(rows) else []
+    numbers = _columns(table)[0].rows[totals]
+    notes += [f"Data row {number} is a total, and is left out." for number in numbers]
+    return totals
+
+
+def without_totals(table: Table, notes: list[str]) -> Table:
+    """For a table with no target."""
+    if not (columns := _columns(table)):
+        return table
+    rows = np.arange(len(columns[0].codes))
+    totals = _noted_totals(table, rows, notes)
+    return take_rows(table, np.delete(rows, totals)) if totals else table
+
+
+def without_blanks(table: Table, used: Collection[str], notes: list[str]) -> Table:
+    """For a table with no target: the rows that have anything in the columns that are used."""
+    columns = _columns({name: table[name] for name in used})
+    blank = np.all([np.isnan(column.values)[column.codes] for column in columns], axis=0)
+    if not columns or not blank.any():
+        return table
+    notes.append(f"Every column that is used is empty in {counted(blank.sum())}, left out.")
+    return take_rows(table, ~blank)
 
 
 def _no_label(cells: Cells, labels: Collection[str]) -> Mask:

@@ -36,7 +36,7 @@ _COLUMNS_COMPARED = 20
 REPEATED = "an identifier that repeats"
 
 _WHO = rf"^({PERSON}|user|account|member|household|student|employee)( ?(id|no|name|code|key))?$"
-_WHEN = r"^(day|week|month|period|time)( (no|number|index))?$|\b(date|timestamp)\b"
+_WHEN = r"^(day|week|month|year|period|time)( (no|number|index))?$|\b(date|timestamp)\b"
 
 
 @dataclass(frozen=True)

@@ -55,6 +55,8 @@ _ROUNDS, _MOST_WEIGHTED = 3, 200
 _PROBES, _NUDGE = 150, 0.2
 #: The squared loss of a linear model wants a smaller C than the hinge does.
 _LINEAR_C = 0.125
+#: In standard deviations of the target, with the usual one first.
+_EPSILONS = 0.1, 0.3, 0.02
 
 
 @dataclass(frozen=True)
@@ -264,19 +266,14 @@ class Search:
         return replace(best, cells=cells)
 
     def _with_epsilon(self, best: Trial) -> Trial:
-        """With the squared loss of a linear model, ε hardly matters."""
-        recipe = best.recipe
-        if (
-            self._data.plan.classifies
-            or self._given.epsilon is not None
-            or recipe.kernel == "linear"
-        ):
-            return best
-        options = {f"{recipe.epsilon:g}": best}
-        for epsilon in 0.3, 0.02:
-            options[f"{epsilon:g}"] = replace(
-                self._changed(best, epsilon=epsilon), cells=best.cells
-            )
+        """A tube that is wider than the typical error hides it, so then the narrowest is first."""
+        recipe, test = replace(best.recipe, weights=best.weights[-1]), self._folds[-1][1]
+        outputs = best.models[-1].estimator.model.decisions(recipe.rows(self._data, test))[:, 0]
+        error = np.median(np.abs(outputs - self._data.target(recipe.log_target)[1][test]))
+        options = {}
+        for epsilon in sorted(_EPSILONS) if error < recipe.epsilon else _EPSILONS:
+            trial = best if epsilon == recipe.epsilon else self._changed(best, epsilon=epsilon)
+            options[f"{epsilon:g}"] = replace(trial, cells=best.cells)
         return self._best_of("epsilon", "--epsilon", options)
 
     def run(self, plain: Recipe, kernels: Sequence[str]) -> Trial:
@@ -296,7 +293,10 @@ class Search:
             for kernel in others[:-1]:
                 found[kernel] = self._tuned(self._changed(prepared, kernel=kernel), last.loss)
         found = {kernel: found[kernel] for kernel in kernels}
-        return self._with_epsilon(self._best_of("kernel", "--kernel", found, _KERNEL_GAIN))
+        best = self._best_of("kernel", "--kernel", found, _KERNEL_GAIN)
+        # With the squared loss of a linear model, ε hardly matters.
+        has_tube = not (self._data.plan.classifies or best.recipe.kernel == "linear")
+        return self._with_epsilon(best) if has_tube and given.epsilon is None else best
 
 
 def _uneven(classes: Indices) -> bool:
