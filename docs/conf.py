@@ -40,7 +40,7 @@ def add_contents(app, name, source):
         docs = source[0].partition("\n## Docs\n")[2]
         for caption, rows in re.findall(r"^\| ([^|]+) \|.*\n\|-.*\n((?:\|.*\n)+)", docs, re.M):
             pages = re.findall(r"^\| \[(.*?)\]\((.*?)\)", rows, re.M)
-            entries = "".join(f"{title} <{path}>\n" for title, path in pages)
+            entries = "".join(f"{title.replace('`', '')} <{path}>\n" for title, path in pages)
             source[0] += f"\n```{{toctree}}\n:hidden:\n:caption: {caption}\n\n{entries}```\n"
 
 

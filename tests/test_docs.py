@@ -37,7 +37,7 @@ NUMBER = r"-?\d+(?:\.\d+)?(?:e[-+]\d+)?"
 WITH_EXAMPLES = [
     page
     for page in PAGES
-    if page.name not in ("performance.md", "cli.md") and EXAMPLE.search(page.read_text("utf-8"))
+    if page.name != "performance.md" and EXAMPLE.search(page.read_text("utf-8"))
 ]
 
 
