@@ -595,3 +595,23 @@ def test_a_new_model_votes_and_an_older_one_gives_the_most_probable_class():
     assert labels.tolist() == (decisions[:, 0] > 0).tolist() != (probabilities[:, 1] > 0.5).tolist()
     assert karush.load("model.karush").predict(FRAME).tolist() == labels.tolist()
     assert predicted("t.csv") == list(map(str, labels))
+
+
+@pytest.mark.parametrize("backend", [None, "numpy_nullable", "pyarrow"])
+def test_one_row_is_read_as_it_is_among_many(backend):
+    rows = np.arange(N)
+    frame = FRAME.assign(
+        narrow=np.where(rows % 4, B, np.nan).astype(np.float32),
+        count=rows % 7,
+        flag=A > B,
+        word=np.array(["p", None, " q", "NA"], object)[rows % 4],
+        shop=pd.Categorical(np.array(["1", "2", "3"])[rows % 3]),
+        day=pd.date_range("2020-01-01", periods=N, freq="31h", tz="Europe/Paris"),
+    )
+    fit(saved(frame, "t.parquet"))
+    model = karush.load("model.karush")
+    frame = frame.convert_dtypes(dtype_backend=backend)[:4] if backend else frame[:4]
+    expected = model.transform(frame)
+    for row, record in enumerate(frame.to_dict("records")):
+        for one in frame[row : row + 1], [record], {name: [record[name]] for name in record}:
+            np.testing.assert_allclose(model.transform(one), expected[[row]], atol=1e-6)

@@ -90,6 +90,15 @@ def _stacked(lists: Sequence[Sized]) -> Floats | None:
     return matrix if matrix.ndim == 2 else None
 
 
+def _factorized(column: pd.Series) -> tuple[Indices, pd.Series]:
+    """Each row's place among the distinct cells, and those. One row needs no hashing."""
+    if len(column) == 1 and column.dtype.kind != "M":
+        cells = column if isinstance(column, np.ndarray) else column.values
+        if cells.dtype.kind in "biuf" or type(cells[0]) is str:
+            return np.zeros(1, np.intp), cells
+    return pd.factorize(column, use_na_sentinel=False)
+
+
 @dataclass(frozen=True)
 class Cells:
     """One column. Each distinct cell is read once."""
@@ -112,7 +121,7 @@ class Cells:
         try:
             if isinstance(column.dtype, pd.ArrowDtype) and column.dtype.kind == "O":
                 column = column.astype(object)
-            codes, distinct = pd.factorize(column, use_na_sentinel=False)
+            codes, distinct = _factorized(column)
         except TypeError:  # lists and records have no hash
             column = pd.Series(column, dtype=object)
             matrix = _stacked(column.tolist())
@@ -137,6 +146,8 @@ class Cells:
 
     def read_with(self, decimal: str = "", unit: str = "", lenient: bool = False) -> Self:
         """The same cells, with whatever is given here put into their number format."""
+        if not (decimal or unit or lenient):
+            return self
         old = self.number_format
         new = replace(old, decimal=decimal or old.decimal, unit=unit or old.unit)
         new = replace(new, lenient=lenient or old.lenient)

@@ -16,6 +16,7 @@ import scipy.sparse as sp
 from karush.libsvm.range_file import extremes
 from karush.libsvm.text import select_columns
 from karush.runtime.arrays import Floats, Indices, Mask, Matrix
+from karush.runtime.caching import cached_property
 from karush.tables.cells import FEATURES, STRAY, Cells, Findings
 from karush.tables.header import listed
 from karush.tables.number_format import (
@@ -153,7 +154,7 @@ class Numeric:
 
     def _check_mark(self, cells: Cells) -> None:
         """Refuse cells such as 1.500 if only their other reading is like the training values."""
-        if cells.number_format.decimal:
+        if cells.number_format.decimal or not cells.texts:
             return
         outside = _outside(cells.values, self.low, self.high)
         if outside.any() and (marked := cells.marked).any():
@@ -179,8 +180,12 @@ class Numeric:
         """Numbers as they are before they are centred and scaled."""
         x = np.where(np.isnan(x), self.fill, x.clip(*self.bounds()) if self.clipped else x)
         if self.knots:
-            return np.interp(x, *np.transpose(self.knots))
+            return np.interp(x, *self._knot_columns)
         return np.sign(x) * np.log1p(np.abs(x) / self.knee) if self.knee else x
+
+    @cached_property
+    def _knot_columns(self) -> Floats:
+        return np.transpose(self.knots).copy()
 
     def log_bounds(self) -> tuple[float, float]:
         """What a predicted logarithm is clipped to, as its exponential would grow without limit."""
@@ -252,14 +257,19 @@ class Categorical:
         empty = (places < 0) & np.array([not word for word in cells.words], bool)
         findings.add(self.name, f"{EMPTY} (taken as no category)", cells.counts[empty].sum())
         cells.report(findings, UNSEEN, (places < 0) & ~empty)
-        known = (places := places[cells.codes]) >= 0
+        if len(places := places[cells.codes]) == 1:  # SciPy would take far longer
+            return 1.0 * (places[:, None] == np.arange(self.width))
+        known = places >= 0
         starts = np.append(0, known.cumsum())
         return sp.csr_array((np.ones(starts[-1]), places[known], starts), (len(known), self.width))
 
 
 def places_of(cells: Cells, levels: tuple[str, ...]) -> Indices:
     """Each distinct cell's level, or -1. Failing an exact match, a single loose one will do."""
-    exact, rivals = {word: i for i, word in enumerate(levels)}, Counter(map(loosely, levels))
+    exact = {word: i for i, word in enumerate(levels)}
+    if all(word in exact for word in cells.words):
+        return np.array([exact[word] for word in cells.words], int)
+    rivals = Counter(map(loosely, levels))
     loose = {loosely(word): i for word, i in exact.items() if rivals[loosely(word)] == 1}
     places = [exact[w] if w in exact else loose.get(loosely(w), -1) for w in cells.words]
     return np.array(places, int)

@@ -95,6 +95,11 @@ def stream_libsvm(source: Source, whole: bool = False) -> Iterator[Table]:
 
 
 def _series(column: Given) -> pd.Series:
+    cell = column[0] if type(column) is list and len(column) == 1 else column
+    if type(cell) in (str, float, bool) or (type(cell) is int and abs(cell) < 2**63):
+        return np.array([cell], object if type(cell) is str else None)  # far quicker than a series
+    if isinstance(column, pd.Series):
+        return column
     if hasattr(column, "chunks"):  # Arrow's, which would lose its type on the way through NumPy
         return column.to_pandas(integer_object_nulls=True)
     is_matrix = isinstance(column, np.ndarray) and column.ndim == 2
@@ -113,6 +118,8 @@ def from_frame(
     A pandas index counts as columns. Columns go by their order if the training file had no header.
     """
     where = "The data frame"
+    if type(frame) is list and len(frame) == 1 and isinstance(frame[0], dict):
+        frame = {name: [cell] for name, cell in frame[0].items()}
     frame = pd.DataFrame(frame) if isinstance(frame, np.ndarray | list) else frame
     if isinstance(frame, pd.DataFrame) and named_among(map(str, frame.index.names), wanted):
         frame = frame.reset_index([name for name in frame.index.names if name not in frame])
