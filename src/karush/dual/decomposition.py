@@ -70,8 +70,8 @@ def solve_working_set(
     search.iterations, search.dual = search.iterations + steps, search.dual + gained
 
 
-def _solve_face(search: Search, chosen: Indices, max_steps: float) -> None:
-    """As `solve_working_set`. If that gains nothing, SMO takes over again."""
+def _solve_face(search: Search, chosen: Indices, max_steps: float) -> bool:
+    """As `solve_working_set`. Returns whether it gained anything. If not, SMO takes over again."""
     with forks.importing:  # SciPy's LAPACK is slow to import
         from karush.dual.faces import solve_on_faces
 
@@ -81,6 +81,7 @@ def _solve_face(search: Search, chosen: Indices, max_steps: float) -> None:
     search.face, work = chosen if gained else None, FACE_CYCLES * size**3
     search.work, search.effort = search.work + work, search.effort + work / (400 + size)
     search.iterations, search.dual = search.iterations + steps, search.dual + gained
+    return gained > 0
 
 
 def _face_size(search: Search, n_kept: int, n_free: int, memory: float) -> int:
@@ -108,7 +109,10 @@ class _Shrinking:
     def whole(self) -> bool:
         return not self._cuts
 
-    def shrink(self, keep: Mask) -> None:
+    def shrink(self, keep: Mask) -> bool:
+        """Keep only those variables, if that drops enough. Returns whether it did."""
+        if np.count_nonzero(keep) >= SHRINK_TO * len(keep):
+            return False
         search, before = self._search, self.rows
         self.variables = self.variables[keep]
         in_play = np.zeros(len(search.values), bool)
@@ -117,6 +121,7 @@ class _Shrinking:
         self.rows = before[stays]
         coefficients = search.coefficients()
         self._cuts.append((before[~stays], self.rows, coefficients[self.rows]))
+        return True
 
     def restore(self) -> None:
         """Bring each dropped row up to date, from only what has changed since it was dropped."""
@@ -175,31 +180,27 @@ def descend(
             active.restore()
             return violation
         _consider_storing(search, survey.scores[:n_active])
-        kept, most = free_among(v, chosen), limits.max_iter - search.iterations
+        kept = free_among(v, chosen)
         face = _face_size(search, len(kept), survey.n_free[0], limits.memory)
         size = face or _working_set_size(n_active, survey.n_free[0], search.gram, limits.memory)
         if complete := n_active <= size:
             # Extra digits are nearly free here, and leave room for rounding and for the gap.
             chosen, goal = active.variables, 0.25 * target
+        elif limits.shrinking and active.shrink(survey.scores[:n_active] > -SHRINK_BEYOND):
+            continue
         else:
-            keep = survey.scores[:n_active] > -SHRINK_BEYOND
-            if limits.shrinking and np.count_nonzero(keep) < SHRINK_TO * n_active:
-                active.shrink(keep)
-                continue
             # For SMO, up to half of a set is the last one's newest free variables.
             kept = kept if face else kept[-(size // 2) :]
             chosen = next_working_set(v, active.variables, survey, kept, size, search.gram.cost < 8)
             goal = max(0.9 * target, WORKING_SET_REDUCTION * violation)
         search.history.append(np.array([[search.iterations, search.dual, violation]]))
-        before = v.beta[chosen]
-        if face:
-            _solve_face(search, chosen, most)
-            if search.face is None:
-                continue
-        else:
+        before, most = v.beta[chosen], limits.max_iter - search.iterations
+        if not face:
             solve_working_set(
                 search, survey, chosen, goal, most, complete=complete, newton_first=newton_first
             )
+        elif not _solve_face(search, chosen, most):
+            continue
         change = v.beta[chosen] - before
         moved = change.nonzero()[0]
         search.update(active.rows, v.row[chosen[moved]], change[moved])

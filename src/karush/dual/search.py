@@ -53,12 +53,15 @@ class Search:
 
         The whole matrix may be stored, if it fits in `memory` bytes.
         """
-        self.problem, self.exact, self.rows = problem, exact, problem.rows[0]
+        self.problem, self.rows = problem, problem.rows[0]
         n, count = len(self.rows), problem.linear.shape[1]
+        small = n * n * exact.cost < FLOAT32_SEARCH_CYCLES
+        # A small matrix is one working set's block, which then serves for all the sums too.
+        whole = small and 8 * n * n < memory and exact.precision is Precision.FLOAT64
+        self.exact = exact = StoredGram(exact, self.rows) if whole else exact
         self.beta, self.values = np.zeros(count), np.zeros(n)
         if start.beta is not None and start.values is not None:
             self.beta, self.values = start.beta[0].copy(), start.values[0].copy()
-        small = n * n * exact.cost < FLOAT32_SEARCH_CYCLES
         #: The matrix that moves are evaluated with.
         self.gram = fast or (exact if small else cached(exact, self.rows, memory))
         lower, upper, linear = problem.lower[0], problem.upper[0], problem.linear[0]

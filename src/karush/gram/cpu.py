@@ -197,10 +197,8 @@ class CpuGram(Gram):
 
     def block(self, rows: Indices) -> Floats:
         block = empty_block(len(rows), self.sources.values.dtype, self._width)
-        nothing = _NOTHING[block.dtype]
-        self._sweep(
-            rows, rows, _NO_TERMS[block.dtype], nothing._replace(block=block, triangle=True)
-        )
+        outputs = _NOTHING[block.dtype]._replace(block=block, triangle=True)
+        self._sweep(rows, rows, _NO_TERMS[block.dtype], outputs)
         mirror(block, np.arange(len(rows)))
         return block
 
@@ -232,7 +230,9 @@ class CpuGram(Gram):
         n, lanes = len(rows), simd.lane_count(_FLOAT64, self._width)
         gram, step = self, SYMMETRIC_ROWS
         if self._row_length < SHORT_ROW:
-            gram, rows = self._of(gathered(self.sources, rows)), np.arange(n)
+            gram = self._copy()
+            gram.sources = gram.targets = gathered(self.sources, rows)
+            rows = np.arange(n)
 
         def strips(part: int) -> Floats:
             """Every so-many-th strip of columns, from the diagonal down."""
@@ -244,19 +244,13 @@ class CpuGram(Gram):
                 reverse[:] = 0.0
                 outputs = Outputs(total[None, first:], _NO_SUMS, False, reverse, weights)
                 terms = Terms.of(coefficients[strip], _FLOAT64)
-                with threads.using(1):
+                with threads.using(1):  # as `reverse` needs
                     gram._sweep(rows[first:], rows[strip], terms, outputs)
                 total[strip] += reverse.reshape(-1, lanes).sum(axis=1)
             return total[:n]
 
         parts = threads.side_by_side(strips, range(min(SYMMETRIC_PARTS, -(-n // step))))
         return sum(parts[1:], parts[0])
-
-    def _of(self, rows: Rows) -> "CpuGram":
-        """The matrix of other rows in the same layout, which lie no further out than these."""
-        other = self._copy()
-        other.sources = other.targets = rows
-        return other
 
     def _sweep(
         self,

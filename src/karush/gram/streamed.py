@@ -83,27 +83,16 @@ class StreamedGram(CpuGram):
 
     def accumulate(self, targets: Indices, sources: Indices, coefficients: Matrix) -> Floats:
         sums = np.zeros((*coefficients.shape[:-1], len(targets)))
-        by_target, by_source = (self._matrix.pieces(len(rows)) for rows in (targets, sources))
 
-        def product(gram: CpuGram, piece: slice, terms: Matrix) -> Floats:
-            gram = gram.aimed_at(self._read(self._targets, targets[piece]))
-            return gram.accumulate(
-                np.arange(len(targets[piece])), np.arange(terms.shape[-1]), terms
-            )
+        def fill(piece: slice) -> None:
+            rows = self._read(self._targets, targets[piece])
 
-        def add(some: slice) -> None:
-            gram, terms = self._local(sources[some]), coefficients[..., some]
+            def part(some: slice) -> Floats:
+                gram = self._local(sources[some]).aimed_at(rows)
+                own, others = np.arange(len(rows.norms)), np.arange(len(gram.sources.norms))
+                return gram.accumulate(own, others, coefficients[..., some])
 
-            def add_piece(piece: slice) -> None:
-                sums[..., piece] += product(gram, piece, terms)
+            sums[..., piece] = sum(threads.side_by_side(part, self._matrix.pieces(len(sources))))
 
-            threads.side_by_side(add_piece, by_target)
-
-        def whole(some: slice) -> Floats:
-            return product(self._local(sources[some]), slice(None), coefficients[..., some])
-
-        if len(by_target) == 1:  # the threads share the sources instead
-            return sum(threads.side_by_side(whole, by_source), sums)
-        for some in by_source:
-            add(some)
+        threads.side_by_side(fill, self._matrix.pieces(len(targets)))
         return sums
