@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
-from sklearn.preprocessing import FunctionTransformer, MinMaxScaler, StandardScaler
+from sklearn.preprocessing import FunctionTransformer, MinMaxScaler, StandardScaler, normalize
 
 DEBIAN_FASHION = Path("/usr/share/datasets/fashion-mnist")
 MOST_PREDICTED_ROWS = 20_000
@@ -33,6 +33,7 @@ class Workload:
     params: dict[str, Any] = field(default_factory=dict)
     rows: int | None = None
     scale: str | None = None
+    embedding: int | None = None
     positive: list[int] | None = None
 
     @property
@@ -74,11 +75,19 @@ def load(name: str, folder: Path | str, fashion: Path | str = DEBIAN_FASHION) ->
     if workload.scale:
         scaler = SCALERS[workload.scale]().fit(X)
         X, X_test = scaler.transform(X), scaler.transform(X_test)
+    if workload.embedding:
+        X, X_test = (_embedded(part - X.mean(axis=0), workload.embedding) for part in (X, X_test))
     if workload.positive:
         y, y_test = (np.where(np.isin(part, workload.positive), 1, -1) for part in (y, y_test))
     if workload.estimator.endswith("SVR"):
         y, y_test = ((part - y.mean()) / y.std() for part in (y, y_test))
     return Data(X, y, X_test, y_test)
+
+
+def _embedded(X: np.ndarray, n_columns: int) -> np.ndarray:
+    """A stand-in for a neural embedding: one random layer, and rows of unit length."""
+    weights = np.random.default_rng(0).normal(size=(X.shape[1], n_columns))
+    return normalize(np.maximum(X @ weights, 0))
 
 
 def locate(data_set: str, folder: Path, fashion: Path) -> list[Path]:
