@@ -23,6 +23,7 @@ import karush
 from karush import SVC, SVCCV, SVR, SVRCV, LinearSVC, OneClassSVM
 from karush.data import device as device_module
 from karush.data.device import Device, DeviceMatrix, to_host
+from karush.estimators import devices as handling
 from karush.gram import Precision, make_gram, screening
 from karush.kernels import kernel_named
 from karush.tolerances import SAFETY
@@ -99,6 +100,26 @@ def test_other_results(device):
         ):
             model.fit(on(device, rows), on(device, y))
         assert_allclose(to_host(model.predict(on(device, rows))), model.predict(rows))
+
+
+@pytest.mark.parametrize("labels", [[1, 2**32 + 1], [2.0**24, 2.0**24 + 1], [3, 4], [False, True]])
+def test_labels_are_not_rounded_to_fit_a_device(labels):
+    X, y = cloud(40)
+    model = SVC().fit(X, np.array(labels)[y])
+    found = model.predict(on(WITHOUT_FLOAT64, X))
+    assert isinstance(found, np.ndarray) == (max(labels) > 2**24)
+    assert handling.on_host(found).tolist() == model.predict(X).tolist()
+
+
+def test_autocast_changes_nothing(monkeypatch):
+    torch = pytest.importorskip("torch")
+    monkeypatch.setattr(handling, "in_host_memory", lambda _: False)
+    X, y = cloud(700)
+    there, model = on("torch", 300 * X), SVC(n_jobs=1, max_iter=5000)
+    expected = model.fit(there, y).dual_coef_
+    with torch.autocast("cpu", dtype=torch.float16):
+        assert_array_equal(model.fit(there, y).dual_coef_, expected)
+        assert torch.is_autocast_enabled("cpu")
 
 
 def test_searches_landmarks_and_the_hard_margin(device):

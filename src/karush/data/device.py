@@ -101,10 +101,15 @@ class Device:
 
     @contextlib.contextmanager
     def working(self) -> Iterator[Any]:
-        """Gives `xp`, for this thread alone. CuPy computes only on its current device."""
-        current = self.place if _compat().is_cupy_array(self._example) else contextlib.nullcontext()
-        with _turn, current:
+        """Gives `xp`, for this thread alone."""
+        with _turn, self._settings():
             yield self.xp
+
+    def _settings(self) -> contextlib.AbstractContextManager[object]:
+        """CuPy computes only on its current device. PyTorch's autocast would overflow float16."""
+        if _compat().is_torch_array(self._example):
+            return sys.modules["torch"].autocast(self.place.type, enabled=False)
+        return self.place if _compat().is_cupy_array(self._example) else contextlib.nullcontext()
 
     def send(self, array: Floats) -> Array:
         """A NumPy array on this device, with 32 bits to a number where it has no wider type."""

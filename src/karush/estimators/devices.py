@@ -59,9 +59,19 @@ def rows_in_place(X: Array) -> DeviceMatrix | Floats:
     return rows
 
 
+def _long_labels(results: Floats) -> bool:
+    """Whether these are whole numbers, as labels are, that 32 bits would change."""
+    with np.errstate(over="ignore"):
+        short = results.astype(f"{results.dtype.kind}{min(results.itemsize, 4)}")
+    return bool((short != results).any() and (results == np.round(results)).all())
+
+
 def like(X: Array, results: Floats) -> Array:
     """Results in X's library and on its device, unless they are labels that only NumPy holds."""
-    return Device(X).send(results) if results.dtype.kind in "biuf" else results
+    device = Device(X)
+    if results.dtype.kind not in "biuf" or (not device.has_float64 and _long_labels(results)):
+        return results
+    return device.send(results)
 
 
 def _gpu_number(name: str) -> int | None:
