@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from karush.tables import delimited
@@ -251,7 +251,9 @@ def test_pieces_keep_row_numbers_the_decimal_mark_and_empty_cells(saved, monkeyp
     ]
 
 
+@pytest.mark.filterwarnings("ignore:.*too few cells")  # which a line break in a row rightly gives
 @settings(max_examples=80)
+@example([(22, "1\r"), (22, "1\r;"), (22, "")])
 @given(st.lists(st.tuples(st.integers(0, 70), st.text(',;"\n\r\t .1ex\0', max_size=4)), max_size=4))
 def test_any_edit_gives_finite_rows_or_a_message(tmp_path_factory, edits):
     text, path = CLEAN, tmp_path_factory.getbasetemp() / "edited.csv"
