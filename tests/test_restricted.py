@@ -339,3 +339,17 @@ def test_copies_of_a_row_take_one_place():
 def test_rows_of_zeros_give_a_constant():
     with pytest.warns(karush.DegenerateWarning):
         SVC(kernel="linear", max_vectors=10).fit(np.zeros((900, 3)), np.arange(900) % 3 == 0)
+
+
+@pytest.mark.parametrize("settings", [{"tol": 1e-8}, {"C": 1e4}], ids=str)
+def test_thousands_of_copies_do_not_crowd_out_the_other_rows(settings):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(10_000, 5))
+    y = X[:, 0] * X[:, 1] + X[:, 2] + 0.5 * rng.normal(size=10_000) > 0
+    X[np.arange(10_000) % 5 > 0] = 0.0
+    model = SVC(max_vectors=20, random_state=0, **settings).fit(X, y)
+    assert certify(model, X, y).converged
+
+
+def test_max_iter_does_not_cut_short_an_exact_fit_that_is_small_enough():
+    assert SVC(max_vectors=40, max_iter=20).fit(*blobs(0, 150, gap=6)).certificate_.converged

@@ -354,6 +354,8 @@ FIRST_STAGE_ROWS = 10
 STAGE_GROWTH = 6
 #: The most rows for each landmark that a Hessian is estimated from.
 HESSIAN_ROWS = 8
+#: A search is slow after each run of so many steps, and its Hessians then get four times the rows.
+SLOW_STEPS = 24
 #: The rows whose coordinates are held at once.
 HESSIAN_CHUNK = 512
 #: The most threads that sum a Hessian, since each holds a matrix of its own.

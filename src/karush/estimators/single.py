@@ -212,7 +212,8 @@ class OneClassSVM(OutlierMixin, KernelEstimator):
     _advice: ClassVar[dict[Status, str]] = {
         **KernelEstimator._advice,
         Status.ZERO_MARGIN: "The model predicts a constant: w = 0 is optimal at nu={nu}, because "
-        "the rows surround the origin of this kernel's feature space. Use the RBF kernel.",
+        "the rows surround the origin of this kernel's feature space. Use the RBF kernel. With "
+        "max_vectors, raise that or lower gamma.",
     }
 
     def __init__(

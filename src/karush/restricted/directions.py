@@ -12,6 +12,7 @@ from karush.costs import (
     HESSIAN_PARTS,
     HESSIAN_ROWS,
     ROUND_CYCLES,
+    SLOW_STEPS,
     STEPS_A_HESSIAN,
 )
 from karush.restricted.span import Span
@@ -22,9 +23,11 @@ from karush.runtime.arrays import Floats, Indices
 class Hessian:
     """I + the scatter of the band's rows about their mean, each weighted by its curvature."""
 
-    def __init__(self, span: Span, rows: Indices, curvatures: Floats) -> None:
+    def __init__(self, span: Span, rows: Indices, curvatures: Floats, steps: int) -> None:
+        """The sample grows with the `steps` taken: copies of one row can crowd out all others."""
         (band,) = curvatures.nonzero()
-        sample = band[:: 1 + len(band) // (HESSIAN_ROWS * len(span))]
+        size = HESSIAN_ROWS * len(span) * 4 ** min(steps // SLOW_STEPS, 10)
+        sample = band[:: 1 + len(band) // size]
         weights = curvatures[sample] * (curvatures.sum() / (curvatures[sample].sum() or 1.0))
         # An exact Hessian gives Newton's own step, and is renewed as often as its cost allows.
         dearness = (len(span) + 4 * len(band)) * len(span) ** 2 * HESSIAN_CYCLES
@@ -47,9 +50,20 @@ class Hessian:
         n_parts = min(HESSIAN_PARTS, 1 + len(sample) // HESSIAN_CHUNK)
         parts = threads.side_by_side(scatter, np.array_split(np.arange(len(sample)), n_parts))
         H = np.multiply(sum(parts), weights.max(initial=0.0), dtype=np.float64)
-        # The second term covers the rounding of the scatter, which could make H indefinite.
-        H[np.diag_indices(len(H))] += 1 + 10 * np.finfo(parts[0].dtype).eps * H.diagonal().sum()
-        self.cholesky = linalg.cho_factor(H.T, overwrite_a=True, check_finite=False)
+        self.cholesky = _factor(H, 10 * np.finfo(parts[0].dtype).eps * H.diagonal().sum())
+
+
+def _factor(scatter: Floats, rounding: float) -> tuple[Floats, bool]:
+    """Of I + scatter, with a ridge for its rounding. Copies of a row err alike, and need more."""
+    H = scatter.copy()
+    H[np.diag_indices(len(H))] += 1 + rounding
+    try:
+        return linalg.cho_factor(H.T, overwrite_a=True, check_finite=False)
+    except linalg.LinAlgError:
+        if not 0 < rounding < scatter.diagonal().sum():
+            raise
+    del H
+    return _factor(scatter, 10 * rounding)
 
 
 class Directions:

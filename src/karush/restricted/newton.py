@@ -195,7 +195,7 @@ class Search:
 
     def _descend(self, target: float, limits: Limits, checked: bool) -> Status:
         gap, directions = self._rebalance(), None
-        best, idle = math.inf, 0
+        best, idle, first = math.inf, 0, self.steps
         while True:
             found, left = gap.measurement, gap.slackness + gap.stationarity
             self.history.append((self.steps, found.dual[0] + self._dual_aside, found.violation[0]))
@@ -230,5 +230,7 @@ class Search:
                 return Status.STALLED
             if directions is None or directions.used >= directions.hessian.life:
                 curvatures = self.loss.curvatures(self.residuals())
-                directions = Directions(Hessian(self.span, self.rows, curvatures))
+                directions = Directions(
+                    Hessian(self.span, self.rows, curvatures, self.steps - first)
+                )
             gap = self._step(directions)

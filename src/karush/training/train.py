@@ -124,6 +124,7 @@ def _small_exact_fit(
         support = np.unique(functions.support.joined)
         if len(support) > HOPELESS_VECTORS * most or (len(support) and limits.reached(0)):
             return support
+    limits = replace(limits, max_iter=math.inf)  # which counts a restricted fit's passes
     model = _train_kernel(spec, data, gram, limits, Options(start=options.start))
     if len(model.support) > most:
         return model.support
