@@ -18,7 +18,7 @@ from test_verdicts import REFUSALS, check_certify_agrees, check_kernel
 from karush import SVC, SVR, NuSVC, NuSVR, OneClassSVM, certify
 from karush.dual import faces
 from karush.gram import make_gram
-from karush.kernels import RBF
+from karush.kernels import RBF, kernel_named
 from karush.runtime import threads
 from karush.training import head_start, solving, train
 
@@ -142,3 +142,15 @@ def test_the_progress_of_a_long_exact_fit_names_max_vectors(monkeypatch, capsys)
     assert capsys.readouterr().err.count("max_vectors") == 1
     SVC(verbose=True, kernel="sigmoid").fit(X, y)
     assert "max_vectors" not in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("kernel", ["rbf", "tanimoto"])
+@pytest.mark.parametrize("n", [1001, 1003])
+def test_the_spare_lanes_of_a_panel_add_nothing_to_a_symmetric_product(kernel, n):
+    """They hold the last row without its norm, and so may divide by zero or overflow."""
+    rng = np.random.default_rng(0)
+    X, c, rows = rng.integers(-9, 9, (n, 16)) * 1.0, rng.normal(size=n), np.arange(n)
+    X[::100], X[1::100] = X[-1], 1.5 * X[-1]
+    for gamma in np.linspace(0.5, 10, 8):
+        sums = make_gram(kernel_named(kernel, gamma), X).accumulate(rows, rows, c)
+        assert_allclose(sums, kernel_matrix(X, X, kernel, gamma) @ c, atol=1e-9)

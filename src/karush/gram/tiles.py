@@ -205,6 +205,15 @@ def _add_terms(
         output = following
 
 
+@inner
+def _add_reverse(weights: Floats, tile: Floats, count: int, sums: Floats, zero: Vector) -> None:
+    """Add the weighted values to each source's vector. A spare lane's may not be finite."""
+    own, step = load(zero, weights, 0), lanes(zero)
+    for j in range(count):
+        values = if_greater(abs(own), 0.0, load(zero, tile, j * step), zero)
+        store(fma(values, own, load(zero, sums, j * step)), sums, j * step)
+
+
 @jit
 def sweep(
     formula: Formula,
@@ -259,9 +268,8 @@ def sweep(
                 for j in range(len(batch)):
                     store(load(zero, tile, j * step), block, (first + j) * block.shape[1] + start)
             if len(reverse):
-                own, at = load(zero, weights, start), (first - span[0]) * step
-                for j in range(len(batch)):
-                    total = load(zero, reverse, at + j * step)
-                    store(fma(load(zero, tile, j * step), own, total), reverse, at + j * step)
+                _add_reverse(
+                    weights[start:], tile, len(batch), reverse[(first - span[0]) * step :], zero
+                )
         clear(target_rows, panel, scratch)
     return True
