@@ -177,6 +177,35 @@ def test_the_score_is_for_new_customers(name, flags):
     assert model.predict_proba(customers(0, name)).max() < 0.9
 
 
+def split_of(frame, flags=""):
+    return fit(frame, f"--target y -C 1 --gamma 1 --no-calibrate {flags}")[1]["chose"]["split"]
+
+
+def test_groups_are_known_by_their_rows_whatever_their_names():
+    frame = customers(0, "g")
+    number = frame.g.str[1:].astype(int)
+    noisy = frame.assign(y=normal(1, 480, 1)[1].a.to_numpy())
+    assert split_of(noisy.assign(g=1007 + 37 * number)) == "new g"
+    assert split_of(noisy[number < 15]) == "new g"
+    days = pd.date_range("2021-01-01", periods=480)
+    assert split_of(frame.assign(on=days)) == "later on and new g"
+    assert split_of(noisy.assign(on=days)) == "later on"
+
+
+def test_a_quantity_that_the_other_columns_follow_is_no_group():
+    rng, frame = normal(0, 480, 4)
+    size = rng.integers(60, size=480)
+    assert split_of(frame.add(size, axis=0).assign(size=size, y=frame.a)) == "at random"
+
+
+def test_scores_of_few_groups_say_so():
+    frame = customers(0, "g")
+    summary = fit(frame[frame.g.str[1:].astype(int) < 18], "--target y -C 1 --gamma 1 --group g")[1]
+    low, high = summary["held_out"]["intervals"]["AUC"]
+    assert low < 0.5 < high
+    assert "only 3 groups" in " ".join(summary["notes"])
+
+
 def test_shuffle_scores_known_customers():
     _, summary = fit(customers(0, "customer_id"), "--target y -C 9 --gamma 1 --shuffle")
     assert summary["held_out"]["results"]["this SVM"]["accuracy"] > 0.95
@@ -206,6 +235,81 @@ def test_the_score_is_for_later_days(form, step):
     assert_every_route_agrees(model, frame.assign(other=1), day=seconds)
     with pytest.raises(ValueError, match="holds dates in the format"):
         model.predict([{"day": "soon"}])
+
+
+DAYS = pd.date_range("2021-01-04", periods=400)
+MONTHS = pd.date_range("2001-01-01", periods=200, freq="MS").repeat(2)
+TIMES = {
+    "calendar": {"day": DAYS.day, "month": DAYS.month, "year": DAYS.year},
+    "month names": {"Month": MONTHS.strftime("%b"), "yr": MONTHS.year},
+    "no year": {"day_of_year": DAYS.day_of_year},
+    "day of the month": {"day": DAYS.day},
+    "digits": {"sold": DAYS.strftime("%Y%m%d").astype(int)},
+    "Unix": {"seen": 1_600_000_000 + np.arange(400) ** 2},
+    "few dates": {"on": MONTHS[:20:2].repeat(40)},
+    "shops": {"shop": np.repeat(["A", "B"], 200), "week": np.tile(np.arange(200), 2)},
+}
+
+
+@pytest.mark.parametrize("case", TIMES)
+def test_the_latest_rows_are_held_out_however_time_is_written(case):
+    frame = normal(0, 400, 1)[1].assign(**TIMES[case])
+    late = frame.week >= 160 if case == "shops" else frame.index >= 320
+    frame["y"] = np.where(late, "late", np.where(frame.a > 0, "up", "down"))
+    summary = fit(frame, "--target y -C 1 --gamma 1 --no-calibrate")[1]
+    assert summary["held_out"]["rows"] == 80
+    assert summary["held_out"]["results"]["this SVM"]["accuracy"] == 0
+    assert "only held-out rows have 'late'" in " ".join(summary["notes"])
+
+
+@pytest.mark.parametrize(
+    ("every", "form"),
+    [("D", "%Y%m%d"), ("W", "%G-W%V"), ("M", "%Y%m"), ("M", "%b %Y"), ("Q", "Q%q %Y")],
+)
+def test_a_period_stands_for_its_first_day(every, form):
+    periods = pd.period_range("2019-01-07", periods=60, freq=every)
+    frame = pd.DataFrame({"p": periods.start_time.strftime(form), "y": np.arange(60) / 7})
+    frame = frame.assign(p=periods.strftime(form)) if every == "Q" else frame
+    model, summary = fit(frame, "--target y -C 1 --gamma 1")
+    assert summary["chose"]["split"] == "later p"
+    seconds = (periods.start_time - pd.Timestamp(0)).total_seconds().to_numpy(copy=True)
+    frame.loc[0, "p"], seconds[0] = None, np.nan
+    frame.assign(other=1).to_csv("new.csv", index=False)
+    assert_every_route_agrees(model, pd.read_csv("new.csv"), p=seconds)
+
+
+def test_dates_in_no_order_count_if_the_target_drifts_with_them():
+    frame = sales("%Y-%m-%d")[0].sample(frac=1, random_state=0)
+    assert split_of(frame) == "later day"
+    assert split_of(frame.assign(y=frame.y.sort_index().to_numpy())) == "at random"
+    assert split_of(frame.rename(columns={"day": "born"})) == "at random"
+
+
+def test_a_target_that_stops_at_zero_is_never_predicted_below_it():
+    frame = normal(0, 200, 2)[1].assign(y=lambda frame: frame.a.clip(0))
+    model, _ = fit(frame, "--target y -C 1 --kernel linear")
+    assert model.predict(frame).min() == 0
+    assert_every_route_agrees(model, frame)
+    assert "Give --metric mae" in run("fit t.csv --target y --metric mape", 2).stderr
+
+
+def test_scores_that_the_rows_cannot_give_are_left_out():
+    frame = normal(0, 200, 2)[1]
+    flags = "--target y -C 1 --gamma 1 --threshold 0.99"
+    summary = fit(frame.assign(y=frame.index < 2), flags)[1]
+    assert set(summary["held_out"]["results"]["this SVM"]) == {"accuracy", "log loss"}
+    assert "no held-out row has 'True'" in " ".join(summary["notes"])
+    held_out = fit(frame.assign(y=frame.index < 25), flags)[1]["held_out"]
+    assert "precision" not in held_out["results"]["this SVM"]
+    assert held_out["intervals"]["recall"][1] > 0.4  # none of about 5 was found
+
+
+def test_certify_leaves_out_the_remarks_that_fit_did():
+    frame = normal(0, 30, 1)[1].assign(b=range(30), c=range(30), y=["up", "down"] * 15)
+    remark = pd.DataFrame([{"a": 1, "b": "kg", "c": "cm", "y": "label"}])
+    summary = fit(pd.concat([remark, frame]), "--target y -C 1 --gamma 1 --drop b --drop c")[1]
+    assert summary["rows"] == 30
+    run("certify model.karush t.csv")
 
 
 def test_dates_that_may_be_either_month_are_not_guessed():
@@ -274,7 +378,7 @@ def test_a_threshold_is_stored_and_does_what_was_asked(flag):
     found = {"threshold": model.threshold}
     for each in "precision", "recall":
         found[each] = getattr(metrics, f"{each}_score")(new.y, written.y, pos_label="fraud")
-    assert found[name] == pytest.approx(float(wanted), abs=0.06)
+    assert -0.03 < found[name] - float(wanted) < 0.1
     (line,) = (line for line in summary["trade_off"] if line["threshold"] == model.threshold)
     assert line["recall"] == summary["held_out"]["results"]["this SVM"]["recall"]
     assert_every_route_agrees(model, new[:300])

@@ -35,7 +35,9 @@ def encoded(model: TableModel, given: SimpleNamespace, with_target: bool = True)
     supervised = with_target and model.kind != "one-class"
     if supervised and not (model.history or given.target or target.name == LABEL):
         raise ValueError(f"{given.model} does not know the name of its target. Give --target.")
-    (table,) = tables_for(model, given, [target.name] if supervised else [], whole=True)
+    # `karush fit` told remarks and totals from data by all the columns, even those it did not use.
+    others = with_target and bool(model.history)
+    (table,) = tables_for(model, given, [target.name] * supervised, whole=True, others=others)
     if not supervised:
         notes: list[str] = []
         if with_target and model.history:  # the rows that `karush fit` would take

@@ -21,15 +21,19 @@ from karush.estimators.storage import save
 from karush.model import Saved
 from karush.runtime.archive import Plain
 from karush.runtime.arrays import Indices
-from karush.tables.cells import Findings, take_rows
+from karush.tables.cells import Findings, counted, take_rows
 from karush.tables.column_types import Plan
-from karush.tables.encode import FAR, UNSEEN, Preparation
+from karush.tables.encode import FAR, UNSEEN, ClassColumn, Preparation
+from karush.tables.header import listed
 from karush.tables.model import TableModel
+from karush.tables.structure import Column
 
 _CALIBRATION_FOLDS = 5
+#: Scores on fewer groups than this say little about other groups.
+_FEW_GROUPS = 10
 
 
-def _order(whole: Preparer, given: SimpleNamespace) -> tuple[Order, Choice]:
+def _order(whole: Preparer, given: SimpleNamespace) -> tuple[Order, Choice, Column | None]:
     plan = whole.plan
     (group, time), y = structure_of(plan, given), whole.truth if plan.classifies else None
     if time:
@@ -37,7 +41,7 @@ def _order(whole: Preparer, given: SimpleNamespace) -> tuple[Order, Choice]:
     else:
         X = None if group else whole.encoded(first_scaling(given), True).X
         order = Shuffled.of(group.values if group else copies_of(X, plan.notes), y, given.seed)
-    return order, split_choice(group, time)
+    return order, split_choice(group, time), group
 
 
 def _held_out(
@@ -63,6 +67,30 @@ def _held_out(
     }, guess
 
 
+def _notes_on_split(
+    whole: Preparer, kept: Indices, held: Indices, group: Column | None
+) -> list[str]:
+    """What the held-out rows cannot show."""
+    if len(held) < 2:
+        return [f"Too few {'groups' if group else 'rows'} were held out to give a score."]
+    notes = []
+    if group and (n := len(np.unique(group.values[held]))) < _FEW_GROUPS:
+        notes.append(
+            f"{group.name}: the scores are of only {counted(n, 'group')}, and others may differ "
+            "widely. Go by the intervals, or raise --holdout."
+        )
+    if isinstance(target := whole.target(False)[0], ClassColumn):
+        lacks = {
+            "no held-out row has {}, so the scores say nothing of that.": held,
+            "only held-out rows have {}, so the scored model could not predict that.": kept,
+        }
+        for note, rows in lacks.items():
+            counts = np.bincount(whole.truth[rows], minlength=len(target.levels))
+            if absent := [target.spellings[k] for k in np.flatnonzero(counts == 0)]:
+                notes.append(f"{target.name}: {note.format(listed(absent, 5))}")
+    return notes
+
+
 def _renumbered(saved: Saved, rows: Indices) -> Saved:
     """A model of some rows, with its support vectors numbered among all the rows."""
     return replace(saved, model=replace(saved.model, support=rows[saved.model.support]))
@@ -70,7 +98,7 @@ def _renumbered(saved: Saved, rows: Indices) -> Saved:
 
 def _supervised(whole: Preparer, given: SimpleNamespace) -> tuple[TableModel, Recipe, list[Choice]]:
     plan, n_rows = whole.plan, len(whole.row_numbers)
-    order, split = _order(whole, given)
+    order, split, group = _order(whole, given)
     kept, held = order.split(given.holdout)
     data, training = whole.of_rows(kept), order.among(kept)
     if plan.classifies and not np.ptp(data.truth):
@@ -91,8 +119,8 @@ def _supervised(whole: Preparer, given: SimpleNamespace) -> tuple[TableModel, Re
             start, model = _renumbered(model.estimator, kept), rule.applied(model)
             history["held_out"], guess = _held_out(model, chosen, data, held, order.units(held))
             history["trade_off"] = rule.trade_off(guess)
-        elif given.holdout:
-            plan.notes.append("Too few rows were held out to give a score.")
+    if given.holdout:
+        plan.notes += _notes_on_split(whole, kept, held, group)
     model = rule.applied(recipe.fit(whole, start=start, **stage(f"Fitting all {n_rows:,} rows")))
     if not recipe.text:
         unused = plan.kinds.keys() - set(model.feature_names_in_)

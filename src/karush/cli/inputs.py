@@ -74,7 +74,9 @@ def tables_for(
     if not isinstance(model.features[0], Indexed | AsGiven):
         names = model.feature_names_in_
         worded = [*model.worded, *set(also) - {*names, model.target.name}]
-        source = replace(source, worded=worded, verbatim=also, layouts=model.layouts)
+        unused = [name for name in model.history.get("set_aside", ()) if name not in also]
+        source = replace(source, worded=worded + unused, dropped=unused)
+        source = replace(source, verbatim=also, layouts=model.layouts)
         return stream_table(source, [*names, *also], others, whole)
     if source.tabular or set(also) - {LABEL}:
         raise ValueError(f"{given.model} is a model of LIBSVM text, which has no named columns.")

@@ -80,10 +80,14 @@ def _of_predictions(measure: Callable[..., float], guess: Guess) -> float:
     return measure(guess.truth, guess.predicted)
 
 
-def _of_positives(measure: Callable[..., float], guess: Guess) -> float:
+def _of_positives(
+    measure: Callable[..., float], guess: Guess, undefined: float = math.nan
+) -> float:
     """For the positive class, or else the mean over the classes."""
     labels = None if guess.positive is None else [guess.positive]
-    return measure(guess.truth, guess.predicted, labels=labels, average="macro", zero_division=0)
+    return measure(
+        guess.truth, guess.predicted, labels=labels, average="macro", zero_division=undefined
+    )
 
 
 def _of_ranking(measure: Callable[..., float], guess: Guess) -> float:
@@ -123,7 +127,7 @@ OF_CLASSES = {
         "balanced accuracy", partial(_of_predictions, metrics.balanced_accuracy_score)
     ),
     **RANKING,
-    "f1": Metric("F1", partial(_of_positives, metrics.f1_score)),
+    "f1": Metric("F1", partial(_of_positives, metrics.f1_score, undefined=0)),
 }
 OF_VALUES = {
     "r2": Metric("R²", partial(_of_predictions, metrics.r2_score)),
@@ -144,6 +148,8 @@ def shown_metrics(model: TableModel, guess: Guess, chosen: str | None) -> list[M
         few = model.estimator.model.n_classes <= _MOST_RANKED
         keys = ["accuracy", "balanced-accuracy", *(RANKING if few else ["log-loss"])]
     keys += [chosen] if chosen and chosen not in keys else []
+    if model.kind != "regression" and not np.ptp(guess.truth):  # it would be plain accuracy
+        keys.remove("balanced-accuracy")
     return [METRICS[key] for key in keys] + [PRECISION, RECALL] * (model.threshold is not None)
 
 
@@ -168,24 +174,38 @@ def interval(metric: Metric, guess: Guess, units: Indices, score: float) -> list
         return None
     each = [metric(guess.at(np.flatnonzero(used & (blocks != b)))) for b in range(n_blocks)]
     variance = (n_blocks - 1) * np.var(each) * used.mean()
-    if math.isnan(variance):
-        return None
     t = stats.t.ppf(0.975, n_blocks - 1)
     if metric.best and guess.scores is not None:
-        return _wilson(score, variance, n_units, t)
+        spread = score * (1 - score)
+        # If the blocks agree, or the score is undefined without one, they show no variance.
+        n = spread / variance if spread and variance > 1e-15 else _trials(metric, guess, units)
+        return wilson(score, n, t).tolist()
+    if math.isnan(variance):
+        return None
     low, high = score - t * variance**0.5, score + t * variance**0.5
     return [float(low), float(min(high, 1))] if metric.best else [float(max(low, 0)), float(high)]
 
 
-def _wilson(share: float, variance: float, n_units: int, t: float) -> list[float]:
-    """Wilson's interval, for as many trials as would give a share that variance.
+def _trials(metric: Metric, guess: Guess, units: Indices) -> float:
+    """The number of independent cases that a classifier's score rests on."""
+    if metric in (PRECISION, RECALL):
+        labels = guess.predicted if metric is PRECISION else guess.truth
+        return len(np.unique(units[labels == guess.positive]))
+    if metric is OF_CLASSES["accuracy"]:
+        return int(units.max()) + 1
+    # A mean over the classes is as uncertain as if each had their harmonic mean size.
+    sizes = [len(np.unique(units[guess.truth == k])) for k in np.unique(guess.truth)]
+    return min(len(sizes) * stats.hmean(sizes), int(units.max()) + 1)
+
+
+def wilson(share: Floats | float, n: Floats | float, t: float) -> Floats:
+    """The ends of Wilson's interval of t standard errors, for a share of n trials.
 
     It stays within 0 and 1, and a perfect score on few rows does not look certain.
     """
-    spread = share * (1 - share)
-    pull = t**2 / (spread / variance if spread and variance > 1e-15 else n_units)
-    reach = math.sqrt(pull * spread + pull**2 / 4)
-    return [float((share + pull / 2 + side * reach) / (1 + pull)) for side in (-1, 1)]
+    pull = t**2 / n
+    reach = np.sqrt(pull * share * (1 - share) + pull**2 / 4)
+    return np.clip([(share + pull / 2 + side * reach) / (1 + pull) for side in (-1, 1)], 0, 1)
 
 
 def baselines(

@@ -85,7 +85,9 @@ def _model_rows(summary: Summary) -> list[list[str]]:
 
 
 def figure(score: object) -> str:
-    """Scores near 1 line up at four decimals."""
+    """Scores near 1 line up at four decimals. An undefined one is blank."""
+    if score is None:
+        return ""
     return f"{score:.4f}" if isinstance(score, float) and abs(score) < 10 else _figure(score)
 
 

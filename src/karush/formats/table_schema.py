@@ -14,7 +14,10 @@ from karush.tables.text import Text
 COLUMNS: dict[str, tuple[type, tuple[str, ...]]] = {
     "numeric": (
         Numeric,
-        ("name", "fill", "centre", "scale", "low", "high", "clipped", "unit", "knee", "knots"),
+        (
+            *("name", "fill", "centre", "scale", "low", "high", "clipped", "unit"),
+            *("knee", "knots", "non_negative"),
+        ),
     ),
     "vector": (Vector, ("name", "parts")),
     "categorical": (Categorical, ("name", "levels", "aliases")),
@@ -75,7 +78,8 @@ def _sound_numeric(column: Numeric) -> bool:
     ranged = finite(column.low, column.high) and column.low <= column.high
     unknown = (column.low, column.high, column.clipped) == (-np.inf, np.inf, False)
     scaled = finite(column.fill, column.centre, column.scale) and column.scale > 0
-    typed = type(column.clipped) is bool and _texts(column.unit) and type(column.knots) is tuple
+    flags = type(column.clipped) is type(column.non_negative) is bool
+    typed = flags and _texts(column.unit) and type(column.knots) is tuple
     warped = finite(column.knee) and column.knee >= 0 and all(finite(x, y) for x, y in column.knots)
     rising = (np.diff([x for x, _ in column.knots]) > 0).all() and len(column.knots) != 1
     return bool(

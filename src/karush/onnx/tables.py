@@ -104,7 +104,7 @@ def _decoded(g: Graph, outputs: str, target: Numeric) -> str:
     """As `Numeric.decode`."""
     x = g("Add", g("Mul", outputs, target.scale), target.centre)
     if not target.knee:
-        return x
+        return g("Max", x, 0.0) if target.non_negative else x
     return g("Mul", g("Sub", g("Exp", _clipped(g, x, *target.log_bounds())), 1.0), target.knee)
 
 

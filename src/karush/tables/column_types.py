@@ -14,7 +14,7 @@ import numpy as np
 
 from karush.multiclass import MOST_CLASSES
 from karush.tables.cells import LARGEST, Cells, Findings, Table
-from karush.tables.dates import Dates, formats_of
+from karush.tables.dates import Dates, formats_of, terse_format
 from karush.tables.encode import MOST_CATEGORIES, Categorical, Indexed, Numeric, Vector
 from karush.tables.header import listed, name_key
 from karush.tables.model import Feature
@@ -128,7 +128,7 @@ def _numeric_share(cells: Cells) -> float:
     return max(share, numeric.sum() / filled.sum()) if numeric.sum() > 2 * _FEW else share
 
 
-def _whole(cells: Cells) -> bool:
+def is_whole(cells: Cells) -> bool:
     return not (cells.values > np.floor(cells.values)).any()
 
 
@@ -136,7 +136,7 @@ def _holds_codes(cells: Cells) -> bool:
     """Whether its file calls it categories, or its whole numbers are padded as 00501 is."""
     if cells.declared == "category":
         return True
-    if not (cells.texts and _whole(cells)):
+    if not (cells.texts and is_whole(cells)):
         return False
     texts = [cell.strip() if type(cell) is str else "" for cell in cells.distinct]
     padded = np.array([len(text) > 1 and text[0] == "0" and text.isdigit() for text in texts])
@@ -146,7 +146,7 @@ def _holds_codes(cells: Cells) -> bool:
 def _numbers_records(cells: Cells, target: Cells | None) -> bool:
     """Whether whole numbers count the rows, or the people or things that have a few rows each."""
     x = cells.values
-    if not (len(x) > _FEW and np.isfinite(x).all() and _whole(cells)) or cells.unit:
+    if not (len(x) > _FEW and np.isfinite(x).all() and is_whole(cells)) or cells.unit:
         return False
     if name_has(cells, ROW_NUMBERS):
         return True
@@ -173,9 +173,11 @@ def decides(cells: Cells, target: Cells | None) -> bool:
     return bool((targets[cells.codes] == target.codes).all())
 
 
-def _holds_dates(cells: Cells) -> bool:
-    """Whether it has too many dates or times for each to be a category."""
-    if np.isinf(cells.values).sum() <= 2 * _FEW:
+def holds_dates(cells: Cells, more_than: int = 2 * _FEW) -> bool:
+    """Whether it has more than so many dates or times. Fewer can each be a category."""
+    if len(cells.distinct) > more_than and terse_format(cells):
+        return True
+    if np.isinf(cells.values).sum() <= more_than:
         return False
     return sum(map(bool, map(_DATE.match, cells.words))) > 0.9 * (~np.isnan(cells.values)).sum()
 
@@ -192,13 +194,13 @@ def kind_of(cells: Cells, target: Cells | None) -> Kind:
         rows = slice(None, None, len(cells.codes) // _SAMPLE)
         if (kind := kind_of(cells[rows], None)) in (Dates, Text, _NAMES):
             return kind
-    if _holds_dates(cells):
+    if holds_dates(cells):
         return Dates
     share, n_distinct = _numeric_share(cells), len(cells.distinct)
     if np.isnan(cells.values).all() and len(set(cells.words)) == 1:
         return "empty"
     # An identifier with many rows each, such as a shop's, may say something of new rows.
-    named = name_has(cells, _NAMED_ID) and _whole(cells) and n_distinct > 2
+    named = name_has(cells, _NAMED_ID) and is_whole(cells) and n_distinct > 2
     singles_out = len(cells.codes) <= _FEW * n_distinct or (named and decides(cells, target))
     if (named and n_distinct > _FEW and singles_out) or _numbers_records(cells, target):
         return IDENTIFIER
@@ -240,7 +242,7 @@ def _classifies(cells: Cells) -> bool:
         return True
     values = np.unique(cells.values[np.isfinite(cells.values)])
     few = len(values) <= min(_MOST_WHOLE_CLASSES, len(cells.codes) / 2)
-    return len(values) <= 2 or (few and _whole(cells))
+    return len(values) <= 2 or (few and is_whole(cells))
 
 
 def usable_rows(
@@ -319,8 +321,8 @@ def _plan_dates(plan: Plan, cells: Cells, given: str | None) -> Kind:
 
 
 def in_runs(cells: Cells) -> bool:
-    """Whether whole numbers that are equal lie next to each other, as one person's visits do."""
-    return int(np.count_nonzero(np.diff(cells.codes))) < len(cells.distinct) and _whole(cells)
+    """Whether equal cells lie next to each other, as one person's visits do."""
+    return int(np.count_nonzero(np.diff(cells.codes))) < len(cells.distinct)
 
 
 def _check_target(plan: Plan, cells: Cells) -> None:

@@ -3,6 +3,7 @@
 Every feature is a function of the seconds since 1970, so ONNX needs no calendar.
 """
 
+import re
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Self
@@ -34,9 +35,33 @@ _DAYS = [
 ]
 _TIMES = ["%H:%M", "%H:%M:%S", "%I:%M %p", "%I:%M:%S %p"]
 _FORMATS = [*_DAYS, *_TIMES, *(f"{day} {time}" for day in _DAYS for time in _TIMES)]
+_WEEK, _QUARTER = "%G-W%V", "%YQ%q"
+#: Formats that look like numbers or codes, and so count only if they read a whole column.
+_TERSE = {
+    "%Y%m%d": r"(19|20)\d{6}(\.0)?",
+    "%Y%m": r"(19|20)\d{4}(\.0)?",
+    "%Y-%m": r"\d{4}-\d\d",
+    "%Y/%m": r"\d{4}/\d\d",
+    "%m/%Y": r"\d\d?/\d{4}",
+    "%b %Y": r"[A-Za-z]{3} \d{4}",
+    "%B %Y": r"[A-Za-z]{3,9} \d{4}",
+    "%b-%Y": r"[A-Za-z]{3}-\d{4}",
+    "%b-%y": r"[A-Za-z]{3}-\d\d",
+    _WEEK: r"\d{4}-W\d\d",
+    _QUARTER: r"\d{4}[- ]?Q[1-4]|Q[1-4][- ]?\d{4}",
+}
 
 
 def _parsed(texts: pd.Series, form: str) -> Floats:
+    """A week, a month or a quarter stands for its first day."""
+    if form == _WEEK:
+        texts, form = texts + "-1", f"{_WEEK}-%u"
+    elif form == _QUARTER:
+        texts = texts.str.replace(r"^(Q\d)[- ]?(\d{4})$", r"\2\1", regex=True)
+        texts = texts.str.replace(r"[- ]?Q([1-4])$", lambda q: f"-{3 * int(q[1]) - 2}", regex=True)
+        form = "%Y-%m"
+    elif form in _TERSE:  # a data frame's whole numbers are floats if any is missing
+        texts = texts.str.removesuffix(".0")
     moments = pd.to_datetime(texts, format=form, errors="coerce", utc=True)
     return (moments - pd.Timestamp(0, tz="UTC")).dt.total_seconds().to_numpy(copy=True)
 
@@ -56,19 +81,33 @@ def _may_read(form: str, texts: pd.Series) -> bool:
     return False
 
 
+def _sample(cells: Cells) -> pd.Series:
+    sample = cells[:: 1 + len(cells.codes) // _SAMPLE]
+    return _texts(sample)[~np.isnan(sample.values)]
+
+
+def _reads(form: str, texts: pd.Series) -> bool:
+    return bool(len(texts) and np.isnan(_parsed(texts, form)).mean() <= STRAY)
+
+
+def terse_format(cells: Cells) -> str | None:
+    """For a column of days such as 20240131, or of weeks, months or quarters."""
+    firsts = [str(cell).strip() for cell in cells.distinct[:3]]
+    for form, shape in _TERSE.items():
+        if any(re.fullmatch(shape, text) for text in firsts):
+            texts = _sample(cells)
+            if texts.str.fullmatch(shape).mean() >= 1 - STRAY and _reads(form, texts):
+                return form
+    return None
+
+
 def formats_of(cells: Cells, given: str | None = None) -> list[str]:
     """The formats that read a column. There are several if 01/02/2024 may be either month."""
-    step = 1 + len(cells.codes) // _SAMPLE
-    sample = cells[::step]
-    texts = _texts(sample)[~np.isnan(sample.values)]
-
-    def reads(form: str) -> bool:
-        return bool(len(texts) and np.isnan(_parsed(texts, form)).mean() <= STRAY)
-
-    for form in filter(None, (given, ISO)):
-        if reads(form):
+    texts = _sample(cells)
+    for form in filter(None, (given, terse_format(cells), ISO)):
+        if _reads(form, texts):
             return [form]
-    found = [form for form in _FORMATS if _may_read(form, texts) and reads(form)]
+    found = [form for form in _FORMATS if _may_read(form, texts) and _reads(form, texts)]
     return list({_parsed(texts, form).tobytes(): form for form in found}.values())
 
 

@@ -7,7 +7,7 @@ and ONNX all follow the same record, which is why they give the same predictions
 import math
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Self, TypeVar
 
 import numpy as np
@@ -111,6 +111,8 @@ class Numeric:
     knee: float = 0.0
     #: If there are any, x is warped by interpolating between these rising (x, warped) points.
     knots: tuple[tuple[float, float], ...] = ()
+    #: For a target, whether a prediction below 0 is raised to 0.
+    non_negative: bool = False
     width = 1
 
     @classmethod
@@ -129,13 +131,18 @@ class Numeric:
 
     @classmethod
     def learn_target(cls, cells: Cells) -> Self:
-        """A clipped target can never be predicted, so only stray values and codes are clipped."""
-        target, x = cls.learn(cells, Preparation()), cells.numbers(Findings())
+        """A clipped target can never be predicted, so only stray values and codes are clipped.
+
+        One that often reaches 0 and never passes it, as counts and spending do, is bounded there.
+        """
+        x = cells.numbers(Findings())
+        bounded = bool(x.min() == 0 and np.count_nonzero(x == 0) > 1)
+        target = replace(cls.learn(cells, Preparation()), non_negative=bounded)
         extreme = x[_outside(x, target.low, target.high)]
         if len(extreme) <= STRAY * len(x) or len(np.unique(extreme)) <= 2:
             return target
         centre, scale, low, high = map(float, (x.mean(), x.std(), x.min(), x.max()))
-        return cls(cells.name, target.fill, centre, scale, low, high, False, cells.unit)
+        return replace(target, centre=centre, scale=scale, low=low, high=high, clipped=False)
 
     def bounds(self) -> tuple[float, float]:
         """What x is clipped to."""
@@ -194,7 +201,9 @@ class Numeric:
     def decode(self, outputs: Floats) -> Floats:
         """A target's values, from the SVM's."""
         x = outputs * self.scale + self.centre
-        return self.knee * np.expm1(x.clip(*self.log_bounds())) if self.knee else x
+        if self.knee:
+            return self.knee * np.expm1(x.clip(*self.log_bounds()))
+        return np.maximum(x, 0) if self.non_negative else x
 
 
 def _currency(cells: Cells) -> str:

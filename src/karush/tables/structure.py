@@ -1,14 +1,15 @@
-"""Which rows belong together, and whether they come in order of time.
+"""Which rows belong together.
 
 A random split of such rows puts near copies on both sides, and its score flatters the model.
 """
 
 from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
 
 from karush.runtime.arrays import Floats, Indices
-from karush.tables.cells import Cells, Findings
+from karush.tables.cells import Cells
 from karush.tables.column_types import (
     IDENTIFIER,
     PERSON,
@@ -16,27 +17,28 @@ from karush.tables.column_types import (
     Plan,
     decides,
     in_runs,
+    is_whole,
     kind_of,
     name_has,
 )
-from karush.tables.dates import Dates, formats_of, seconds_of
 from karush.tables.encode import Categorical, Numeric
 
-#: Fewer values than this are categories, and not individuals or moments.
+#: With no more values than this, a column is most likely categories, and not individuals.
 _MANY = 20
 #: An identifier repeats if it has at most this many values for each row.
 _REPEATS = 0.9
-#: Dates are in order if at least this share of their changes go the same way.
-_ORDERED = 0.95
 #: Rows are of one individual if their value explains this share of most numeric columns' variance.
-_ALIKE = 0.7
-#: So many numeric columns are enough to tell.
-_COLUMNS_COMPARED = 20
+#: The second share is for a column with few values.
+_ALIKE, _NEARLY_EQUAL = 0.7, 0.95
+#: So many numeric columns are enough to tell, and so many rows or ten for each value.
+_COLUMNS_COMPARED, _ROWS_COMPARED = 20, 5000
 
 REPEATED = "an identifier that repeats"
 
-_WHO = rf"^({PERSON}|user|account|member|household|student|employee)( ?(id|no|name|code|key))?$"
-_WHEN = r"^(day|week|month|year|period|time)( (no|number|index))?$|\b(date|timestamp)\b"
+_WHO = (
+    rf"^({PERSON}|user|account|acct|cust|member|household|student|employee)"
+    r"( ?(id|no|name|code|key))?$"
+)
 
 
 @dataclass(frozen=True)
@@ -58,49 +60,32 @@ def groups_in(cells: Cells, why: str) -> Column:
     return Column(cells.name, np.unique(numbers, return_inverse=True)[1], why)
 
 
-def times_in(cells: Cells, form: str | None, why: str) -> Column:
-    """Dates in that format, or else numbers. A row with no time comes first."""
-    times = seconds_of(cells, form, Findings()) if form else cells.numbers(Findings())
-    return Column(cells.name, np.nan_to_num(times, nan=-np.inf), why)
+def _share_explained(groups: Indices, x: Floats, ranked: bool) -> float:
+    """1 − the variance within the groups / the whole variance.
 
-
-def _in_order(times: Floats) -> bool:
-    """Whether they rise or fall through the file, or through each of a few long stretches."""
-    steps = np.diff(times[np.isfinite(times)])
-    rises = steps[steps != 0] > 0
-    return len(rises) >= _MANY and max(rises.mean(), 1 - rises.mean()) >= _ORDERED
-
-
-def noticed_time(plan: Plan) -> Column | None:
-    for name, cells in plan.table.items():
-        if name == plan.target or not isinstance(cells, Cells):
-            continue
-        kind = plan.kinds.get(name) or kind_of(cells, None)
-        counts_time = name_has(cells, _WHEN) and (np.abs(cells.values) < np.inf).all()
-        forms = [plan.date_formats.get(name)] if counts_time or name in plan.date_formats else []
-        if kind is Dates and not forms:  # it is not used, but its order still counts
-            forms = [*formats_of(cells)]
-        for form in forms:
-            found = times_in(cells.read_with(lenient=True), form, "its rows are in that order")
-            if len(cells.distinct) > _MANY and _in_order(found.values):
-                return found
-    return None
-
-
-def _share_explained(groups: Indices, cells: Cells) -> float:
-    """1 − the variance within the groups / the whole variance."""
-    x = cells.values[cells.codes]
+    Groups that are `ranked` by a number must differ as much from their neighbours, since a mere
+    quantity also explains the columns that rise and fall with it.
+    """
     x, groups = x[known := np.isfinite(x)], groups[known]
     counts = np.bincount(groups)
-    within = x - (np.bincount(groups, x) / counts.clip(1))[groups]
-    freedom = len(x) - np.count_nonzero(counts)
-    return float(1 - within @ within / freedom / x.var()) if freedom and np.ptp(x) else 0.0
+    if np.count_nonzero(counts > 1) < 2:
+        return 0.0
+    means, whole = np.bincount(groups, x) / counts.clip(1), x.var()
+    within = np.sum((x - means[groups]) ** 2) / (len(x) - np.count_nonzero(counts))
+    if ranked:
+        whole = min(whole, np.mean(np.diff(means[counts > 1]) ** 2) / 2)
+    return float(1 - within / whole) if whole and np.ptp(x) else 0.0
 
 
-def _rows_are_alike(plan: Plan, cells: Cells) -> bool:
-    others = [name for name, kind in plan.kinds.items() if kind is Numeric and name != cells.name]
-    shares = [_share_explained(cells.codes, plan.table[n]) for n in others[:_COLUMNS_COMPARED]]
-    return len(shares) > 1 and bool(np.median(shares) > _ALIKE)
+def _likeness(plan: Plan, cells: Cells, ranked: bool) -> float:
+    """The share of a typical numeric column's variance that this column explains."""
+    ranks = np.argsort(np.argsort(cells.values))
+    rows = slice(None, None, 1 + len(cells.codes) // max(_ROWS_COMPARED, 10 * len(ranks)))
+    numeric = (plan.table[name] for name, kind in plan.kinds.items() if kind is Numeric)
+    others = islice((other for other in numeric if other.name != cells.name), _COLUMNS_COMPARED)
+    groups = ranks[cells.codes[rows]]
+    shares = [_share_explained(groups, c.values[c.codes[rows]], ranked) for c in others]
+    return float(np.median(shares)) if len(shares) > 1 else 0.0
 
 
 def _why_a_group(plan: Plan, cells: Cells, timed: bool) -> str:
@@ -115,18 +100,19 @@ def _why_a_group(plan: Plan, cells: Cells, timed: bool) -> str:
     if kind == IDENTIFIER:
         filled = cells.counts[[bool(word) for word in cells.words]]
         return REPEATED * bool(len(filled) <= _REPEATS * filled.sum())
-    # Later rows will be of the same shops or sensors, so with a time they stay categories.
-    if timed or kind not in (Categorical, Numeric):
+    if kind not in (Categorical, Numeric):
         return ""
-    if kind is Categorical and name_has(cells, _WHO):
+    if kind is Categorical and name_has(cells, _WHO) and not timed:
         return REPEATED
-    if n_values <= _MANY or 2 * n_values > n_rows or (kind is Numeric and not in_runs(cells)):
+    if 2 * n_values > n_rows or (kind is Numeric and not is_whole(cells)):
         return ""
-    if target is not None and decides(cells, target):
+    many = n_values > _MANY
+    if many and (kind is Categorical or in_runs(cells)) and decides(cells, target):
         return "each value has only one target"
-    return "rows that share a value are alike" * (
-        kind is Categorical and _rows_are_alike(plan, cells)
-    )
+    # Later rows will be of the same shops or sensors, so with a time they stay categories.
+    if timed or _likeness(plan, cells, kind is Numeric) <= (_ALIKE if many else _NEARLY_EQUAL):
+        return ""
+    return REPEATED if name_has(cells, _WHO) else "rows that share a value are alike"
 
 
 def noticed_group(plan: Plan, timed: bool) -> Column | None:

@@ -9,7 +9,7 @@ from sklearn.metrics import precision_recall_curve
 
 from karush.cli.fitting.preparation import Preparer
 from karush.cli.fitting.recipe import ROUGH_TOL, Choice, Recipe
-from karush.cli.scoring import PRECISION, RANKING, RECALL, Guess, scores
+from karush.cli.scoring import PRECISION, RANKING, RECALL, Guess, scores, wilson
 from karush.cli.splits import Fold
 from karush.costs import PREDICTED_VALUES
 from karush.coupling import Coupling
@@ -17,7 +17,7 @@ from karush.multiclass import class_pairs, line_of, pair_numbers
 from karush.runtime import threads
 from karush.runtime.archive import Plain
 from karush.runtime.arrays import Floats, Indices, Matrix
-from karush.tables.cells import Cells
+from karush.tables.cells import Cells, counted
 from karush.tables.encode import ClassColumn, places_of
 from karush.tables.model import TableModel
 from karush.training.calibration import FOLDS, Folds, sigmoids_of
@@ -105,6 +105,8 @@ class _Curve:
             y == positive, chances[:, positive]
         )
         self._precisions, self._recalls = precisions[:-1], recalls[:-1]
+        self._n_positive = int(np.count_nonzero(y == positive))
+        self._n_chosen = len(y) - np.searchsorted(np.sort(chances[:, positive]), self._thresholds)
 
     def _highest_for(self, recall: float) -> int:
         return int(np.flatnonzero(self._recalls >= recall)[-1])
@@ -113,23 +115,31 @@ class _Curve:
         return [float(f"{self._thresholds[self._highest_for(each)]:.2g}") for each in _RECALLS]
 
     def threshold(self, given: SimpleNamespace) -> tuple[float | None, str]:
-        """The one that the flags ask for, if any, and why."""
+        """The one that the flags ask for, if any, and why.
+
+        The last threshold to reach an aim in the folds did so partly by luck. So the aim must be
+        met with a standard error to spare, or else with as much as the rows allow.
+        """
         if given.recall is not None:
-            at, aim = (
-                self._highest_for(given.recall),
-                f"the highest for a recall of {given.recall:g}",
-            )
+            surely = wilson(self._recalls, self._n_positive, 1)[0]
+            at = int(np.flatnonzero(surely >= min(given.recall, surely.max()))[-1])
+            aim, wanted, cases = "recall", given.recall, counted(self._n_positive, "positive row")
         elif given.precision is not None:
             if not (enough := self._precisions >= given.precision).any():
                 raise ValueError(
                     f"No threshold gives a precision of {given.precision:g}. The most is "
                     f"{self._precisions.max():.3g}, so lower --precision."
                 )
-            at, aim = int(enough.argmax()), f"the lowest for a precision of {given.precision:g}"
+            surely = wilson(self._precisions, self._n_chosen, 1)[0] * enough
+            at = int(np.argmax(enough & (surely >= min(given.precision, surely.max()))))
+            aim, wanted = "precision", given.precision
+            cases = f"{counted(self._n_chosen[at])} above it"
         else:
             return given.threshold, "as asked"
         found = f"precision {self._precisions[at]:.3f} and recall {self._recalls[at]:.3f}"
-        return float(self._thresholds[at]), f"{aim}: {found} in the folds"
+        doubt = ", too few to be sure" * bool(surely[at] < wanted)
+        why = f"for a {aim} of {wanted:g}: {found} in the folds, with {cases}{doubt}"
+        return float(self._thresholds[at]), why
 
 
 @dataclass(frozen=True)
@@ -163,7 +173,8 @@ class Rule:
             decided = guess.decided_at(threshold)
             share = float(np.mean(decided.predicted == guess.positive))
             line = {"threshold": threshold, "predicted positive": share}
-            lines.append(line | scores(decided, [PRECISION, RECALL]))
+            found = scores(decided, [PRECISION, RECALL])
+            lines.append(line | {name: found.get(name) for name in (PRECISION.name, RECALL.name)})
         return lines
 
 

@@ -6,6 +6,7 @@ from types import SimpleNamespace
 from karush.cli.fitting.preparation import Preparer
 from karush.estimators.devices import cuda_device
 from karush.kernels import BUILT_IN, kernel_named
+from karush.tables.cells import counted
 from karush.tables.encode import ClassColumn, Indexed
 from karush.tables.header import listed
 
@@ -74,6 +75,11 @@ def check_flags_for(data: Preparer, given: SimpleNamespace) -> None:
         n_classes = 0
         if given.log_target and (data.truth < 0).any():
             raise ValueError(f"{target.name!r} has negative values. Leave out --log-target.")
+        if given.metric == "mape" and (zeros := (data.truth == 0).sum()):
+            raise ValueError(
+                f"{target.name!r} is 0 in {counted(zeros)}, where no error is a percentage of it. "
+                "Give --metric mae."
+            )
     if n_classes != 2:
         why = f"is for a target of two classes, which {target.name!r} is not. Leave it out."
         _refuse(given, ["positive", *_THRESHOLDS], why)

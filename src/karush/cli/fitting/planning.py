@@ -8,19 +8,13 @@ import numpy as np
 from karush.cli.fitting.recipe import Choice
 from karush.cli.inputs import number_columns, source_of
 from karush.tables.cells import LABEL, Cells, Table
+from karush.tables.chronology import noticed_time, times_in
 from karush.tables.column_types import IDENTIFIER, Kind, Plan, make_plan
 from karush.tables.dates import Dates, formats_of
 from karush.tables.encode import Categorical, Numeric
 from karush.tables.header import listed, locate, named_among
 from karush.tables.read import stream_libsvm, stream_table
-from karush.tables.structure import (
-    REPEATED,
-    Column,
-    groups_in,
-    noticed_group,
-    noticed_time,
-    times_in,
-)
+from karush.tables.structure import REPEATED, Column, groups_in, noticed_group
 from karush.tables.text import Text
 
 
@@ -54,16 +48,16 @@ def plan_of(given: SimpleNamespace) -> Plan:
     target = None if given.task == "anomaly" else given.target or LABEL
     names, told = list(table), dict[str, Kind]()
 
-    def columns(chosen: list[str] | None) -> list[str]:
+    def columns(chosen: list[str] | None, remedy: str = "Name another column.") -> list[str]:
         found = [names[at] for at in locate(names, chosen or (), given.data).values()]
         if target in found:
-            raise ValueError(f"{target!r} is the target, whose type is set by --task.")
+            raise ValueError(f"{target!r} is the target. {remedy}")
         return found
 
     flags: dict[Kind, list[str] | None] = {Numeric: given.numeric, Categorical: given.categorical}
     flags |= {Text: given.text, "dropped": given.drop}
     for kind, chosen in flags.items():
-        for name in columns(chosen):
+        for name in columns(chosen, "Its type is set by --task."):
             if told.setdefault(name, kind) != kind:
                 raise ValueError(
                     f"Give {name!r} one of --numeric, --categorical, --text and --drop."
@@ -106,6 +100,11 @@ def structure_of(plan: Plan, given: SimpleNamespace) -> tuple[Column | None, Col
     group = noticed_group(plan, timed=time is not None)
     if group and group.why == REPEATED and not named_among([group.name], given.categorical or ()):
         _set_aside(plan, group.name)
+    if time and not group and (known := noticed_group(plan, timed=False)):
+        plan.notes.append(
+            f"{known.name}: the scores are for later rows with the same values of it. If new rows "
+            "will have others, give it to --group, with --time."
+        )
     if time is None:
         plan.notes += [
             f"{name}: its dates are in no order. If the model is for later dates, give --time."
