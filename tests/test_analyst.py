@@ -239,6 +239,7 @@ def test_the_score_is_for_later_days(form, step):
 
 DAYS = pd.date_range("2021-01-04", periods=400)
 MONTHS = pd.date_range("2001-01-01", periods=200, freq="MS").repeat(2)
+CLOCK = np.tile([f"{n // 2:02}:{n % 2 * 30:02}" for n in range(40)], 10)
 TIMES = {
     "calendar": {"day": DAYS.day, "month": DAYS.month, "year": DAYS.year},
     "month names": {"Month": MONTHS.strftime("%b"), "yr": MONTHS.year},
@@ -247,6 +248,9 @@ TIMES = {
     "digits": {"sold": DAYS.strftime("%Y%m%d").astype(int)},
     "Unix": {"seen": 1_600_000_000 + np.arange(400) ** 2},
     "few dates": {"on": MONTHS[:20:2].repeat(40)},
+    "hours": {"at": CLOCK, "on": DAYS[:10].repeat(40)},
+    "hours of few days": {"at": CLOCK, "on": DAYS[:5].repeat(80)},
+    "short panel": {"land": np.repeat(range(40), 10) % 7, "year": np.tile(range(2001, 2011), 40)},
     "shops": {"shop": np.repeat(["A", "B"], 200), "week": np.tile(np.arange(200), 2)},
 }
 
@@ -254,7 +258,8 @@ TIMES = {
 @pytest.mark.parametrize("case", TIMES)
 def test_the_latest_rows_are_held_out_however_time_is_written(case):
     frame = normal(0, 400, 1)[1].assign(**TIMES[case])
-    late = frame.week >= 160 if case == "shops" else frame.index >= 320
+    cycle = {"shops": 200, "short panel": 10}.get(case, 400)
+    late = frame.index % cycle >= 0.8 * cycle
     frame["y"] = np.where(late, "late", np.where(frame.a > 0, "up", "down"))
     summary = fit(frame, "--target y -C 1 --gamma 1 --no-calibrate")[1]
     assert summary["held_out"]["rows"] == 80

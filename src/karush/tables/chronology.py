@@ -5,24 +5,29 @@ A random split of such rows lets a model fill in gaps, which is far easier than 
 
 import calendar
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
-from karush.runtime.arrays import Floats
+from karush.runtime.arrays import Floats, Indices, Mask
 from karush.tables.cells import Cells, Findings
 from karush.tables.column_types import Plan, holds_dates, is_whole, name_has
-from karush.tables.dates import formats_of, seconds_of
+from karush.tables.dates import DAY, formats_of, seconds_of
 from karush.tables.encode import Numeric
-from karush.tables.structure import Column
+from karush.tables.structure import Column, noticed_group
 
 #: No more moments than this, such as the days of a week, are categories.
 _FEW = 7
 #: Times are in order if at least this share of their changes go the same way.
 _ORDERED = 0.95
+#: A smaller share will do if the rest are where another shop's or country's rows begin.
+_ORDERED_IN_PANEL = 0.85
 #: A target drifts if successive moments share this much of its variance, beyond chance.
 _DRIFT = 0.1
 #: Whole numbers in this range may be years, and numbers in the next two Unix times since 2001.
 _YEARS, _SECONDS, _MILLISECONDS = (1900, 2100), (1e9, 2.2e9), (1e12, 2.2e12)
+#: So many rows show whether a column holds dates.
+_SAMPLE = 5000
 _IN_ORDER = "its rows are in that order"
 
 # These are sought in a column's name, as `name_has` spells it.
@@ -36,19 +41,28 @@ _UNITS = "year|yr|fy", "quarter|qtr", "month|mnth|mon|mo", "week|wk", "day|dom|d
 _MONTHS = {name.lower(): n for n, name in enumerate(calendar.month_abbr) if name}
 
 
+class _Clock(NamedTuple):
+    """Some columns that may tell the time."""
+
+    name: str
+    times: Floats
+    #: Whether it gives dates, and not just a count or a place in the day or year.
+    absolute: bool
+
+
 def times_in(cells: Cells, form: str | None, why: str) -> Column:
     """Dates in that format, or else numbers. A row with no time comes first."""
     times = seconds_of(cells, form, Findings()) if form else cells.numbers(Findings())
     return Column(cells.name, np.nan_to_num(times, nan=-np.inf), why)
 
 
-def _direction(times: Floats) -> int:
+def _direction(times: Floats, share: float = _ORDERED) -> int:
     """1 or −1 if they rise or fall through the file, or through each of a few long stretches."""
     known = times[np.isfinite(times)]
     if len(np.unique(known)) <= _FEW:
         return 0
     rises = np.mean((steps := np.diff(known))[steps != 0] > 0)
-    return int(rises >= _ORDERED) - int(1 - rises >= _ORDERED)
+    return int(rises >= share) - int(1 - rises >= share)
 
 
 def _drifts(plan: Plan, times: Floats) -> bool:
@@ -111,62 +125,73 @@ def _is_year(cells: Cells) -> bool:
     return _within(cells, *_YEARS) and is_whole(cells)
 
 
-def _run_on(times: Floats, others: list[Cells]) -> Floats:
-    """Times that start again, as the days of a month do, are counted on.
-
-    That is unless another column changes just then, as it does if each shop has its own stretch.
-    """
+def _restarts(times: Floats) -> tuple[Indices, Mask]:
+    """The rows that have a time, and which steps between them go against the usual direction."""
     known = np.flatnonzero(np.isfinite(times))
-    restarts = (direction := _direction(times)) * np.diff(times[known]) < 0
-    for cells in others if restarts.any() else ():
+    return known, _direction(times, _ORDERED_IN_PANEL) * np.diff(times[known]) < 0
+
+
+def _is_panel(times: Floats, columns: list[Cells]) -> bool:
+    """Whether the times start again for each value of a column that is no time, such as a shop."""
+    known, restarts = _restarts(times)
+    for cells in columns if restarts.any() else ():
         changes = np.diff(cells.codes[known]) != 0
         if 2 * np.count_nonzero(changes & restarts) > np.count_nonzero(changes):
-            return times
+            timed = name_has(cells, rf"{_WHEN}|\b({'|'.join(_UNITS)})\b") or _is_year(cells)
+            if not (timed or holds_dates(cells, 1)):
+                return True
+    return False
+
+
+def _run_on(times: Floats) -> Floats:
+    """Times that start again, as the days of a month do, are counted on."""
+    known, restarts = _restarts(times)
     rounds = np.full(len(times), -np.inf)
-    rounds[known] = direction * np.append(0, restarts.cumsum())
+    rounds[known] = _direction(times) * np.append(0, restarts.cumsum())
     return _ranks([rounds, times])
 
 
-def _dates(plan: Plan, columns: list[Cells]) -> Iterator[tuple[Cells, Floats]]:
+def _dates(plan: Plan, columns: list[Cells]) -> Iterator[_Clock]:
     """A column that is not used as dates still shows the order of the rows."""
     for cells in columns:
         forms = [plan.date_formats[cells.name]] if cells.name in plan.date_formats else []
-        if not forms and holds_dates(cells[:: 1 + len(cells.codes) // 5000], _FEW):
+        if not forms and holds_dates(cells[:: 1 + len(cells.codes) // _SAMPLE], _FEW):
             forms = formats_of(cells)
         for form in forms:
-            yield cells, times_in(cells.read_with(lenient=True), form, "").values
+            times = times_in(cells.read_with(lenient=True), form, "").values
+            yield _Clock(cells.name, times, absolute=np.ptp(times[np.isfinite(times)]) >= DAY)
 
 
-def _counts(plan: Plan, columns: list[Cells]) -> Iterator[tuple[list[Cells], Floats]]:
+def _counts(plan: Plan, columns: list[Cells]) -> Iterator[_Clock]:
     """Runs of the calendar's columns, the longest first, and then single columns of numbers."""
     parts = _calendar(columns)
     for size in range(len(parts), 1, -1):
         for first in range(len(parts) - size + 1):
-            run = parts[first : first + size]
-            yield [cells for cells, _ in run], _ranks([numbers for _, numbers in run])
+            run, numbers = zip(*parts[first : first + size], strict=True)
+            name = ", ".join(cells.name for cells in run)
+            yield _Clock(name, _ranks(list(numbers)), _is_year(run[0]))
     for cells in columns:
         unix = _within(cells, *_SECONDS) or _within(cells, *_MILLISECONDS)
         counts_time = name_has(cells, _WHEN) or (unix and plan.kinds.get(cells.name) is Numeric)
-        if counts_time and (numbers := _numbers(cells)) is not None:
-            yield [cells], numbers
+        if counts_time and (times := _numbers(cells)) is not None:
+            yield _Clock(cells.name, times, absolute=False)
 
 
 def noticed_time(plan: Plan) -> Column | None:
     """A time that the rows are in order of, or else a date along which the target drifts."""
     columns = [c for n, c in plan.table.items() if n != plan.target and isinstance(c, Cells)]
-    columns = [cells for cells in columns if not name_has(cells, _BIRTH)]
-    unordered = []
-    for cells, times in _dates(plan, columns):
+    columns = [c for c in columns if c.distinct.ndim == 1 and not name_has(c, _BIRTH)]
+    clocks = [*_dates(plan, columns), *_counts(plan, columns)]
+    for name, times, absolute in sorted(clocks, key=lambda clock: not clock.absolute):
         if _direction(times):
-            return Column(cells.name, times, _IN_ORDER)
-        unordered += [(cells.name, times)] * (cells.name in plan.date_formats)
-    for run, times in _counts(plan, columns):
-        name, has_year = ", ".join(cells.name for cells in run), _is_year(run[0])
-        if _direction(times):
-            others = [cells for cells in columns if all(cells is not part for part in run)]
-            return Column(name, times if has_year else _run_on(times, others), _IN_ORDER)
-        unordered += [(name, times)] * (has_year and len(run) > 1)
-    for name, times in unordered:
-        if _drifts(plan, times):
+            as_it_is = absolute or _is_panel(times, columns)
+            return Column(name, times if as_it_is else _run_on(times), _IN_ORDER)
+    # The remaining signs are weaker, and give way to groups, such as patients and their visits.
+    if not clocks or noticed_group(plan, timed=False):
+        return None
+    for name, times, absolute in clocks:
+        if _is_panel(times, columns):
+            return Column(name, times, _IN_ORDER)
+        if absolute and _drifts(plan, times):
             return Column(name, times, "the target drifts with it")
     return None
