@@ -11,7 +11,7 @@ demo: $(VENV)/.installed-all
 test: test-karush test-sklearn
 
 test-karush: $(VENV)/.installed-$(EXTRAS)
-	$(BIN)/python -m pytest -q
+	$(BIN)/python -m pytest -q -n auto --maxprocesses 4
 
 # scikit-learn's own SVM tests on karush's classes. They do not treat warnings as errors.
 test-sklearn: $(VENV)/.installed-$(EXTRAS)
