@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from problems import CLASSIFIERS, ESTIMATORS, blobs, counts, data_for, values
 from reference import kernel_matrix
 
-from karush import SVC
+from karush import SVC, NuSVC
 
 
 @pytest.mark.parametrize("container", [np.asarray, sp.csr_array])
@@ -72,3 +72,11 @@ def test_rows_of_zero_weight_do_not_reach_calibration():
     model = SVC(probability=True, random_state=0, tol=1e-8)
     expected = model.fit(X[weight], y[weight]).predict_proba(X)
     assert_allclose(model.fit(X, y, sample_weight=weight).predict_proba(X), expected, atol=1e-5)
+
+
+@pytest.mark.filterwarnings("ignore:The specified nu is infeasible")
+@pytest.mark.parametrize("seed", range(8))
+def test_a_margin_widened_for_a_very_light_class_is_certified(seed):
+    X, y = blobs(seed, 40, classes=3, gap=0.2)
+    model = NuSVC(class_weight={0: 1000, 1: 1e-4, 2: 1}).fit(X, y)
+    assert model.certificate_.converged

@@ -164,7 +164,8 @@ class NuMargin(Formulation):
         # Beyond the largest ν, the lighter class is all at its bound and any wider margin on its
         # side is optimal too. The objective asked for would gain without limit that way.
         wider = np.maximum(self.nu / largest_nu(*totals) - 1, 0) * np.maximum(margin, 0)
-        bias = bias + np.where(totals[1] >= totals[0], -wider, wider)
+        # A little more keeps rounding from putting the heavier class, whose slack is dear, inside.
+        bias = bias + (1 + 1e-14) * np.where(totals[1] >= totals[0], -wider, wider)
         margin = np.where(self.collapsed(iterate), 1.0, margin + wider)
         return 1 / margin, bias / margin
 
