@@ -270,8 +270,7 @@ def test_an_exact_fit_that_runs_out_of_time_names_max_vectors():
 @pytest.mark.parametrize(("search", "plain"), [(SVCCV, SVC), (SVRCV, SVR)])
 def test_a_search_scores_restricted_models(search, plain):
     X, y = data_of(plain(), n=600)
-    same = {"epsilon": 0.1} if plain is SVR else {}
-    ours = search(Cs=[0.1, 10], gammas=[0.05, 1], cv=3, max_vectors=10, **same).fit(X, y)
+    ours = search(Cs=[0.1, 10], gammas=[0.05, 1], cv=3, max_vectors=10).fit(X, y)
     grid = {"C": [0.1, 10], "gamma": [0.05, 1]}
     theirs = GridSearchCV(plain(max_vectors=10), grid, cv=3).fit(X, y)
     scores = (each.cv_results_["mean_test_score"] for each in (ours, theirs))

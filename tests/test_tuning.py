@@ -188,25 +188,27 @@ def test_default_search_follows_the_targets_units():
 
 def test_default_epsilon_is_a_tenth_of_the_spread_without_outliers():
     X, y = trend(7, n=100)
-    search = SVRCV(Cs=[1], gammas=[1])
+    assert SVRCV(Cs=[1], gammas=[1]).fit(X, y / 2).best_estimator_.epsilon == 0.1
+    search = SVRCV(gammas=[1])
     assert search.fit(X, y / 50).best_estimator_.epsilon == pytest.approx(y.std() / 500)
     assert search.fit(X, np.r_[1e6, y[1:]]).best_estimator_.epsilon < 0.3 * y.std()
     assert search.set_params(epsilon=0.25).fit(X, y / 2).best_estimator_.epsilon == 0.25
     with pytest.raises(ValueError, match="'epsilon' parameter of SVRCV"):
-        SVRCV(epsilon="auto").fit(X, y)
+        SVRCV(epsilon="wide").fit(X, y)
 
 
 @pytest.mark.parametrize("search", [SVCCV(gammas=[0.5]), karush.LinearSVCCV()], ids=repr)
-def test_default_score_counts_the_class_weights(search):
+def test_default_score_counts_the_class_weights_unless_a_grid_is_given(search):
     X, y = blobs(0, n=400, gap=1.5)
     rows = np.r_[np.flatnonzero(y == 0)[:150], np.flatnonzero(y == 1)[:15]]
-    search = clone(search).set_params(Cs=[0.1, 10], class_weight="balanced")
-    scores = [
-        search.set_params(scoring=scoring).fit(X[rows], y[rows]).cv_results_["mean_test_score"]
-        for scoring in (None, "balanced_accuracy", "accuracy")
-    ]
-    assert_allclose(scores[0], scores[1])
-    assert abs(scores[0] - scores[2]).max() > 1e-3
+    search = clone(search).set_params(class_weight="balanced")
+
+    def best(**settings):
+        return clone(search).set_params(**settings).fit(X[rows], y[rows]).best_score_
+
+    assert best() == pytest.approx(best(scoring="balanced_accuracy"))
+    assert best() != pytest.approx(best(scoring="accuracy"), abs=1e-3)
+    assert best(Cs=[0.1, 10]) == best(Cs=[0.1, 10], scoring="accuracy")
 
 
 @pytest.mark.parametrize("form", [np.array, sp.csr_array])

@@ -46,7 +46,8 @@ cv : int, splitter or iterable, default=None
     As in `GridSearchCV`. By default five folds, stratified for classes and not shuffled, that keep
     copies of a row together.
 scoring : str or callable, default=None
-    As in `GridSearchCV`. By default R², or accuracy with the rows weighed by `class_weight`.""",
+    As in `GridSearchCV`. By default accuracy or R². With no `Cs`, that accuracy weighs the rows by
+    `class_weight`.""",
     "search_attributes": """\
 best_params_, best_score_, best_index_
     The cell of highest mean score. Of several, the one of least C, and then of least gamma.

@@ -37,9 +37,6 @@ class Scoring:
         requested: dict[str, Given] | None,
     ) -> Self:
         """`requested` is the metadata that routing has for the scorer, if it takes part in that."""
-        if scoring is None and data.class_weights is not None:
-            # Plain accuracy would choose the cell that best undoes the class weights.
-            return cls(None, {}, data.weights * data.class_weights[data.targets])
         if scoring in (None, "accuracy" if is_classifier(estimator) else "r2"):
             return cls(None, {}, data.weights)
         scorer = check_scoring(estimator, scoring)
@@ -48,6 +45,15 @@ class Scoring:
             return cls(scorer, requested, np.broadcast_to(weights, data.weights.shape))
         weighs = weighted and _takes_weights(scorer)
         return cls(scorer, {"sample_weight": data.weights} if weighs else {}, data.weights)
+
+    @classmethod
+    def balanced(cls, data: TrainingSet) -> Self:
+        """Accuracy in which the class weights count, or else R².
+
+        Plain accuracy would lead a search to the cell that best undoes the class weights.
+        """
+        by_class = 1.0 if data.class_weights is None else data.class_weights[data.targets]
+        return cls(None, {}, data.weights * by_class)
 
     @property
     def reads_probabilities(self) -> bool:

@@ -173,7 +173,7 @@ class LinearSVCCV(LazyScoreMixin, ClassifierMixin, LinearSearch):
         C starts below that scale and rises in factors of four until the score stops gaining.
     cv, scoring
         As in `GridSearchCV`. By default five stratified folds, not shuffled, that keep copies of a
-        row together; and accuracy, with each row weighed by its `class_weight` too.
+        row together; and accuracy, in which `class_weight` counts unless `Cs` is given.
     **others
         As for `LinearSVC`. `max_iter` and `max_time` hold for each fit.
 

@@ -149,9 +149,10 @@ class SVRCV(LazyScoreMixin, RegressorMixin, KernelSearch):
     Parameters
     ----------
     {search_parameters}
-    epsilon : float or 'scale', default='scale'
+    epsilon : float, 'scale' or 'auto', default='auto'
         As for `SVR`, and not searched. 'scale' is a tenth of the targets' standard deviation, or
-        less if they have outliers. `best_estimator_.epsilon` is the value that was used.
+        less if they have outliers. 'auto' is that, or 0.1 as in `SVR` if `Cs` is given.
+        `best_estimator_.epsilon` is the value that was used.
     **others
         As for `SVR`. `max_iter` and `max_time` hold for each fit.
 
@@ -170,7 +171,7 @@ class SVRCV(LazyScoreMixin, RegressorMixin, KernelSearch):
     _plain = SVR
     _parameter_constraints: ClassVar[Constraints] = {
         **KernelSearch._parameter_constraints,
-        "epsilon": [*SVR._parameter_constraints["epsilon"], StrOptions({"scale"})],
+        "epsilon": [*SVR._parameter_constraints["epsilon"], StrOptions({"scale", "auto"})],
     }
 
     def __init__(
@@ -183,7 +184,7 @@ class SVRCV(LazyScoreMixin, RegressorMixin, KernelSearch):
         kernel: KernelChoice = "rbf",
         degree: int = 3,
         coef0: float = 0.0,
-        epsilon: float | str = "scale",
+        epsilon: float | str = "auto",
         average_loss: bool = False,
         tol: float = 1e-3,
         shrinking: bool = True,
@@ -201,10 +202,10 @@ class SVRCV(LazyScoreMixin, RegressorMixin, KernelSearch):
     def _estimator(self) -> Estimator:
         """Until there are targets to measure, their spread counts as 1."""
         estimator = super()._estimator()
-        if self.epsilon == "scale":
+        if isinstance(self.epsilon, str):
             estimator.epsilon = _EPSILON_SHARE
         return estimator
 
     def _follow_scale(self, estimator: Estimator, data: TrainingSet) -> None:
-        if self.epsilon == "scale":
+        if self.epsilon == "scale" or (self.epsilon == "auto" and self.Cs is None):
             estimator.epsilon = _EPSILON_SHARE * spread(data, _EPSILON_MOST_DISTANCES)
