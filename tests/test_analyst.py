@@ -2,12 +2,12 @@
 
 import io
 import json
-import shlex
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+from commands import run
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import expit
@@ -15,24 +15,16 @@ from sklearn import metrics
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.inspection import permutation_importance
 from sklearn.preprocessing import QuantileTransformer, scale
-from typer.testing import CliRunner
 
 import karush
 from karush.cli import scoring
 from karush.cli.fitting import choosing
-from karush.cli.main import main
 from karush.cli.splits import Dated, Shuffled
 
 
 @pytest.fixture(autouse=True)
 def _folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-
-
-def run(command, status=0):
-    result = CliRunner().invoke(main, shlex.split(command), catch_exceptions=False)
-    assert result.exit_code == status, result.output
-    return result
 
 
 def fit(frame, flags="--target y"):

@@ -6,7 +6,6 @@ import gzip
 import io
 import json
 import lzma
-import shlex
 import sys
 import zipfile
 from decimal import Decimal
@@ -19,7 +18,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import typer
-from typer.testing import CliRunner
+from commands import run
 
 import karush
 from karush.cli import errors
@@ -41,12 +40,6 @@ CSV = FRAME.to_csv(index=False)
 @pytest.fixture(autouse=True)
 def _folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-
-
-def run(command, status=0):
-    result = CliRunner().invoke(main, shlex.split(command), catch_exceptions=False)
-    assert result.exit_code == status, result.output
-    return result
 
 
 def saved(data, name="t.csv", **options):

@@ -32,6 +32,11 @@ class SparseRows(NamedTuple):
 Rows: TypeAlias = DenseRows | SparseRows
 
 
+def only_norms(norms: Floats) -> DenseRows:
+    """Stands for rows whose values are kept elsewhere."""
+    return DenseRows(np.empty((len(norms), 0)), norms)
+
+
 def pieces(X: Matrix, least: int = 1) -> list[slice]:
     step = max(least, CACHED_VALUES // max(1, X.shape[1]))
     return [slice(start, start + step) for start in range(0, X.shape[0], step)]

@@ -147,13 +147,12 @@ class Search:
     def _begin_in_float64(self, beta: Floats) -> None:
         """Go there from zero, with the support vectors' values as a certificate needs them."""
         self.beta[:] = beta
-        coefficients = self.coefficients()
-        known, (support,) = self.refresh(), coefficients.nonzero()
-        sources, known[support] = self.rows[support], True
-        self._float64.values[support] = self.exact.accumulate(
-            sources, sources, coefficients[support]
-        )
-        self.update(np.flatnonzero(~self.refresh()), support, coefficients[support])
+        sums, coefficients = self._float64, self.coefficients()
+        (support,) = coefficients.nonzero()
+        sources, terms = self.rows[support], coefficients[support]
+        sums.coefficients[:], sums.known[support] = coefficients, True
+        self.values[support] = sums.values[support] = self.exact.accumulate(sources, sources, terms)
+        self.update(np.flatnonzero(~sums.known), support, terms)
 
     def jump(self, beta: Floats) -> None:
         """Go to another feasible point."""

@@ -158,9 +158,10 @@ class Search(Convertible, BaseEstimator, ABC):
         by_default = self.cv is None and groups is None
         splits = _splits_of_distinct_rows(data, splitter) if by_default else []
         splits = splits or list(splitter.split(rows, targets, groups, **to_split))
-        scoring = Scoring.of(estimator, self.scoring, data, sample_weight is not None, to_score)
         if self.scoring is None and self.Cs is None:  # a given grid is scored as by GridSearchCV
             scoring = Scoring.balanced(data)
+        else:
+            scoring = Scoring.of(estimator, self.scoring, data, sample_weight is not None, to_score)
         every = np.arange(len(targets))
         tests = [every[test][scoring.weights[test] > 0] for _, test in splits]
         if not tests or not all(map(len, tests)):

@@ -85,6 +85,11 @@ class Gram(ABC):
     def precision(self) -> Precision:
         return Precision.FLOAT64
 
+    @property
+    def local(self) -> bool:
+        """Whether the error of a value falls with the value, towards 0 with distance."""
+        return self.kernel.local
+
     def at(self, precision: Precision) -> "Gram":
         """The same matrix in a faster form that still has that precision, or else this one."""
         return self

@@ -54,6 +54,11 @@ class CachedGram(GramOfRows):
     def precision(self) -> Precision:
         return Precision.INT16
 
+    @property
+    def local(self) -> bool:
+        """A fixed grid rounds small values by as much as large ones."""
+        return False
+
     @cached_property
     def rounding(self) -> Floats:
         """Rounding to a grid errs by its spacing over √12."""

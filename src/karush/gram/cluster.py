@@ -14,8 +14,8 @@ import numpy as np
 
 from karush.costs import DRIVER_ROWS, DRIVER_VALUES, ROUND_CYCLES, TRIP_CYCLES
 from karush.data.exact_sums import exact_sums
-from karush.data.rows import DenseRows, Layout, as_matrix, gathered, single_precision
-from karush.gram.base import FeatureSpace, Precision
+from karush.data.rows import Layout, as_matrix, gathered, only_norms, single_precision
+from karush.gram.base import FeatureSpace
 from karush.gram.cpu import CpuGram
 from karush.gram.linear import LinearGram
 from karush.gram.remote import RemoteRows, Shard
@@ -84,8 +84,7 @@ class ClusterGram(CpuGram):
 
     def __init__(self, kernel: Kernel, features: RemoteRows) -> None:
         norms, layout = features.summary.norms, features.layout
-        no_values = DenseRows(np.empty((len(norms), 0)), norms)
-        super().__init__(kernel, layout, no_values, int(features.summary.filled.sum()))
+        super().__init__(kernel, layout, only_norms(norms), int(features.summary.filled.sum()))
         self._matrix, self._shards, self._here = features.matrix, features.rows, _Here()
         # Rows from the shards are already scaled and centred, and their columns renumbered.
         comparison = "product" if layout.comparison == "cosine" else layout.comparison
@@ -96,10 +95,6 @@ class ClusterGram(CpuGram):
     def features(self) -> FeatureSpace | None:
         space = FeatureSpace(self.layout, self.rows_of, self._exact_sums, None)
         return space if self.kernel.explicit else None
-
-    @property
-    def _in_float32(self) -> bool:
-        return self.precision is Precision.FLOAT32
 
     def against(self, X: Matrix) -> NoReturn:
         raise TypeError("This needs the training rows in memory. Pass X.compute().")

@@ -116,6 +116,10 @@ class CpuGram(Gram):
             return Precision.INT16 if type(self.sources) is QuantisedRows else Precision.FLOAT32
         return Precision.THROUGH_W if self.kernel.explicit else Precision.FLOAT64
 
+    @property
+    def _in_float32(self) -> bool:
+        return self.precision is Precision.FLOAT32
+
     def at(self, precision: Precision) -> Gram:
         """Sums through w are already the fastest."""
         if precision > Precision.FLOAT32 or self.precision is not Precision.FLOAT64:

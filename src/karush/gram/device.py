@@ -20,7 +20,7 @@ import scipy.sparse as sp
 from karush.data import device as devices
 from karush.data.device import Array, Device, DeviceMatrix, fetch_into, spans, to_host
 from karush.data.moments import PreparedRows, Summary, require_finite_values
-from karush.data.rows import DenseRows, Layout
+from karush.data.rows import Layout, only_norms
 from karush.gram.base import Gram, Precision
 from karush.gram.cpu import CpuGram
 from karush.gram.stored import empty_block, padded
@@ -101,17 +101,13 @@ class PreparedDeviceRows(PreparedRows):
         return rows, rows.summary(layout, self._shares)
 
 
-def _only_norms(norms: Floats) -> DenseRows:
-    return DenseRows(np.empty((len(norms), 0)), norms)
-
-
 class DeviceGram(CpuGram):
     """See `Gram`. On the host it keeps only the norms, which settle all but the kernel values."""
 
     def __init__(self, kernel: Kernel, prepared: PreparedDeviceRows, host: Gram | None) -> None:
         """`host` is the same matrix, which computes in float64 for a device that cannot."""
         rows: DeviceRows = prepared.rows
-        norms = _only_norms(prepared.summary.norms)
+        norms = only_norms(prepared.summary.norms)
         super().__init__(kernel, prepared.layout, norms, math.prod(rows.matrix.shape))
         self._source_rows = self._target_rows = rows
         self._host = host
@@ -122,10 +118,6 @@ class DeviceGram(CpuGram):
     @property
     def _device(self) -> Device:
         return self._source_rows.matrix.device
-
-    @property
-    def _in_float32(self) -> bool:
-        return self.precision is Precision.FLOAT32
 
     def overhead(self, n_targets: int) -> float:
         return _ROUND_CYCLES
@@ -149,7 +141,7 @@ class DeviceGram(CpuGram):
         if not isinstance(X, DeviceMatrix):
             X = DeviceMatrix(self._device.send(X.toarray() if sp.issparse(X) else X))
         rows = DeviceRows(X, self.layout)
-        other = self.aimed_at(_only_norms(rows.summary(self.layout, np.ones(X.shape[0])).norms))
+        other = self.aimed_at(only_norms(rows.summary(self.layout, np.ones(X.shape[0])).norms))
         other._target_rows = rows
         return other
 

@@ -12,7 +12,6 @@ import numpy as np
 import scipy.sparse as sp
 
 from karush.gram.base import Gram
-from karush.gram.cached import CachedGram
 from karush.runtime.arrays import Floats, Indices, Mask, Matrix
 from karush.tolerances import CHECKED_SUMS, SAFETY, SOURCES_A_SAMPLE
 
@@ -48,8 +47,7 @@ def locality(
     `clearance` in units of the estimated error, would otherwise be computed again.
     """
     few = np.count_nonzero(clearance < SAFETY) < CHECKED_SUMS + 2 * len(targets) / SOURCES_A_SAMPLE
-    local = gram.kernel.local and not isinstance(gram, CachedGram)  # which rounds to a fixed grid
-    if few or not local or len(sources) < 16 * SOURCES_A_SAMPLE:
+    if few or not gram.local or len(sources) < 16 * SOURCES_A_SAMPLE:
         return 1.0
     (sample,) = (np.random.default_rng(0).random(len(sources)) < 1 / SOURCES_A_SAMPLE).nonzero()
     terms = sp.csr_array(coefficients.reshape(-1, len(sources)))

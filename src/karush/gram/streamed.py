@@ -10,8 +10,7 @@ import numpy as np
 
 from karush.costs import STREAMED_VALUES
 from karush.data.moments import PreparedRows, Summary, summarise
-from karush.data.rows import DenseRows, Layout, Rows, single_precision
-from karush.gram.base import Precision
+from karush.data.rows import Layout, Rows, only_norms, single_precision
 from karush.gram.cpu import CpuGram
 from karush.kernels import Kernel
 from karush.runtime import threads
@@ -58,8 +57,9 @@ class StreamedGram(CpuGram):
 
     def __init__(self, kernel: Kernel, prepared: StreamedRows) -> None:
         norms, self._matrix = prepared.summary.norms, prepared.rows
-        no_values = DenseRows(np.empty((len(norms), 0)), norms)
-        super().__init__(kernel, prepared.layout, no_values, int(prepared.summary.filled.sum()))
+        super().__init__(
+            kernel, prepared.layout, only_norms(norms), int(prepared.summary.filled.sum())
+        )
         self._targets = self._matrix
 
     def against(self, X: Matrix) -> Self:
@@ -69,7 +69,7 @@ class StreamedGram(CpuGram):
 
     def _read(self, matrix: StreamedMatrix, rows: Indices) -> Rows:
         found = self.layout.rows(matrix.array[rows])
-        return single_precision(found) if self.precision is Precision.FLOAT32 else found
+        return single_precision(found) if self._in_float32 else found
 
     def _local(self, sources: Indices) -> CpuGram:
         return CpuGram(self.kernel, self.layout, self._read(self._matrix, sources))
