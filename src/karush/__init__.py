@@ -80,7 +80,8 @@ def __getattr__(name: str) -> Any:
         return importlib.import_module("karush.plot")
     if name not in _HOMES:
         raise AttributeError(f"module 'karush' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"karush.{_HOMES[name]}"), name)
+    found = globals()[name] = getattr(importlib.import_module(f"karush.{_HOMES[name]}"), name)
+    return found
 
 
 def __dir__() -> list[str]:

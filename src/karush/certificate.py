@@ -1,7 +1,7 @@
 """What a fit says of itself: why it ended, and how far from optimal it may be."""
 
 from collections.abc import Hashable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import TypeAlias
 
@@ -9,6 +9,7 @@ import numpy as np
 
 from karush.runtime.arrays import Floats, Indices, Labels, Mask
 from karush.runtime.caching import cached_property
+from karush.runtime.records import replaced
 
 #: The labels for which a decision function is positive and negative.
 Pair: TypeAlias = tuple[Hashable, Hashable]
@@ -40,6 +41,7 @@ class Status(StrEnum):
 
 #: Model files hold these numbers, so a new status must come last.
 CODES = {status: code for code, status in enumerate(Status)}
+_STATUSES = tuple(Status)
 #: A certificate as a record, for arrays of thousands of class pairs.
 FIGURES = np.dtype(
     [(name, "<f8") for name in ("primal", "dual", "gap", "kkt_violation")]
@@ -98,7 +100,7 @@ class Certificate:
     def of(cls, figures: np.void, definite: bool | None, restricted: bool = False) -> "Certificate":
         """From a record of `FIGURES`."""
         primal, dual, gap, violation, code, degenerate = figures.item()
-        status = list(CODES)[code]
+        status = _STATUSES[code]
         if status is Status.OPTIMAL and definite is False:
             status = Status.STATIONARY
         return cls(primal, dual, gap, violation, status, definite, {}, bool(degenerate), restricted)
@@ -173,10 +175,11 @@ class PairCertificates(Mapping[Pair, Certificate]):
 
     def worst(self) -> Certificate:
         """One certificate for them all: any that did not converge, then the largest gap."""
-        failed = ~converged(self.figures)
-        gaps = np.where(failed == failed.any(), self.figures["gap"], -np.inf)
+        failed, gaps = ~converged(self.figures), self.figures["gap"]
+        if np.count_nonzero(failed):
+            gaps = np.where(failed, gaps, -np.inf)
         worst = Certificate.of(self.figures[gaps.argmax()], self.definite, self.restricted)
-        return replace(worst, pairs=self)
+        return replaced(worst, pairs=self)
 
 
 def certificate_of(

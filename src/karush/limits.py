@@ -31,7 +31,8 @@ class Limits:
 
     def from_now(self) -> "Limits":
         """With the clock started."""
-        return replace(self, deadline=time.monotonic() + self.max_time)
+        endless = self.max_time == self.deadline == math.inf
+        return self if endless else replace(self, deadline=time.monotonic() + self.max_time)
 
     def shared(self, n_functions: int) -> "Limits":
         """For a warm start, in which each function is sure of its share of `max_time`."""

@@ -78,7 +78,7 @@ def judge(
     passed = found.distance <= tol
     certain = abs(found.distance - tol) > SAFETY * (noise.max(axis=1) + 1e-16) * found.sensitivity
     doubtful = passed & ~certain
-    if doubtful.any():
+    if np.count_nonzero(doubtful):
         sizes = 0.3 * noise + 2.3e-16 * np.abs(sums)
         scattered = sizes * np.sin(np.arange(sums.shape[1]) ** 2 + 1.0)
         errors = scattered, -scattered, -sizes * np.sign(coefficients)
@@ -95,8 +95,8 @@ def measure(
     multipliers = np.empty(problem.totals.shape) if multipliers is None else multipliers
     figures = np.empty((8, len(beta)))
     _measure(problem, beta, values, multipliers, choose, figures)
-    *numbers, flat = figures
-    return Measurement._make((*numbers, flat > 0, multipliers))
+    f = figures  # unpacking an array is several times as slow as indexing it
+    return Measurement(f[0], f[1], f[2], f[3], f[4], f[5], f[6], f[7] > 0, multipliers)
 
 
 @inner

@@ -3,22 +3,26 @@
 scikit-learn's attributes follow that layout too.
 """
 
+import functools
 from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
 
-from karush.runtime.arrays import Floats, Indices, Matrix
+from karush.runtime.arrays import Floats, Indices, Matrix, frozen
 from karush.runtime.jit import jit
 
 #: Each pair of classes has a decision function, and this many classes have two million pairs.
 MOST_CLASSES = 2000
 
 
+@functools.lru_cache(maxsize=1)
 def class_pairs(n_classes: int) -> Indices:
     """(positive class, negative class) for each function, in scikit-learn's order and signs."""
     codes = np.arange(n_classes)
-    return np.array([[1, 0]]) if n_classes == 2 else np.argwhere(codes[:, None] < codes).copy()
+    return frozen(
+        np.argwhere(codes[:, None] < codes) if n_classes != 2 else np.array([[1, 0]]), np.intp
+    )
 
 
 class Tally(NamedTuple):
@@ -78,11 +82,13 @@ def line_of(own: Indices, other: Indices) -> Indices:
 
 def dual_coef(coefficients: Matrix, counts: Indices) -> Floats:
     """`dual_coef_`, from a CSR row for each pair and each class's number of support vectors."""
-    n_classes = max(len(counts), 2)
-    own = np.repeat(np.arange(len(counts)), counts)[coefficients.indices]
-    other = np.repeat(class_pairs(n_classes).sum(axis=1), np.diff(coefficients.indptr)) - own
-    lines = np.zeros((n_classes - 1, coefficients.shape[1]))
-    lines[line_of(own, other), coefficients.indices] = coefficients.data
+    columns, starts = coefficients.indices, coefficients.indptr
+    lines, line = np.zeros((max(len(counts) - 1, 1), coefficients.shape[1])), np.intp(0)
+    if len(lines) > 1:
+        own = np.arange(len(counts)).repeat(counts)[columns]
+        both = class_pairs(len(counts)).sum(axis=1).repeat(starts[1:] - starts[:-1])
+        line = line_of(own, both - own)
+    lines[line, columns] = coefficients.data
     return lines
 
 

@@ -15,7 +15,7 @@ class DualProblem(NamedTuple):
     This is always a *batch* of such problems, often of one: the first axis of each array, and of
     every β and Kβ, counts the problems. The shorter ones are padded with variables held at 0.
 
-    `rows` are rows of a Gram matrix. There may be several variables to a row: with n rows,
+    `rows` are rows of a Gram matrix. There may be two variables to a row: with n rows,
     variable v belongs to row v % n. All bounds are finite, and each interval contains 0.
     """
 
@@ -46,7 +46,7 @@ class DualProblem(NamedTuple):
         """Each row's coefficient in the model: the sum of its variables."""
         if beta.shape == self.rows.shape:
             return beta
-        return beta.reshape(len(beta), -1, self.rows.shape[1]).sum(axis=1)
+        return beta[:, : self.rows.shape[1]] + beta[:, self.rows.shape[1] :]
 
     def gradient(self, values: Floats) -> Floats:
         """Kβ + linear for each variable, from Kβ for each row."""

@@ -1,7 +1,7 @@
 """Solve a batch of small problems in a few compiled calls, from one stored float64 block.
 
 In `solve.py`, Python's time for each problem is worth thousands of SMO steps on a hundred rows.
-Here the whole batch pays that once. Only plain SMO is tried: what it leaves goes on to `solve`.
+Here the whole batch pays a fraction of that, once. What it cannot finish goes on to `solve`.
 """
 
 import time
@@ -11,11 +11,13 @@ from typing import NamedTuple
 import numpy as np
 
 from karush.certificate import Status
-from karush.costs import BATCH_CALL_WORK, TINY_ROWS
+from karush.costs import BATCH_CALL_WORK, FEW_CLASSES, TINY_ROWS
+from karush.dual.active_set import solve_by_newton
+from karush.dual.decomposition import _steps_worth_newton
 from karush.dual.smo import LazyRows, fetch, take_steps, trace_rows, work_array
 from karush.dual.solution import Estimate, Iterate, Publish, Solution, Start, tighter
 from karush.dual.solve import estimate
-from karush.dual.working_set import Variables, find_ends
+from karush.dual.working_set import Variables, find_ends, free_among
 from karush.gram import screening
 from karush.gram.stored import StoredGram, empty_block
 from karush.limits import Limits
@@ -28,13 +30,16 @@ from karush.runtime.loops import add_multiple
 from karush.runtime.ragged import Ragged
 from karush.tolerances import BATCH_ROUNDS, BATCH_TIGHTENING, TINY_TOL
 
+#: The SMO steps that take about as long as the shortest call of Newton's method.
+_STEPS_BEFORE_NEWTON = 1000
+
 
 class _State(NamedTuple):
     """Each array has a row or an item for each problem."""
 
     beta: Floats
+    #: Kβ for each variable, and where its row is in the stored block.
     values: Floats
-    #: Where the rows are in the stored block.
     places: Indices
     #: The violation and the steps so far. The violation is NaN until `values` has been computed.
     reached: Floats
@@ -123,31 +128,33 @@ class _BatchSearch:
     """`Search`, for a batch."""
 
     def __init__(self, problem: DualProblem, gram: StoredGram, limits: Limits, start: Start):
-        (count, width), n_groups = problem.rows.shape, problem.totals.shape[1]
+        (count, width), n_groups = problem.linear.shape, problem.totals.shape[1]
         beta = np.zeros((count, width)) if start.beta is None else start.beta
-        if start.beta is not None or problem.totals.any():
+        if start.beta is not None or np.count_nonzero(problem.totals):
             beta = problem.feasible(beta)
         self._problem, self._gram, self._limits = problem, gram, limits
+        places = gram.places[problem.rows]
+        if places.shape != beta.shape:  # a regression has two variables to a row
+            places = np.concatenate([places, places], axis=1)
         progress = np.full(count, np.nan), np.zeros(count, np.intp)
-        self.state = _State(beta, np.empty_like(beta), gram.places[problem.rows], *progress)
+        self.state = _State(beta, np.empty(beta.shape), places, *progress)
         block = empty_block(width, gram.K.dtype)
         rest = np.empty((n_groups, 2)), np.empty(width), np.arange(width), np.empty(width, bool)
         self._scratch = _Scratch(block, work_array(block, n_groups), *rest, gram.stored_diagonal)
         self.late = time.monotonic() >= limits.deadline
-        #: After so many steps, Newton's method is likely to be the quicker way.
+        #: After so many steps, the whole solver is likely to be the quicker way.
         budget = 3000 + 20 * width
         if self.late:  # only a fit that is resumed goes on, and not far: see `Limits.resumed`
             budget = width if limits.allowance else 0
         self._budget = int(min(budget, limits.max_iter))
 
-    def descend(self, targets: Floats | float, last_steps: Indices | float = np.inf) -> Ragged:
+    def descend(self, targets: Floats, last_steps: Indices | int = 2**62) -> Ragged:
         """Lower the violations to `targets`. Returns each course, with a last row to fill in."""
         count, width = self.state.beta.shape
-        last_steps = np.full(count, np.minimum(last_steps, self._budget), np.intp)
+        last_steps = np.minimum(last_steps, self._budget, out=np.empty(count, np.intp))
         trace = np.empty((count * trace_rows(self._budget), 3))
         starts = np.zeros(count + 1, np.intp)
         memory = self._problem, self._gram.K, self.state, self._scratch
-        targets = np.full(count, targets)
         step = 1 + BATCH_CALL_WORK // (1 + self._budget * (150 + width))
         for first in range(0, count, step):
             threads.checkpoint()
@@ -155,25 +162,69 @@ class _BatchSearch:
             _descend_each(*memory, targets, last_steps, trace, starts, span)
         return Ragged(trace[: starts[-1]].copy(), starts)
 
-    def first_descent(self, target: Floats | float) -> Ragged:
-        history = self.descend(target)
+    def first_descent(self, targets: Floats) -> Ragged:
+        """SMO alone. A tiny block's problems go on a little further, far beyond `tol`."""
+        history = self.descend(targets)
         if len(self._gram.rows) <= TINY_ROWS:
-            self.descend(TINY_TOL * self._limits.tol, 300 + 5 * self.state.steps)
+            finest = np.full(len(targets), TINY_TOL * self._limits.tol)
+            self.descend(finest, 300 + 5 * self.state.steps)
         return history
 
+    def thorough_descent(self, targets: Floats) -> Ragged:
+        """As `solve` treats one working set: SMO, and Newton's method where that is slow."""
+        history = self.descend(targets, _STEPS_BEFORE_NEWTON)
+        (slow,) = (self.state.steps == _STEPS_BEFORE_NEWTON).nonzero()
+        for k in slow.tolist():
+            self._newton(k, targets[k])
+        if len(slow):
+            self.descend(targets)
+        return history
+
+    def _newton(self, k: int, target: float) -> None:
+        """Move one problem's variables, if few enough of them are free."""
+        (beta, values, places, reached, steps), everyone = self.state, self._scratch.everyone
+        _, linear, lower, upper, group, _, _ = self._problem
+        v = Variables(beta[k], lower[k], upper[k], linear[k], group[k], everyone, values[k])
+        worth = _steps_worth_newton(len(free_among(v, everyone)), len(everyone))
+        if worth <= 3 * steps[k] and not self._limits.reached(steps[k]):
+            K, most = self._gram.block(self._gram.rows[places[k]]), self._budget - steps[k]
+            steps[k] += solve_by_newton(v, everyone, K, v.beta, target, most)[0]
+            reached[k] = np.nan
+
     def iterate(self) -> Iterate:
-        problem, (beta, values, *_) = self._problem, self.state
-        noise = (screening.errors(self._gram, problem.rows, beta) * (beta != 0)).max(axis=1)
+        problem, beta = self._problem, self.state.beta
+        values = np.ascontiguousarray(self.state.values[:, : problem.rows.shape[1]])
+        coefficients = problem.coefficients(beta)
+        errors = screening.errors(self._gram, problem.rows, coefficients)
+        noise = errors.max(axis=1, where=coefficients != 0, initial=0.0)
         return Iterate(problem, beta, values, measure(problem, beta, values), noise)
+
+
+def is_few(problem: DualProblem) -> bool:
+    """Whether a batch has so few problems that each can afford all that `solve` would give it."""
+    return len(problem.rows) < FEW_CLASSES
+
+
+def _targets_of_few(problem: DualProblem, tol: float) -> Floats:
+    """The violations that `solve` would aim at. A problem's size leaves out its padding."""
+    (count, size), shares = problem.rows.shape, []
+    for k in range(count):
+        own = size if count == 1 else np.count_nonzero(problem.lower[k] < problem.upper[k])
+        shares.append(TINY_TOL if own <= TINY_ROWS else 0.8)
+    return np.array([0.25 * tol * problem.unit * share for share in shares])
 
 
 def solve_batch(
     problem: DualProblem, gram: StoredGram, limits: Limits, publish: Publish, start: Start
 ) -> tuple[Solution, Mask]:
     """The points reached, and for which of them there is no more to do."""
-    search = _BatchSearch(problem, gram, limits, start)
-    (*_, reached, steps), targets = search.state, np.array(0.25 * limits.tol)
-    history = search.first_descent(targets)
+    search, few = _BatchSearch(problem, gram, limits, start), is_few(problem)
+    reached, steps = search.state.reached, search.state.steps
+    if few:
+        history = search.thorough_descent(targets := _targets_of_few(problem, limits.tol))
+    else:
+        history = search.first_descent(targets := np.full(len(steps), 0.25 * limits.tol))
+    arrived = reached <= 4 * targets
     for rounds_left in reversed(range(BATCH_ROUNDS)):
         published = publish(now := search.iterate())
         found, passed = published.verdict[:2]
@@ -184,11 +235,15 @@ def solve_batch(
             break
         aims = 0.5 * tighter(reached, found.distance, limits.tol, BATCH_TIGHTENING)
         search.descend(targets := np.where(hopeful, aims, np.inf))
-    history.joined[history.starts[1:] - 1] = np.column_stack([steps, found.dual, found.violation])
-    reason = Status.MAX_TIME if search.late else Status.STALLED
+    history.joined[history.starts[1:] - 1] = np.array([steps, found.dual, found.violation]).T
+    solution = Solution(
+        now, published, Status.MAX_TIME if search.late else Status.STALLED, steps, history
+    )
+    if search.late:
+        return solution, np.ones(len(steps), bool)
     # Whether a short w is really 0 takes more digits than these to tell.
-    final = (published.verdict.optimal & ~found.degenerate) | search.late
-    return Solution(now, published, reason, steps, history), final
+    final = published.verdict.optimal & ~found.degenerate
+    return solution, final & arrived & published.verdict.certain if few else final
 
 
 def estimate_batch(
@@ -196,7 +251,7 @@ def estimate_batch(
 ) -> Estimate:
     """`estimate`, for each problem of a batch of classifiers."""
     search = _BatchSearch(problem, gram, limits, start)
-    search.first_descent(limits.tol)
+    search.first_descent(np.full(len(problem.rows), limits.tol))
     beta, values, _, reached, steps = search.state
     bias, converged = measure(problem, beta, values).multipliers[:, 0], reached <= 2 * limits.tol
     for k in np.flatnonzero(~converged).tolist():

@@ -9,12 +9,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from numbers import Integral, Real
-from typing import ClassVar, Self, TypeAlias, TypeVar
+from typing import Any, ClassVar, Self, TypeAlias, TypeVar
 
 import numpy as np
 import scipy.sparse as sp
 from sklearn import get_config
-from sklearn.base import BaseEstimator, is_classifier, is_regressor
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils._param_validation import Interval, validate_parameter_constraints
 
@@ -38,6 +38,8 @@ from karush.training.train import Options, train
 
 Constraints: TypeAlias = dict[str, list[object]]
 Seed: TypeAlias = int | np.random.RandomState | None
+#: Things that the user should know, and for each whether a limit is its cause.
+_Notes: TypeAlias = list[tuple[str, bool]]
 AnEstimator = TypeVar("AnEstimator", bound=BaseEstimator)
 
 POSITIVE = Interval(Real, 0.0, None, closed="neither")
@@ -101,9 +103,10 @@ class Estimator(Convertible, BaseEstimator, ABC):
 
     def _validate_params(self) -> None:
         """scikit-learn's check, which would take a tenth of a small fit if it were all repeated."""
-        for name, value in self.get_params(deep=False).items():
-            check = _check_scalar if type(value) in _SCALARS else _check_parameter
-            check(type(self), name, value)
+        kind = type(self)
+        for name in self._get_param_names():
+            value = getattr(self, name)
+            (_check_scalar if type(value) in _SCALARS else _check_parameter)(kind, name, value)
 
     @abstractmethod
     def _spec(self, weights: Floats) -> Spec:
@@ -123,21 +126,21 @@ class Estimator(Convertible, BaseEstimator, ABC):
     def _gram(self, spec: Spec, data: TrainingSet) -> Gram | None:
         return None
 
-    def _limits(self) -> Limits:
-        """Their clock starts now."""
+    def _limits(self, **more: Any) -> Limits:
+        """Their clock starts now. `more` are other fields of `Limits`."""
         max_iter = math.inf if self.max_iter < 0 else self.max_iter
-        return Limits(float(self.tol), max_iter, float(self.max_time or math.inf)).from_now()
+        max_time = float(self.max_time or math.inf)
+        return Limits(float(self.tol), max_iter, max_time, **more).from_now()
 
     def _training_set(self, given: Given, y: Given, sample_weight: Given) -> TrainingSet:
         self._validate_params()
         X, labels = self._check_training_rows(given), None
-        if is_classifier(self):
-            labels, targets = check_labels(self, y, length(X), self._most_classes)
+        n = length(X)
+        if isinstance(self, ClassifierMixin):
+            labels, targets = check_labels(self, y, n, self._most_classes)
         else:
-            targets = (
-                check_targets(self, y, length(X)) if is_regressor(self) else np.zeros(length(X))
-            )
-        weights = check_sample_weights(sample_weight, length(X))
+            targets = check_targets(self, y, n) if isinstance(self, RegressorMixin) else np.zeros(n)
+        weights = check_sample_weights(sample_weight, n)
         return self._weighed(TrainingSet(X, targets, weights, given=given, labels=labels), weights)
 
     def _check_training_rows(self, given: Given) -> Given:
@@ -145,12 +148,13 @@ class Estimator(Convertible, BaseEstimator, ABC):
 
     def _weighed(self, data: TrainingSet, weights: Floats) -> TrainingSet:
         """The training set under these sample weights."""
-        if data.labels is None:
-            return replace(data, weights=weights)
-        by_class = check_class_weights(self.class_weight, data.labels, data.targets, weights)
-        data = replace(data, weights=weights, class_weights=by_class)
-        self._check_classes(np.bincount(data.targets, weights, len(by_class)), by_class)
-        return data
+        by_class = None
+        if data.labels is not None:
+            by_class = check_class_weights(self.class_weight, data.labels, data.targets, weights)
+            self._check_classes(np.bincount(data.targets, weights, len(by_class)), by_class)
+        return TrainingSet(
+            data.X, data.targets, weights, by_class, given=data.given, labels=data.labels
+        )
 
     def _check_classes(self, totals: Floats, class_weights: Floats) -> None:
         """Refuse classes that leave nothing to fit, given each one's total sample weight."""
@@ -159,7 +163,7 @@ class Estimator(Convertible, BaseEstimator, ABC):
         """Refuse a fit that has no model to give."""
 
     def _fit(self, data: TrainingSet) -> Self:
-        limits, spec, notes = self._limits(), self._spec(data.weights), list[tuple[str, bool]]()
+        limits, spec, notes = self._limits(), self._spec(data.weights), _Notes()
         options = self._options()._replace(
             verbose=bool(self.verbose), warn=lambda *note: notes.append(note)
         )
@@ -175,7 +179,7 @@ class Estimator(Convertible, BaseEstimator, ABC):
 
     def _adopt_fit(self, model: Model, data: TrainingSet) -> None:
         match_columns(self, data.given, reset=True)
-        self._adopt(model, data.labels, getattr(data.X, "shape", (length(data.X),)))
+        self._adopt(model, data.labels, getattr(data.X, "shape", None) or (length(data.X),))
 
     def _accept(self, figures: Floats, solved: Indices, definite: bool | None) -> None:
         """Keep what `certify` found as the certificate, unless the model has one from a fit."""
@@ -186,7 +190,7 @@ class Estimator(Convertible, BaseEstimator, ABC):
             model = replace(model, outcome=Outcome(figures, solved, definite, iterations))
             self._adopt(model, vars(self).get("classes_"), self._shape)
 
-    def _warn(self, notes: list[tuple[str, bool]]) -> None:
+    def _warn(self, notes: _Notes) -> None:
         certificate = self.certificate_
         for message, cut_short in notes:
             warnings.warn(message, ConvergenceWarning if cut_short else UserWarning, stacklevel=4)
@@ -214,7 +218,7 @@ _check_scalar = functools.lru_cache(maxsize=1024, typed=True)(_check_parameter)
 def _warn_if_degenerate(certificate: Certificate) -> None:
     pairs, where = certificate.pairs, ""
     flat = [0] if certificate.degenerate and certificate.converged else []
-    if isinstance(pairs, PairCertificates):
+    if isinstance(pairs, PairCertificates) and np.count_nonzero(pairs.figures["degenerate"]):
         flat = np.flatnonzero(pairs.figures["degenerate"] & converged(pairs.figures)).tolist()
         if flat:
             example = tuple(pairs.labels[pairs.places[flat[0]]].tolist())
@@ -259,7 +263,7 @@ def remember_parameters(estimator: BaseEstimator) -> None:
     estimator._fitted_with = {
         name: copy.copy(value) if type(value) in (dict, list) else value
         for name, value in vars(estimator).items()
-        if name[0] != "_" != name[-1] and name not in _FOR_USE
+        if name[-1] != "_" != name[0] and name not in _FOR_USE
     }
 
 

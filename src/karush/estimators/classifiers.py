@@ -89,8 +89,10 @@ class KernelClassifier(LazyScoreMixin, ClassifierMixin, KernelEstimator):
         assert labels is not None
         super()._adopt(model, labels, shape)
         self.classes_, self.class_weight_ = labels, model.class_weights
-        sigmoids = np.empty((0, 2)) if model.sigmoids is None else model.sigmoids
-        self.probA_, self.probB_ = flip_sigmoids(sigmoids).T.copy()
+        if model.sigmoids is None:
+            self.probA_, self.probB_ = np.empty(0), np.empty(0)
+        else:
+            self.probA_, self.probB_ = flip_sigmoids(model.sigmoids).T.copy()
 
     @lazily
     def decision_function(self, X: Given) -> Floats:
@@ -261,9 +263,9 @@ class NuSVC(KernelClassifier):
 
     def _check_classes(self, totals: Floats, class_weights: Floats) -> None:
         """Refuse a ν that suits no pair, and warn of one that only some pairs cannot reach."""
-        sizes = totals * (class_weights > 0)
-        limits, nu = _largest_nus(sizes * class_weights), self.nu * (1 - 1e-12)
-        largest = limits.min() if len(limits) else 0.0
+        weighed = [total for total in (totals * class_weights).tolist() if total > 0]
+        largest = largest_nu(min(weighed), max(weighed)) if len(weighed) > 1 else 0.0
+        sizes, nu = totals * (class_weights > 0), self.nu * (1 - 1e-12)
         if nu <= largest:
             return
         cause = (

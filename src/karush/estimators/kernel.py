@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from numbers import Integral, Real
-from typing import ClassVar, TypeAlias
+from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 import scipy.sparse as sp
@@ -100,9 +100,9 @@ class KernelEstimator(Estimator):
             spec = replace(spec, kernel=replace(spec.kernel, gamma=1 / data.X.shape[1]))
         return gram_of(spec, data, self.gamma == "scale", self.cache_size * 2.0**20)
 
-    def _limits(self) -> Limits:
+    def _limits(self, **more: Any) -> Limits:
         memory = self.cache_size * 2.0**20
-        return replace(super()._limits(), memory=memory, shrinking=bool(self.shrinking))
+        return super()._limits(memory=memory, shrinking=bool(self.shrinking), **more)
 
     def _options(self) -> Options:
         if self.max_vectors is None or self.random_state is None:

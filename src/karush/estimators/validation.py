@@ -171,14 +171,21 @@ def check_targets(estimator: BaseEstimator, y: Given, n: int) -> Floats:
     return y
 
 
+def _distinct(values: Labels) -> Labels:
+    """`np.unique` for values without NaN, at half its cost on a few."""
+    ordered, first = np.sort(values), np.empty(len(values), bool)
+    first[0], first[1:] = True, ordered[1:] != ordered[:-1]
+    return ordered[first]
+
+
 def check_labels(
     estimator: BaseEstimator, y: Given, n: int, most: int = 10_000
 ) -> tuple[Labels, Indices]:
     """The sorted classes, and each row's place among them. There may be at `most` so many."""
     y = _check_y(estimator, y, n)
-    if not (y.dtype.kind in "biuU" or (y.dtype.kind == "f" and (y == np.round(y)).all())):
+    if not (y.dtype.kind in "biuU" or (y.dtype.kind == "f" and (y == np.rint(y)).all())):
         check_classification_targets(y)
-    classes = np.unique(y)
+    classes = _distinct(y)
     if len(classes) < 2:
         raise ValueError("The number of classes has to be greater than one; got 1 class.")
     if len(classes) > most:
@@ -187,7 +194,7 @@ def check_labels(
             f"most {most:,} classes. The target looks like a regression: use SVR or LinearSVR, or "
             "group its values into classes."
         )
-    return classes, np.searchsorted(classes, np.asarray(y))
+    return classes, classes.searchsorted(np.asarray(y))
 
 
 def check_sample_weights(sample_weight: Given, n: int) -> Floats:

@@ -1,7 +1,5 @@
 """Who computes kernel values. Everything above this layer sees only `Gram`."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from karush.data.device import DeviceMatrix
@@ -16,6 +14,7 @@ from karush.gram.streamed import StreamedGram, StreamedMatrix, StreamedRows
 from karush.gram.supplied import FunctionGram, PrecomputedGram, function_gram
 from karush.kernels import Kernel, KernelFunction
 from karush.runtime.arrays import Floats, Given
+from karush.runtime.records import replaced
 
 __all__ = ["FeatureSpace", "Gram", "Precision", "gram_for_prediction", "make_gram"]
 
@@ -55,7 +54,7 @@ def make_gram(
     if scale_gamma:
         mean, variance = prepared.mean(), prepared.variance()
         gamma = kernel.scaled_gamma(X.shape[1], mean, variance) if variance else 1.0
-        kernel = replace(kernel, gamma=gamma)
+        kernel = replaced(kernel, gamma=gamma)
     if euclidean:
         prepared.keep_digits(X, kernel.gamma)
     if isinstance(prepared, RemoteRows):

@@ -105,8 +105,9 @@ def _asymmetry(K: Floats) -> float:
 
     Products with one vector from both sides tell, and show any NaN or infinity too.
     """
-    n, scales = len(K), np.sqrt(np.abs(K.diagonal().astype(np.float64)))
-    scales = np.maximum(scales, 1e-3 * np.partition(scales, n // 2)[n // 2])
+    n, scales = len(K), np.sqrt(np.abs(K.diagonal(), dtype=np.float64))
+    (ordered := scales.copy()).partition(n // 2)
+    scales = np.maximum(scales, 1e-3 * ordered[n // 2])
     scales = 1 / np.where((scales > 0) & (scales < np.inf), scales, 1.0)
     probe, right = scales * np.sin(np.arange(n) ** 2 + 1.0), np.empty(n)
 
@@ -114,8 +115,9 @@ def _asymmetry(K: Floats) -> float:
         _from_both_sides(K[part], probe, probe[part], right[part], left := np.zeros(n))
         return left
 
-    left = sum(threads.side_by_side(multiply, pieces(K, least=256)))
-    size = np.abs(scales * require_finite_values(K, right)).max() + K.diagonal().any() * n**0.5
+    parts = threads.side_by_side(multiply, pieces(K, least=256))
+    left, size = sum(parts[1:], parts[0]), np.abs(scales * require_finite_values(K, right)).max()
+    size += n**0.5 if np.count_nonzero(K.diagonal()) else 0.0
     return float(np.abs(scales * (right - left)).max() / size) if size else 0.0
 
 

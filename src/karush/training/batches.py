@@ -51,6 +51,16 @@ def grouped(counts: Indices, most: float) -> Indices:
     return groups
 
 
+def one_block(tasks: Tasks, gram: Gram, memory: float) -> ClassBlock | None:
+    """All the tasks of a small data set, if they make just one batch."""
+    rows = tasks.rows
+    # A regression's own block is four times the stored one.
+    small = len(rows) <= min(SMALL_CLASS, most_rows(gram, memory / 5))
+    if not small or len(tasks) * len(rows) > BATCH_VARIABLES:
+        return None
+    return ClassBlock(rows, [tasks.sizes.nonzero()[0]])
+
+
 def class_blocks(classes: Tasks, gram: Gram, memory: float) -> list[ClassBlock]:
     """Each is two groups of small classes, and every pair of small classes is in one."""
     if not isinstance(classes, Classes) or len(classes.members) < FEW_CLASSES:

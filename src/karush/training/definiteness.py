@@ -4,6 +4,8 @@ The duality gap bounds the distance to the optimum only if K is positive semi-de
 all of a large matrix would cost far more than a fit, so the rows that matter most are checked.
 """
 
+import contextlib
+
 import numpy as np
 
 from karush.gram import Gram
@@ -15,6 +17,9 @@ from karush.tolerances import (
     FLOAT64_ROUNDING,
     MANY_CHECKED_ROWS,
 )
+
+#: BLAS factors a matrix of up to this side on one thread anyway, and sooner than it can be told to.
+_SERIAL_SIDE = 100
 
 
 def definiteness(
@@ -28,23 +33,28 @@ def definiteness(
     if not gram.symmetric or (diagonal := gram.diagonal(rows)).min() < -1e-6 * diagonal.max():
         return False
     with np.errstate(all="ignore"):
-        harmless = np.nan_to_num(2 * allowed_gap / (diagonal * bounds**2).sum())
+        harmless = float(np.fmax(2 * allowed_gap / (diagonal * bounds**2).sum(), 0.0))
     count = FEW_CHECKED_ROWS if harmless >= FLOAT32_ROUNDING else MANY_CHECKED_ROWS
-    # A search that has followed negative curvature ends with large multipliers along it.
-    order = np.argsort(-multipliers * np.sqrt(np.abs(diagonal)), kind="stable")
-    largest, others = order[: count // 2], np.sort(order[count // 2 :])
-    sample = np.concatenate([largest, others[:: max(1, -(-len(others) // (count // 2)))]])
-    K = gram.square(rows[sample])
-    scales = np.maximum(K.diagonal(), 1e-3 * np.median(K.diagonal()))
-    K[np.diag_indices(len(K))] += (
-        np.clip(harmless, FLOAT64_ROUNDING, FLOAT32_ROUNDING) * scales + 1e-300
-    )
+    sample = rows if len(rows) <= count else rows[_sample(multipliers, diagonal, count)]
+    K = gram.square(sample)
+    own = K.diagonal()
+    ordered = np.sort(own)
+    median = (ordered[(len(own) - 1) // 2] + ordered[len(own) // 2]) / 2
+    ridge = min(max(harmless, FLOAT64_ROUNDING), FLOAT32_ROUNDING) * np.maximum(own, 1e-3 * median)
+    np.einsum("ii->i", K)[:] += ridge + 1e-300
     try:
-        with threads.serial_blas():
+        with threads.serial_blas() if len(K) > _SERIAL_SIDE else contextlib.nullcontext():
             np.linalg.cholesky(K)
     except np.linalg.LinAlgError:
         return False
     return True if len(sample) == len(rows) else None
+
+
+def _sample(multipliers: Floats, diagonal: Floats, count: int) -> Indices:
+    """A search that has followed negative curvature ends with large multipliers along it."""
+    order = np.argsort(-multipliers * np.sqrt(np.abs(diagonal)), kind="stable")
+    largest, others = order[: count // 2], np.sort(order[count // 2 :])
+    return np.concatenate([largest, others[:: -(-len(others) // (count // 2))]])
 
 
 def refuse_distances(gram: Gram, rows: Indices) -> None:

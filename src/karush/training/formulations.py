@@ -4,6 +4,7 @@ A weight multiplies a row's bounds, which is what that many copies of the row wo
 and ν margins take a batch of any number of tasks, and the others a batch of one.
 """
 
+import functools
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -112,7 +113,8 @@ class Penalised(Formulation):
 
 def _bias(iterate: Iterate) -> Floats:
     multipliers = iterate.measurement.multipliers
-    return (multipliers[:, 0] + multipliers[:, -1]) / 2
+    first = multipliers[:, 0]
+    return first if multipliers.shape[1] == 1 else (first + multipliers[:, 1]) / 2
 
 
 def _one_group(rows: Indices, linear: Floats, lower: Floats, upper: Floats) -> DualProblem:
@@ -123,7 +125,7 @@ def _one_group(rows: Indices, linear: Floats, lower: Floats, upper: Floats) -> D
 def class_problem(task: Task) -> DualProblem:
     """β = y·α with 0 ≤ α ≤ weight and Σβ = 0, for the objective ½|w|² − Σα."""
     bounds = task.targets * task.weights
-    return _one_group(task.rows, -task.targets, np.minimum(bounds, 0), np.maximum(bounds, 0))
+    return _one_group(task.rows, -task.targets, np.minimum(bounds, 0.0), np.maximum(bounds, 0.0))
 
 
 @dataclass(frozen=True)
@@ -131,7 +133,7 @@ class SoftMargin(Penalised):
     """Minimise ½|w|² + C Σ weight·max(0, 1 − y·f(x))."""
 
     def problem(self, task: Task) -> DualProblem:
-        return class_problem(task._replace(weights=self.bound * task.weights))
+        return class_problem(Task(task.rows, task.targets, self.bound * task.weights))
 
 
 def largest_nu(positive: Floats, negative: Floats) -> Floats:
@@ -212,17 +214,19 @@ def _regression(task: Task, C: float, epsilon: float) -> DualProblem:
     zeros = np.zeros(y.shape)
     problem = _one_group(
         task.rows,
-        linear=np.hstack([epsilon - y, -epsilon - y]),
-        lower=np.hstack([zeros, -bounds]),
-        upper=np.hstack([bounds, zeros]),
+        linear=np.concatenate([epsilon - y, -epsilon - y], axis=1),
+        lower=np.concatenate([zeros, -bounds], axis=1),
+        upper=np.concatenate([bounds, zeros], axis=1),
     )
     # One outlying target can be most of the objective, and the others may be tiny.
+    if 10 * epsilon >= 1:
+        return problem
     return problem._replace(unit=min(1.0, 10 * max(typical_spread(task.targets[0]), epsilon)))
 
 
 def split(coefficients: Floats) -> Floats:
     """A regression's variables, from all that the model keeps of them."""
-    return np.hstack([np.maximum(coefficients, 0), np.minimum(coefficients, 0)])
+    return np.concatenate([np.maximum(coefficients, 0.0), np.minimum(coefficients, 0.0)], axis=-1)
 
 
 def ample_cost(task: Task, coefficients: Floats) -> float:
@@ -232,7 +236,9 @@ def ample_cost(task: Task, coefficients: Floats) -> float:
 
 def _middle(task: Task) -> float:
     """Targets are measured from here, so that a large offset costs no digits."""
-    return float(np.partition(task.targets[0], middle := task.rows.size // 2)[middle])
+    targets = task.targets[0].copy()
+    targets.partition(middle := len(targets) // 2)
+    return float(targets[middle])
 
 
 @dataclass(frozen=True)
@@ -349,6 +355,12 @@ class OneClass(Formulation):
         return iterate.vanishes
 
 
+@functools.lru_cache(maxsize=16)
+def _scattered(n_rows: int) -> Indices:
+    """Multiples of the golden ratio fall in step with no period in the order of the rows."""
+    return np.unique((np.arange(FLATNESS_ROWS) * 0.6180339887 % 1 * n_rows).astype(int))
+
+
 def _finest_contrast(gram: Gram, rows: Indices) -> float:
     """How little kernel values may differ and still decide which of two rows is the outlier.
 
@@ -356,17 +368,16 @@ def _finest_contrast(gram: Gram, rows: Indices) -> float:
     if there are clusters. A kernel that is 1 + O(δ) may decide by terms that are δ times smaller
     again, because a polynomial's first-order terms cancel on centred data.
     """
-    # Multiples of the golden ratio fall in step with no period in the order of the rows.
-    sample = rows[np.unique((np.arange(FLATNESS_ROWS) * 0.6180339887 % 1 * len(rows)).astype(int))]
-    K = gram.square(sample)
-    distances = np.abs(K.diagonal() + K.diagonal()[:, None] - 2 * K)
+    sample = rows[_scattered(len(rows))]
+    own = (K := gram.square(sample)).diagonal()
+    distances = np.abs(own + own[:, None] - 2 * K)
     errors = gram.rounding[sample] * gram.magnitudes[sample]
     distinct = distances > errors + errors[:, None]
     if not distinct.any():
         return np.inf
     near = np.sort(distances.min(axis=1, where=distinct, initial=np.inf))[len(sample) // 4]
-    level = np.abs(K.diagonal()).mean()
-    flatness = distances.max() / max(level, distances.max())
+    level, farthest = np.abs(own).sum() / len(own), distances.max()
+    flatness = farthest / max(level, farthest)
     contrast = min(near, max(near * flatness, FINEST_CONTRAST * level))
     # The default tol times the result must stay above rounding, if it can still be below `near`.
-    return float(max(contrast, min(100 * near, 1e6 * errors.mean())))
+    return float(max(contrast, min(100 * near, 1e6 * errors.sum() / len(errors))))

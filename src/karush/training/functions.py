@@ -1,5 +1,6 @@
 """The decision functions that the dual solver has found so far, and the `Model` that they make."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from typing import TypeAlias
@@ -15,7 +16,8 @@ from karush.gram.supplied import needs_only
 from karush.kernels import Kernel, KernelFunction
 from karush.model import Model
 from karush.runtime.arrays import Floats, Given, Indices, Mask, Matrix, length, take
-from karush.runtime.ragged import Ragged, starts_of
+from karush.runtime.ragged import Ragged
+from karush.runtime.records import replaced
 from karush.spec import Spec
 from karush.training.tasks import Classes, Dataset, Tasks
 
@@ -51,20 +53,21 @@ class DecisionFunctions:
         history: Ragged | None = None,
     ) -> "DecisionFunctions":
         """Uncertified functions, from a coefficient for each row of a batch of tasks."""
-        used = beta != 0
-        count, starts, places = len(used), starts_of(used.sum(axis=1)), np.flatnonzero(used)
+        (count, width), (places,) = beta.shape, (beta != 0).ravel().nonzero()
+        starts = places.searchsorted(np.arange(count + 1) * width)
+        zeros = np.zeros(count)
         return cls(
             Ragged(rows.take(places), starts),
             Ragged(beta.take(places), starts),
-            np.full(count, scales),
-            np.full(count, intercepts),
+            zeros + scales,
+            zeros + intercepts,
             np.zeros(count, np.intp),
             Ragged(np.empty((0, 3)), np.zeros(count + 1, np.intp)) if history is None else history,
             np.zeros(count, FIGURES),
             np.full((count, 2), np.nan),
             np.ones(count, bool),
             np.zeros(count, bool),
-            np.zeros(count),
+            zeros,
         )
 
     @classmethod
@@ -91,13 +94,13 @@ class DecisionFunctions:
 
         A pair with an absent class has no part, and gets a constant that votes for the other.
         """
-        if isinstance(tasks, Classes) and len(absent := np.flatnonzero(tasks.sizes == 0)):
+        if len(parts) == 1 and len(tasks) == 1:
+            return parts.pop()[1]
+        if isinstance(tasks, Classes) and len(absent := (tasks.sizes == 0).nonzero()[0]):
             none = np.empty((len(absent), 0), np.intp)
             parts.append((absent, cls.of(none, 1.0 * none, tasks.default_decisions(absent))))
         functions = cls.chain([functions for _, functions in parts])
-        if len(functions) == 1:
-            return functions
-        numbers = np.hstack([numbers for numbers, _ in parts])
+        numbers = np.concatenate([numbers for numbers, _ in parts])
         parts.clear()
         return functions if (numbers[1:] > numbers[:-1]).all() else functions[numbers.argsort()]
 
@@ -110,21 +113,36 @@ class DecisionFunctions:
 
     @property
     def coefficients(self) -> Ragged:
-        if (self.scales == 1).all():
+        if not np.count_nonzero(self.scales != 1):
             return self.beta
-        return Ragged(self.beta.joined * np.repeat(self.scales, self.beta.counts), self.beta.starts)
+        return Ragged(self.beta.joined * self.scales.repeat(self.beta.counts), self.beta.starts)
 
     def matrix(self, codes: Indices | None = None) -> tuple[Indices, Matrix]:
         """The support vectors, by class if there are codes, and the CSR coefficients of those."""
         places = np.bincount(self.support.joined, minlength=1)
         support = places.nonzero()[0]
         if codes is not None:
-            support = support[np.argsort(codes[support], kind="stable")]
+            support = support[codes[support].argsort(kind="stable")]
         places[support] = np.arange(len(support))
         parts = self.coefficients.joined.copy(), places[self.support.joined], self.support.starts
-        coefficients = sp.csr_array(parts, shape=(len(self), len(support)))
+        coefficients = _csr_array(*parts, shape=(len(self), len(support)))
         coefficients.sort_indices()
         return support, coefficients
+
+
+@functools.lru_cache(maxsize=256)
+def _blank(shape: tuple[int, int]) -> Matrix:
+    """A CSR array that lacks its three arrays."""
+    blank = sp.csr_array(shape)
+    del blank.data, blank.indices, blank.indptr
+    return blank
+
+
+def _csr_array(data: Floats, indices: Indices, indptr: Indices, shape: tuple[int, int]) -> Matrix:
+    """Of sound arrays. SciPy's constructor would check them, for a twentieth of a small fit."""
+    matrix = object.__new__(sp.csr_array)
+    vars(matrix).update(vars(_blank(shape)), data=data, indices=indices, indptr=indptr)
+    return matrix
 
 
 #: Some functions, after their numbers in the model.
@@ -141,14 +159,14 @@ def assemble(spec: Spec, data: Dataset, gram: Gram, functions: DecisionFunctions
         weights = _weights(space, functions, hard=np.inf == spec.C)
         intercepts -= space.shift(weights)
         weights = space.layout.widened(weights, data.X.shape[1])
-    sigmoids = None if np.isnan(functions.sigmoids).all() else functions.sigmoids
+    sigmoids = functions.sigmoids if np.count_nonzero(~np.isnan(functions.sigmoids)) else None
     n_classes = 2 if data.class_weights is None else len(data.class_weights)
     counts = (
         np.array([len(support)]) if codes is None else np.bincount(codes[support], None, n_classes)
     )
     numbers = coefficients, intercepts, weights, n_classes, sigmoids, counts, data.class_weights
-    smoothing = functions.smoothing if functions.smoothing.any() else None
-    return Model(replace(spec, kernel=kernel), support, vectors, *numbers, smoothing=smoothing)
+    smoothing = functions.smoothing if np.count_nonzero(functions.smoothing) else None
+    return Model(replaced(spec, kernel=kernel), support, vectors, *numbers, smoothing=smoothing)
 
 
 def _vectors(kernel: Kernel, X: Given, support: Indices) -> tuple[Kernel, Given]:

@@ -2,12 +2,13 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import TypeAlias
 
 import numpy as np
 
 from karush.certificate import CODES, Status
 from karush.costs import HEAD_START_ROWS, THREAD_CYCLES
-from karush.dual.batch import solve_batch
+from karush.dual.batch import is_few, solve_batch
 from karush.dual.solution import Publish, Solution, Start
 from karush.dual.solve import solve
 from karush.gram import Gram
@@ -19,13 +20,16 @@ from karush.runtime import forks, threads
 from karush.runtime.arrays import Indices, Mask
 from karush.runtime.progress import Progress
 from karush.runtime.ragged import Ragged
-from karush.training.batches import ClassBlock, class_blocks
+from karush.training.batches import ClassBlock, class_blocks, one_block
 from karush.training.calibration import Folds, calibrate
 from karush.training.claims import Claim
 from karush.training.formulations import Formulation
 from karush.training.functions import DecisionFunctions, Part
 from karush.training.tasks import Task, Tasks
 from karush.training.warm import WarmStart
+
+#: The numbers of some tasks, the functions reached, and which of those are final.
+_Batch: TypeAlias = tuple[Indices, DecisionFunctions, Mask]
 
 
 @dataclass(frozen=True)
@@ -43,47 +47,49 @@ class KernelFit:
 
     def run(self) -> DecisionFunctions:
         parts, begun = self._in_batches()
-        left = self.tasks.sizes > 0
-        for numbers, _ in parts:
-            left[numbers] = False
         if self.progress:
-            self.progress.finish(np.flatnonzero(~left).tolist())
-        parts += self._one_by_one(left.nonzero()[0], begun)
+            self.progress.finish([number for numbers, _ in parts for number in numbers.tolist()])
+        if sum([len(numbers) for numbers, _ in parts]) < len(self.tasks):
+            left = self.tasks.sizes > 0
+            for numbers, _ in parts:
+                left[numbers] = False
+            parts += self._one_by_one(left.nonzero()[0], begun)
         return DecisionFunctions.in_order(self.tasks, parts)
 
     def _in_batches(self) -> tuple[list[Part], dict[int, DecisionFunctions]]:
-        """The small tasks that plain SMO finishes, and by number how far it got with the others."""
-        memory = self.limits.memory
-        blocks = [] if self.formulation.hard else class_blocks(self.tasks, self.gram, memory)
+        """The small tasks that a batch finishes, and by number how far it got with the others."""
         parts, begun = list[Part](), dict[int, DecisionFunctions]()
+        for batches in [] if self.formulation.hard else self._class_blocks():
+            for numbers, functions, final in batches:
+                (unfinished,) = (~final).nonzero()
+                whole = not len(unfinished)
+                parts.append((numbers, functions) if whole else (numbers[final], functions[final]))
+                for k in unfinished.tolist():
+                    begun[int(numbers[k])] = functions[np.array([k])]
+        return parts, begun
+
+    def _class_blocks(self) -> list[list[_Batch]]:
+        memory = self.limits.memory
+        if block := one_block(self.tasks, self.gram, memory):
+            return [self._class_block(block)]
+        blocks = class_blocks(self.tasks, self.gram, memory)
         sizes = [len(block.rows) ** 2 for block in blocks]
         cycles = [THREAD_CYCLES + size * self.gram.cost for size in sizes]
         most_at_once = memory / (8 * max(sizes, default=1))
-        for batches in threads.scheduled(self._class_block, blocks, cycles, most_at_once):
-            for numbers, functions, final in batches:
-                parts.append(
-                    (numbers, functions) if final.all() else (numbers[final], functions[final])
-                )
-                begun |= {int(numbers[k]): functions[np.array([k])] for k in np.flatnonzero(~final)}
-        return parts, begun
+        return threads.scheduled(self._class_block, blocks, cycles, most_at_once)
 
-    def _class_block(self, block: ClassBlock) -> list[tuple[Indices, DecisionFunctions, Mask]]:
+    def _class_block(self, block: ClassBlock) -> list[_Batch]:
         stored = StoredGram(self.gram, block.rows)
-        return threads.side_by_side(
-            partial(replace(self, gram=stored)._batch, stored), block.batches
-        )
+        return threads.side_by_side(partial(self._batch, stored), block.batches)
 
-    def _batch(
-        self, stored: StoredGram, numbers: Indices
-    ) -> tuple[Indices, DecisionFunctions, Mask]:
-        """The functions reached, and which of them are final."""
+    def _batch(self, stored: StoredGram, numbers: Indices) -> _Batch:
         task = self.tasks.task(numbers)
-        problem, publish = self._posed(task)
+        problem, publish = self._posed(task, stored)
         start = self.start.start(problem, numbers) if self.start else Start()
         solution, final = solve_batch(problem, stored, self.limits, publish, start)
-        if not final.all():
+        if not (is_few(problem) or final.all()):
             final |= solution.iterate.vanishes & self.formulation.collapsed(solution.iterate)
-        return numbers, self._functions(task, solution, final), final
+        return numbers, self._functions(task, stored, solution, final), final
 
     def _one_by_one(self, numbers: Indices, begun: dict[int, DecisionFunctions]) -> list[Part]:
         def fit(number: int) -> Part:
@@ -101,7 +107,7 @@ class KernelFit:
         """Solve one task, going on from where a batch left it if it has `begun`."""
         numbers, limits = np.array([number]), self.limits
         task = self.tasks.task(numbers)
-        problem, publish = self._posed(task)
+        problem, publish = self._posed(task, self.gram)
         if self.progress:
             limits = replace(limits, report=self.progress.reporter(number))
         earlier, spent = np.empty((0, 3)), 0
@@ -129,16 +135,16 @@ class KernelFit:
             solution = solution._replace(
                 iterations=solution.iterations + spent, history=Ragged.one(history)
             )
-        return self._functions(task, solution)
+        return self._functions(task, self.gram, solution)
 
-    def _posed(self, task: Task) -> tuple[DualProblem, Publish]:
-        claim = Claim(self.formulation, task, self.gram, self.limits.tol)
+    def _posed(self, task: Task, gram: Gram) -> tuple[DualProblem, Publish]:
+        claim = Claim(self.formulation, task, gram, self.limits.tol)
         searched = self.formulation.searched
         problem = claim.problem if searched is self.formulation else searched.problem(task)
         return problem, claim.publish
 
     def _functions(
-        self, task: Task, solution: Solution, final: Mask | None = None
+        self, task: Task, gram: Gram, solution: Solution, final: Mask | None = None
     ) -> DecisionFunctions:
         """A solution's functions. The `final` ones, by default all, may be calibrated."""
         iterate, (scales, biases, verdict) = solution.iterate, solution.published
@@ -153,6 +159,6 @@ class KernelFit:
         functions.figures[:] = figures
         if self.folds is not None:
             done = task if final is None else task._replace(weights=task.weights * final[:, None])
-            found = calibrate(done, solution, self.folds, self.gram, self.limits)
+            found = calibrate(done, solution, self.folds, gram, self.limits)
             functions.sigmoids[:], functions.cut_short[:] = found
         return functions

@@ -1,14 +1,16 @@
 """A training set, and its tasks: one for each pair of classes, or else just one."""
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from karush.multiclass import class_pairs
-from karush.runtime.arrays import Floats, Given, Indices
+from karush.runtime.arrays import Floats, Given, Indices, frozen
 from karush.runtime.caching import cached_property
-from karush.runtime.ragged import Ragged, starts_of
+from karush.runtime.jit import jit
+from karush.runtime.ragged import Ragged
 
 
 class Task(NamedTuple):
@@ -34,8 +36,8 @@ class OneTask:
 
     @classmethod
     def of(cls, targets: Floats, weights: Floats) -> "OneTask":
-        rows = np.flatnonzero(weights)
-        return cls(Task(rows[None], targets[rows][None], weights[rows][None]))
+        rows = weights.nonzero()[0][None]
+        return cls(Task(rows, targets[rows], weights[rows]))
 
     def __len__(self) -> int:
         return 1
@@ -45,8 +47,12 @@ class OneTask:
         return np.array([self.only.rows.size])
 
     @property
+    def rows(self) -> Indices:
+        return self.only.rows[0]
+
+    @property
     def weighted_rows(self) -> tuple[Indices, Floats]:
-        return self.only.rows[0], self.only.weights[0]
+        return self.rows, self.only.weights[0]
 
     def task(self, _: Indices) -> Task:
         return self.only
@@ -63,29 +69,35 @@ class Classes:
 
     @classmethod
     def of(cls, codes: Indices, sample_weights: Floats, class_weights: Floats) -> "Classes":
-        rows = np.flatnonzero(sample_weights * class_weights[codes])
-        rows = rows[np.argsort(codes[rows], kind="stable")]
-        counts = np.bincount(codes[rows], minlength=len(class_weights))
-        return cls(Ragged(rows, starts_of(counts)), sample_weights, class_weights)
+        (rows,) = (sample_weights * class_weights[codes]).nonzero()
+        rows = rows[codes[rows].argsort(kind="stable")]
+        starts = codes[rows].searchsorted(np.arange(len(class_weights) + 1))
+        return cls(Ragged(rows, starts), sample_weights, class_weights)
 
     def __len__(self) -> int:
-        return len(self.pairs)
+        return math.comb(len(self.class_weights), 2)
 
     @cached_property
     def pairs(self) -> Indices:
-        return class_pairs(len(self.members))
+        return class_pairs(len(self.class_weights))
 
     @cached_property
     def sizes(self) -> Indices:
         """The number of rows in each task, or 0 if a class is absent."""
-        first, second = self.members.counts[self.pairs.T]
-        return (first + second) * (first * second > 0)
+        counts = self.members.counts[self.pairs]
+        first, second = counts[:, 0], counts[:, 1]
+        return (first + second) * np.sign(first * second)
+
+    @property
+    def rows(self) -> Indices:
+        """Those that have any weight."""
+        return self.members.joined
 
     @property
     def weighted_rows(self) -> tuple[Indices, Floats]:
-        """The rows that have any weight, and those weights."""
-        rows = self.members.joined
-        return rows, self.sample_weights[rows] * self.class_weights.repeat(self.members.counts)
+        """Those rows and their weights."""
+        by_class = self.class_weights.repeat(self.members.counts)
+        return self.rows, self.sample_weights[self.rows] * by_class
 
     def default_decisions(self, numbers: Indices) -> Floats:
         """For pairs with an absent class, a constant decision that votes for the other."""
@@ -94,15 +106,34 @@ class Classes:
 
     def task(self, numbers: Indices) -> Task:
         """The batch of the tasks with these numbers."""
-        first, second = self.pairs[numbers].T[..., None]
-        starts, size = self.members.starts, self.sizes[numbers, None]
-        split, count = starts[first + 1] - starts[first], np.arange(size.max())
-        places = np.minimum(count, size - 1)  # the padding repeats the last row, with no weight
-        positive = places < split
-        places += np.where(positive, starts[first], starts[second] - split)
-        rows, by_class = self.members.joined[places], self.class_weights
-        weights = self.sample_weights[rows] * np.where(positive, by_class[first], by_class[second])
-        return Task(rows, 2.0 * positive - 1.0, weights * (count < size))
+        sizes = self.sizes[numbers]
+        shape = len(sizes), sizes[sizes.argmax()]
+        task = Task(np.empty(shape, np.intp), np.empty(shape), np.empty(shape))
+        weights = frozen(self.sample_weights, np.float64), frozen(self.class_weights, np.float64)
+        _fill(task, self.pairs[numbers], sizes, self.rows, self.members.starts, *weights)
+        return task
+
+
+@jit
+def _fill(
+    task: Task,
+    pairs: Indices,
+    sizes: Indices,
+    members: Indices,
+    starts: Indices,
+    sample_weights: Floats,
+    class_weights: Floats,
+) -> None:
+    """Each pair's positive rows, then its negative ones. Padding repeats the last, unweighted."""
+    for k in range(len(pairs)):
+        first, second = pairs[k, 0], pairs[k, 1]
+        split = starts[first + 1] - starts[first]
+        for i in range(task.rows.shape[1]):
+            place = i if i < sizes[k] else sizes[k] - 1
+            own, place = (first, place) if place < split else (second, place - split)
+            task.rows[k, i] = row = members[starts[own] + place]
+            task.targets[k, i] = 1.0 if own == first else -1.0
+            task.weights[k, i] = sample_weights[row] * class_weights[own] if i < sizes[k] else 0.0
 
 
 Tasks: TypeAlias = Classes | OneTask

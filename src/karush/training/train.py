@@ -16,6 +16,7 @@ from karush.model import Model, Outcome
 from karush.runtime import forks
 from karush.runtime.arrays import Indices
 from karush.runtime.progress import Progress
+from karush.runtime.records import replaced
 from karush.spec import Spec
 from karush.tolerances import STAGE_TOL
 from karush.training.audit import Audit
@@ -160,7 +161,7 @@ def _train_kernel(
             None if data.class_weights is None else np.arange(model.n_classes)
         )
         progress.close(worst.kkt_violation, worst.status)
-    if functions.cut_short.any():
+    if np.count_nonzero(functions.cut_short):
         message = "The calibration was cut short, so the probabilities may be far off."
         options.warn(f"{message} Raise max_time or max_iter.", True)
     return model
@@ -224,9 +225,9 @@ def _with_closed_tube(fit: KernelFit, found: DecisionFunctions) -> DecisionFunct
     If the tube closes, a row's two variables overlap and their difference has few digits. The
     optimum is then also that of ε = 0, where they do not.
     """
-    tube, (figures,) = fit.formulation, found.figures[:1]
-    beyond_reach = figures["status"] in (CODES[Status.PRECISION_LIMIT], CODES[Status.STALLED])
-    if not (isinstance(tube, NuRegression) and beyond_reach):
+    tube, figures = fit.formulation, found.figures[0]
+    beyond_reach = CODES[Status.PRECISION_LIMIT], CODES[Status.STALLED]
+    if not (isinstance(tube, NuRegression) and figures["status"] in beyond_reach):
         return found
     other = replace(fit, formulation=EpsilonRegression(tube.C, 0.0), start=None).run()
     allowed = tube.C * tube.nu * fit.tasks.weighted_rows[1].sum()
@@ -238,11 +239,11 @@ def _with_closed_tube(fit: KernelFit, found: DecisionFunctions) -> DecisionFunct
 def _concluded(model: Model, functions: DecisionFunctions, fit: KernelFit) -> Model:
     """The model with its outcome, after an audit if rounding has left any verdict in doubt."""
     audit = Audit(model, fit.formulation, fit.tasks, fit.gram, fit.limits.tol)
-    if not functions.certain.all():
+    if np.count_nonzero(~functions.certain):
         overrule(functions.figures, audit.figures)
     (solved,) = fit.tasks.sizes.nonzero()
     figures = functions.figures[solved]
     outcome = Outcome(
         figures, solved, audit.definite(figures), functions.iterations, functions.history
     )
-    return replace(model, outcome=outcome)
+    return replaced(model, outcome=outcome)
