@@ -63,6 +63,8 @@ def sales(folder: Path, options: argparse.Namespace) -> str:
 
 def text(folder: Path, options: argparse.Namespace) -> str:
     """The topics of sayings, beside scikit-learn's TF-IDF and linear SVM."""
+    if not options.fortunes.is_dir():
+        return f"skipped, as {options.fortunes} is missing. Install Debian's fortunes."
     files = {topic: (options.fortunes / topic).read_text("latin-1") for topic in TOPICS}
     rows = [(" ".join(s.split()), y) for y, file in files.items() for s in file.split("\n%\n")]
     train, new = train_test_split(pd.DataFrame(rows, columns=["saying", "y"]), random_state=0)

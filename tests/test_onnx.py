@@ -155,3 +155,13 @@ def test_batches_and_sparse_products_change_nothing(n_rows, monkeypatch):
     for name, values in run(model, X[:n_rows]).items():
         assert values.shape == whole[name][:n_rows].shape
         np.testing.assert_allclose(values, whole[name][:n_rows], atol=1e-12)
+
+
+@pytest.mark.filterwarnings("ignore:The margin is zero")
+@pytest.mark.parametrize("convert", [karush.to_onnx, karush.to_sklearn])
+def test_a_function_of_zero_margin_is_refused_with_its_own_remedy(convert):
+    """The first two classes have the same rows, and the third lies apart."""
+    X, _ = blobs(0, 30)
+    model = karush.NuSVC(kernel="poly").fit(np.r_[X, X, X + 9], np.repeat([0, 1, 2], 30))
+    with pytest.raises(ValueError, match="raise nu"):
+        convert(model)

@@ -10,6 +10,7 @@ from sklearn.base import clone
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import make_column_transformer
 from sklearn.ensemble import (
+    AdaBoostClassifier,
     BaggingClassifier,
     StackingClassifier,
     VotingClassifier,
@@ -18,8 +19,8 @@ from sklearn.ensemble import (
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.feature_selection import RFE
 from sklearn.frozen import FrozenEstimator
-from sklearn.impute import SimpleImputer
-from sklearn.model_selection import GridSearchCV
+from sklearn.impute import KNNImputer, SimpleImputer
+from sklearn.model_selection import GridSearchCV, TunedThresholdClassifierCV
 from sklearn.multiclass import OneVsOneClassifier, OneVsRestClassifier
 from sklearn.multioutput import MultiOutputClassifier
 from sklearn.pipeline import make_pipeline
@@ -130,6 +131,10 @@ def test_every_estimator_ends_a_pipeline(model, classes):
         (make_pipeline(karush.PolynomialMap(coef0=1), RFE(SVC(kernel="linear")), SVC()), 3),
         (VotingRegressor([("a", SVR()), ("b", LinearSVR())]), 2),
         (make_pipeline(karush.PolynomialMap(coef0=1), "passthrough", LinearSVC()), 3),
+        (make_pipeline(make_pipeline(StandardScaler(), "passthrough"), SVC()), 2),
+        (AdaBoostClassifier(SVC(C=100, probability=True, random_state=0), n_estimators=3), 3),
+        (VotingClassifier([("a", SVC()), ("b", LinearSVC()), ("c", SVC(C=9))]), 2),
+        (VotingClassifier([("a", SVC(probability=True))], voting="soft", weights=[2]), 3),
         (make_pipeline(preprocessing.PolynomialFeatures(), StandardScaler(), SVC()), 2),
         (make_pipeline(preprocessing.PowerTransformer(), SVR()), 2),
     ],
@@ -142,6 +147,20 @@ def test_searches_ensembles_and_other_steps(model, classes, dtype):
     assert_allclose(found["prediction"], model.predict(Z), atol=1e-5)
     if hasattr(model, "predict_proba"):
         assert_allclose(found["probabilities"], model.predict_proba(Z), atol=1e-5)
+
+
+def test_a_pipeline_that_ends_in_passthrough_gives_its_features():
+    X, _ = blobs(0)
+    model = make_pipeline(karush.PolynomialMap(), "passthrough").fit(X)
+    assert_allclose(run(karush.to_onnx(model), X)["features"], model[0].transform(X))
+
+
+def test_a_step_that_brings_its_own_onnx_functions():
+    X, y = blobs(0, d=3)
+    model, Z = make_pipeline(KNNImputer(), SVR()).fit(X, y), blobs(1, d=3)[0].astype(np.float32)
+    Z[::4, 1] = np.nan
+    found = run(karush.to_onnx(model, dtype=np.float32), Z)
+    assert_allclose(found["prediction"], model.predict(Z), atol=1e-5)
 
 
 def test_many_labels_a_row():
@@ -192,14 +211,21 @@ def test_what_cannot_be_exported_is_named():
     with pytest.raises(ValueError, match="built-in kernel"):
         karush.to_onnx(make_pipeline(StandardScaler(), SVC(kernel=np.inner)).fit(X, y))
     for faulty in [
+        AdaBoostClassifier(SVC(C=100, decision_function_shape="ovo"), n_estimators=2),
         BaggingClassifier(SVC(), 2),
         CalibratedClassifierCV(SVC(), method="isotonic", cv=2),
         OneVsOneClassifier(SVC()),
         OneVsRestClassifier(make_pipeline(SVC(probability=True))),
         StackingClassifier([("a", SVC())], SVC(), cv=2),
+        TunedThresholdClassifierCV(SVC(), cv=2),
     ]:
         with pytest.raises(ValueError, match=f"cannot convert this {type(faulty).__name__}"):
             karush.to_onnx(faulty.fit(X, y))
+    clipping = preprocessing.MaxAbsScaler()
+    clipping.clip = True  # not yet a parameter in scikit-learn 1.7
+    for step in preprocessing.Normalizer("max"), clipping:
+        with pytest.raises(ValueError, match=f"cannot convert this {type(step).__name__}"):
+            karush.to_onnx(make_pipeline(step, SVC()).fit(X, y))
     with pytest.raises(ValueError, match="cannot convert this MultiOutputClassifier"):
         karush.to_onnx(MultiOutputClassifier(SVC()).fit(X, np.c_[y, y]))
     inner = CalibratedClassifierCV(SVC(), method="isotonic", cv=2)

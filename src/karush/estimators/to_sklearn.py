@@ -24,6 +24,7 @@ from karush.estimators.from_sklearn import (
 )
 from karush.estimators.kernel import KernelEstimator
 from karush.estimators.nested import is_karush, replaced, require_usual_predictions
+from karush.estimators.noise import require_same_values
 from karush.estimators.search import Search
 from karush.kernels import Kernel, KernelFunction
 from karush.model import Model
@@ -33,8 +34,6 @@ from karush.runtime.arrays import Floats, Given, Matrix, length
 _LIBSVM_KERNELS = "linear", "poly", "rbf", "sigmoid", "precomputed"
 #: A converted model is tried on so many rows.
 _N_PROBES = 32
-#: It is refused if its values there are off by more than this share.
-_MOST_NOISE = 1e-4
 #: Log odds that make a pair's winner certain.
 _CERTAIN = 100.0
 
@@ -95,7 +94,7 @@ def _peer(own: Given) -> BaseEstimator:
         peer.classes_ = own.classes_.copy()
     if isinstance(own, KernelEstimator):
         _set_kernel_attributes(peer, own, model)
-        _require_same_values(peer, model)
+        _refuse_noise(peer, model)
     else:
         peer.coef_, peer.intercept_ = own.coef_.copy(), copy.copy(own.intercept_)
         peer.n_iter_ = getattr(own, "n_iter_", 0)
@@ -183,7 +182,7 @@ def _every_sigmoid(model: Model) -> Floats:
     return np.where(np.isnan(model.sigmoids), sure, model.sigmoids)
 
 
-def _require_same_values(peer: BaseEstimator, model: Model) -> None:
+def _refuse_noise(peer: BaseEstimator, model: Model) -> None:
     """LIBSVM neither centres the rows nor keeps w, so far from the origin it loses all digits."""
     if not (model.spec.kernel.built_in and len(model.support)):
         return
@@ -192,13 +191,7 @@ def _require_same_values(peer: BaseEstimator, model: Model) -> None:
     vars(probe).pop("feature_names_in_", None)
     probe.decision_function_shape = "ovo"
     ours, theirs = model.decisions(rows), getattr(probe, "decision_function", probe.predict)(rows)
-    usual = np.maximum(np.abs(ours).max(axis=0), np.abs(model.intercepts).clip(max=1))
-    if not (np.abs(theirs.reshape(ours.shape) - ours) <= _MOST_NOISE * usual).all():
-        raise ValueError(
-            f"scikit-learn's sums for this {model.spec.kernel.name} kernel are partly rounding "
-            "error, so it would give other predictions. Centre and scale the features, and fit "
-            "the model again."
-        )
+    require_same_values(model, ours, theirs.reshape(ours.shape), "scikit-learn")
 
 
 def _monomials(own: PolynomialMap) -> BaseEstimator:

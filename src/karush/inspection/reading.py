@@ -19,7 +19,6 @@ from sklearn.utils.validation import check_is_fitted
 from karush.estimators.edits import coefficients_of
 from karush.estimators.from_sklearn import TWINS, class_weights_of, unfitted_twin
 from karush.estimators.kernel import KernelEstimator
-from karush.estimators.nested import final_step as final_step
 from karush.estimators.validation import (
     check_labels,
     check_new_rows,

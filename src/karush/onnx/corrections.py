@@ -3,24 +3,32 @@
 Each such step is given options that mend it, or a graph of karush's, or else is refused.
 """
 
-from operator import attrgetter
-
 import numpy as np
 from skl2onnx.common.data_types import DoubleTensorType, FloatTensorType, StringTensorType
 from sklearn.base import BaseEstimator, is_classifier
 from sklearn.calibration import CalibratedClassifierCV
-from sklearn.ensemble import BaggingClassifier, StackingClassifier
+from sklearn.ensemble import (
+    AdaBoostClassifier,
+    BaggingClassifier,
+    StackingClassifier,
+    VotingClassifier,
+)
 from sklearn.feature_extraction.text import CountVectorizer, TfidfTransformer
 from sklearn.feature_selection import RFE, SelectKBest
 from sklearn.frozen import FrozenEstimator
 from sklearn.impute import SimpleImputer
+from sklearn.model_selection import TunedThresholdClassifierCV
 from sklearn.multiclass import OneVsOneClassifier, OneVsRestClassifier
 from sklearn.multioutput import MultiOutputClassifier
+from sklearn.pipeline import Pipeline
+from sklearn.preprocessing import FunctionTransformer, MaxAbsScaler, Normalizer
 
 from karush.estimators.from_sklearn import copy_columns
 from karush.estimators.nested import final_step, is_karush, parts, replaced
 from karush.onnx.converters import Container, Operator, Scope, Step, embed, float_type
+from karush.runtime.arrays import Given
 
+_SKIPPED = None, "passthrough"
 _CALIBRATE = "Give its members probability=True."
 #: scikit-learn's default for a word, as ONNX must be told it. skl2onnx's own takes single letters,
 #: and ends a word at an accent.
@@ -45,6 +53,12 @@ def _remedy(model: BaseEstimator) -> str | None:
         return _text_remedy(model)
     if isinstance(model, RFE):
         return "Make it a step of the outermost pipeline, before an SVM."
+    if isinstance(model, MaxAbsScaler) and getattr(model, "clip", False):  # it would not clip
+        return "Use clip=False, or MinMaxScaler."
+    if isinstance(model, Normalizer) and model.norm == "max":  # it would not take absolute values
+        return "Use norm='l1' or norm='l2'."
+    if isinstance(model, TunedThresholdClassifierCV):  # it would ignore the threshold
+        return "Export its estimator_, and compare that one's output with best_threshold_."
     if not isinstance(model, BaseEstimator) or "classes_" not in vars(model):
         return None
     if isinstance(model, OneVsOneClassifier):
@@ -53,6 +67,9 @@ def _remedy(model: BaseEstimator) -> str | None:
         return "Export each of its estimators_, or use OneVsRestClassifier for many labels a row."
     if isinstance(model, CalibratedClassifierCV):  # it makes steps of an isotonic curve
         return None if model.method == "sigmoid" else "Use method='sigmoid'."
+    if isinstance(model, AdaBoostClassifier):  # it needs a score for each class
+        by_pair = getattr(model.estimator_, "decision_function_shape", None) == "ovo"
+        return "Use decision_function_shape='ovr'." if by_pair else None
     if isinstance(model, BaggingClassifier):
         return None if hasattr(model.estimator_, "predict_proba") else _CALIBRATE
     if isinstance(model, StackingClassifier) and len(model.classes_) == 2:
@@ -80,9 +97,29 @@ def as_transformer(step: BaseEstimator) -> BaseEstimator:
     return selector
 
 
-def thawed(steps: list[BaseEstimator]) -> list[BaseEstimator]:
-    """skl2onnx does not know `FrozenEstimator`, which predicts as what it holds."""
-    return replaced(steps, lambda part: isinstance(part, FrozenEstimator), attrgetter("estimator"))
+def _has_idle_parts(part: object) -> bool:
+    skips = isinstance(part, Pipeline) and any(step in _SKIPPED for _, step in part.steps)
+    return skips or isinstance(part, FrozenEstimator)
+
+
+def _working_parts(part: FrozenEstimator | Pipeline) -> BaseEstimator:
+    if isinstance(part, FrozenEstimator):
+        return simplified(part.estimator)
+    steps = [(name, simplified(step)) for name, step in part.steps if step not in _SKIPPED]
+    return Pipeline(steps) if steps else FunctionTransformer()
+
+
+def simplified(whole: Given) -> Given:
+    """A copy that predicts the same, without the forms that skl2onnx stops at.
+
+    Those are a `FrozenEstimator`, a "passthrough" step, and a `VotingClassifier` whose weights
+    are a list or whose unused `transform` is flattened.
+    """
+    whole = replaced(whole, _has_idle_parts, _working_parts)
+    for voting in parts(whole, lambda part: isinstance(part, VotingClassifier)):
+        voting.flatten_transform = False
+        voting.weights = None if voting.weights is None else np.asarray(voting.weights, float)
+    return whole
 
 
 def options_for(steps: list[BaseEstimator]) -> dict[int, dict[str, object]]:
@@ -102,6 +139,10 @@ def options_for(steps: list[BaseEstimator]) -> dict[int, dict[str, object]]:
         for each in getattr(step, "calibrated_classifiers_", ()):
             if is_karush(svm := final_step(each.estimator)[0]):
                 options[id(svm)] = {"raw_scores": True}
+    # It takes a member's vote to be its highest score, which need not be its most probable class.
+    for step in parts(steps, lambda part: isinstance(part, AdaBoostClassifier)):
+        for svm in filter(is_karush, getattr(step, "estimators_", ())):
+            options[id(svm)] = {"raw_scores": True}
     if is_classifier(steps[-1]):
         options.setdefault(id(steps[-1]), {})["zipmap"] = False
     return options

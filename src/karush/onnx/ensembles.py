@@ -6,7 +6,7 @@ from sklearn.multiclass import OneVsRestClassifier
 from karush.onnx import functions
 from karush.onnx.estimators import exported_model
 from karush.onnx.graph import Graph
-from karush.onnx.outputs import _labels
+from karush.onnx.outputs import label_output
 
 
 def one_against_rest(g: Graph, X: str, ensemble: OneVsRestClassifier) -> str:
@@ -21,7 +21,7 @@ def one_against_rest(g: Graph, X: str, ensemble: OneVsRestClassifier) -> str:
         g.output("prediction", g("Where", g("Greater", values, 0.0), 1, 0), np.int64, k)
     else:  # a single function stands against 0
         padded = g("Pad", values, [0, k - len(models), 0, 0])
-        _labels(g, g("ArgMax", padded, axis=1, keepdims=0), ensemble.classes_)
+        label_output(g, g("ArgMax", padded, axis=1, keepdims=0), ensemble.classes_)
     if hasattr(ensemble, "predict_proba"):
         shares = [functions.probabilities(g, *both) for both in zip(each, models, strict=True)]
         if len(shares) > 1:

@@ -6,6 +6,7 @@ noise and an offset in the data swallows the distances.
 
 import numpy as np
 
+from karush.estimators.noise import require_same_values
 from karush.kernels import Transform
 from karush.model import Model
 from karush.multiclass import class_pairs
@@ -14,9 +15,7 @@ from karush.onnx.products import Product, comparer, unit_rows
 from karush.runtime.arrays import Floats, Indices, Matrix
 from karush.tolerances import LEAST_PROBABILITY
 
-#: A model is refused if rounding changes its values by more than this share.
-_MOST_NOISE = 1e-4
-#: How many rows that is tried on.
+#: The effect of rounding is measured on so many rows.
 _N_PROBES = 64
 
 
@@ -53,13 +52,7 @@ def _refuse_noise(model: Model) -> None:
     ends = np.random.default_rng(0).integers(len(model.support), size=(2, _N_PROBES))
     rows = (model.vectors[ends[0]] + model.vectors[ends[1]]) / 2
     values, nudged = model.decisions(rows), model.decisions(rows * (1 + np.finfo(float).eps))
-    # A value near zero is measured against the usual size of the function, or of its bias.
-    usual = np.maximum(np.median(np.abs(values), axis=0), np.abs(model.intercepts).clip(max=1))
-    if (np.abs(nudged - values) > _MOST_NOISE * np.maximum(np.abs(values), usual)).any():
-        raise ValueError(
-            "This model's decision values are partly rounding error, so ONNX would give other "
-            "predictions. Centre and scale the features, and fit it again."
-        )
+    require_same_values(model, values, nudged, "ONNX")
 
 
 def _kernel(g: Graph, compared: str, transform: Transform) -> str:

@@ -9,7 +9,7 @@ from karush.onnx.graph import Graph
 from karush.runtime.arrays import Floats
 
 
-def _labels(g: Graph, codes: str, classes: Floats) -> None:
+def label_output(g: Graph, codes: str, classes: Floats) -> None:
     classes = np.array(classes.tolist())
     classes = classes if classes.dtype.kind in "bif" else classes.astype(str).astype(object)
     g.output("prediction", g("Gather", classes, codes), classes.dtype)
@@ -41,11 +41,11 @@ def classifier_outputs(
     if threshold and probabilities:
         positive, least = threshold
         found = g("GreaterOrEqual", g("Gather", probabilities, positive, axis=1), float(least))
-        _labels(g, g("Where", found, positive, 1 - positive), classes)
+        label_output(g, g("Where", found, positive, 1 - positive), classes)
     elif votes or probabilities is None:
-        _labels(g, functions.winners(g, values, model, break_ties), classes)
+        label_output(g, functions.winners(g, values, model, break_ties), classes)
     else:
-        _labels(g, g("ArgMax", probabilities, axis=1, keepdims=0), classes)
+        label_output(g, g("ArgMax", probabilities, axis=1, keepdims=0), classes)
     if probabilities is not None:
         g.output("probabilities", probabilities, np.float64, model.n_classes)
     g.output("decisions", values, np.float64, len(model.intercepts))

@@ -13,6 +13,7 @@ from skl2onnx.common import data_types
 from skl2onnx.sklapi import CastTransformer
 from sklearn.base import BaseEstimator, is_classifier
 from sklearn.compose import ColumnTransformer
+from sklearn.ensemble import AdaBoostClassifier
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.impute import SimpleImputer
 from sklearn.multiclass import OneVsRestClassifier
@@ -28,18 +29,19 @@ from karush.onnx.estimators import estimator_outputs
 from karush.onnx.graph import Graph
 
 #: skl2onnx's graphs for these do not run in float64.
-_FLOAT32_ONLY = KBinsDiscretizer, PolynomialFeatures, PowerTransformer
-_SKIPPED = None, "passthrough"
+_FLOAT32_ONLY = AdaBoostClassifier, KBinsDiscretizer, PolynomialFeatures, PowerTransformer
+#: A model's second output in skl2onnx is the first of these for which it has the method.
+_SCORES = {"probabilities": "predict_proba", "decisions": "decision_function"}
 #: What a column may hold. If two steps read it differently, the later kind counts.
 _KINDS = "numbers", "codes", "strings"
 
 
 def pipeline_model(whole: BaseEstimator, dtype: DTypeLike) -> ModelProto:
     """If the last step is karush's, the outputs are just those that it has alone."""
-    check_is_fitted(whole)
+    check_is_fitted(whole := corrections.simplified(whole))
     last, transforms = final_step(whole)
-    steps = [step for part in transforms for _, step in part.steps if step not in _SKIPPED]
-    g, steps = Graph(), [corrections.as_transformer(step) for step in steps]
+    steps = [corrections.as_transformer(step) for part in transforms for _, step in part.steps]
+    g = Graph()
     if outputs := _own_outputs(last):
         if not steps:
             return g.model(outputs(g, g.input("X", dtype, last.n_features_in_), last))
@@ -70,7 +72,6 @@ def _own_outputs(last: BaseEstimator) -> Callable[[Graph, str, BaseEstimator], s
 
 
 def _converted(steps: list[BaseEstimator], dtype: DTypeLike) -> ModelProto:
-    steps = corrections.thawed(steps)
     corrections.refuse_faulty(steps)
     pipeline = Pipeline([(f"step{number}", step) for number, step in enumerate(steps)])
     proto = convert_sklearn(
@@ -110,8 +111,8 @@ def _rename_outputs(g: Graph, front: ModelProto, last: BaseEstimator) -> None:
     """Give the outputs of a model of scikit-learn the names and shapes of karush's."""
     for given in front.graph.input:
         g.input(given.name, np.float64)
-    scores = "probabilities" if hasattr(last, "predict_proba") else "decisions"
-    names = ("prediction", scores) if hasattr(last, "predict") else ("features",)
+    scores = [name for name, method in _SCORES.items() if hasattr(last, method)]
+    names = ["prediction", *scores[:1]] if hasattr(last, "predict") else ["features"]
     for name, output in zip(names, front.graph.output, strict=False):
         tensor = output.type.tensor_type
         dtype = helper.tensor_dtype_to_np_dtype(tensor.elem_type)
@@ -132,6 +133,7 @@ def _joined(front: ModelProto, back: ModelProto) -> ModelProto:
     inputs = [given for given in first.input if given.name in read]
     back.graph.CopyFrom(helper.make_graph(nodes, second.name, inputs, second.output, constants))
     back.opset_import.extend(opset for opset in front.opset_import if opset.domain)
+    back.functions.extend(front.functions)
     return back
 
 
@@ -164,8 +166,7 @@ def _reads_text(step: object) -> bool:
 def _first_steps(whole: BaseEstimator) -> list[BaseEstimator]:
     """The fitted steps that are given the rows as they come."""
     if isinstance(whole, Pipeline):
-        steps = (step for _, step in whole.steps if step not in _SKIPPED)
-        return _first_steps(next(steps, whole[-1]))
+        return _first_steps(whole[0])
     if isinstance(whole, FeatureUnion):
         return [step for _, branch in whole.transformer_list for step in _first_steps(branch)]
     if not hasattr(whole, "predict"):

@@ -18,9 +18,9 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from karush.estimators.devices import on_host
+from karush.estimators.nested import final_step
 from karush.inspection.explain import PairExplanations, explain
 from karush.inspection.explanation import ROLES, Explanation
-from karush.inspection.reading import final_step
 from karush.runtime.arrays import Floats, Given
 from karush.runtime.extras import require
 

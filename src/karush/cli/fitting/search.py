@@ -53,8 +53,10 @@ _CATCH_UP = 3
 _ROUNDS, _MOST_WEIGHTED = 3, 200
 #: A slope is measured at so many rows, over this share of the way to another row.
 _PROBES, _NUDGE = 150, 0.2
-#: The squared loss of a linear model wants a smaller C than the hinge does.
+#: A linear model starts from at most this C, since its squared loss wants less than the hinge does.
 _LINEAR_C = 0.125
+#: It starts lower if C × the rows' mean |x|² would pass this. Such a fit is slow, and overfits.
+_LINEAR_COST = 4
 #: In standard deviations of the target, with the usual one first.
 _EPSILONS = 0.1, 0.3, 0.02
 
@@ -130,6 +132,13 @@ def _reweighted(model: TableModel, X: Matrix, old: dict[str, float] | None) -> d
         return dict.fromkeys(slopes, 1.0)
     usual = math.sqrt(np.mean(known**2))
     return {name: 1.0 if math.isnan(s) else max(s / usual, 0.01) for name, s in slopes.items()}
+
+
+def _first_linear_C(X: Matrix) -> float:
+    C, mean_square = _LINEAR_C, (X * X).sum() / X.shape[0]
+    while C * mean_square > _LINEAR_COST:
+        C /= 4
+    return C
 
 
 class Search:
@@ -283,8 +292,8 @@ class Search:
         plain = replace(plain, text=not (optional and Text in kinds.values()))
         found: dict[str, Trial] = {}
         if "linear" in kernels:
-            start = replace(plain, kernel="linear", C=min(given.C or [_LINEAR_C]))
-            start = replace(start, epsilon=given.epsilon or 0.0, gamma=None)
+            C = min(given.C) if given.C else _first_linear_C(plain.rows(self._data))
+            start = replace(plain, kernel="linear", C=C, gamma=None, epsilon=given.epsilon or 0.0)
             found["linear"] = self._tuned(self._prepared(start))
         if others := [kernel for kernel in kernels if kernel != "linear"]:
             # The last kernel depends least on C and gamma, so the rest is chosen with it.
