@@ -18,6 +18,7 @@ from karush.runtime.jit import by_type, inner
 from karush.runtime.pairs import add_products, as_floats
 from karush.runtime.simd import (
     NARROW,
+    WIDE,
     Vector,
     aligned,
     fma,
@@ -130,9 +131,10 @@ def _multiply_dense(
     panel, tile, values = scratch.panel, scratch.tile, rows.values
     count, last, n_columns = lanes(zero), len(sources) - 1, values.shape[1]
     start = load(zero, panel, 0) * shift
+    # Four sources share each load from the panel, or two if the registers have no room for more.
+    together = 4 if len(scratch.width) <= len(WIDE) else 2
     for first in range(0, n_columns, PANEL_COLUMNS):
-        # Four sources share each load from the panel. A short batch repeats its last source.
-        for j in range(0, len(sources), 4):
+        for j in range(0, len(sources), together):  # a short batch repeats its last source
             a, b = sources[j], sources[min(j + 1, last)]
             c, d = sources[min(j + 2, last)], sources[min(j + 3, last)]
             if first:
@@ -149,8 +151,9 @@ def _multiply_dense(
                 sum_d = _add(rows, x, values[d, column], sum_d)
             store(sum_a, tile, j * count)
             store(sum_b, tile, (j + 1) * count)
-            store(sum_c, tile, (j + 2) * count)
-            store(sum_d, tile, (j + 3) * count)
+            if together == 4:  # or else the compiler drops these two sums
+                store(sum_c, tile, (j + 2) * count)
+                store(sum_d, tile, (j + 3) * count)
 
 
 def _multiply_quantised(
