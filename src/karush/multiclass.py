@@ -20,9 +20,8 @@ MOST_CLASSES = 2000
 def class_pairs(n_classes: int) -> Indices:
     """(positive class, negative class) for each function, in scikit-learn's order and signs."""
     codes = np.arange(n_classes)
-    return frozen(
-        np.argwhere(codes[:, None] < codes) if n_classes != 2 else np.array([[1, 0]]), np.intp
-    )
+    pairs = np.array([[1, 0]]) if n_classes == 2 else np.argwhere(codes[:, None] < codes)
+    return frozen(pairs, np.intp)
 
 
 class Tally(NamedTuple):
@@ -83,12 +82,13 @@ def line_of(own: Indices, other: Indices) -> Indices:
 def dual_coef(coefficients: Matrix, counts: Indices) -> Floats:
     """`dual_coef_`, from a CSR row for each pair and each class's number of support vectors."""
     columns, starts = coefficients.indices, coefficients.indptr
-    lines, line = np.zeros((max(len(counts) - 1, 1), coefficients.shape[1])), np.intp(0)
-    if len(lines) > 1:
-        own = np.arange(len(counts)).repeat(counts)[columns]
-        both = class_pairs(len(counts)).sum(axis=1).repeat(starts[1:] - starts[:-1])
-        line = line_of(own, both - own)
-    lines[line, columns] = coefficients.data
+    lines = np.zeros((max(len(counts) - 1, 1), coefficients.shape[1]))
+    if len(lines) == 1:
+        lines[0, columns] = coefficients.data
+        return lines
+    own = np.arange(len(counts)).repeat(counts)[columns]
+    both = class_pairs(len(counts)).sum(axis=1).repeat(starts[1:] - starts[:-1])
+    lines[line_of(own, both - own), columns] = coefficients.data
     return lines
 
 

@@ -236,9 +236,8 @@ def solve_batch(
         aims = 0.5 * tighter(reached, found.distance, limits.tol, BATCH_TIGHTENING)
         search.descend(targets := np.where(hopeful, aims, np.inf))
     history.joined[history.starts[1:] - 1] = np.array([steps, found.dual, found.violation]).T
-    solution = Solution(
-        now, published, Status.MAX_TIME if search.late else Status.STALLED, steps, history
-    )
+    reason = Status.MAX_TIME if search.late else Status.STALLED
+    solution = Solution(now, published, reason, steps, history)
     if search.late:
         return solution, np.ones(len(steps), bool)
     # Whether a short w is really 0 takes more digits than these to tell.

@@ -22,9 +22,10 @@ from karush.runtime.arrays import Floats, Indices, Matrix
 from karush.runtime.caching import cached_property
 from karush.tolerances import FEASIBLE
 from karush.training.batches import batches, grouped
-from karush.training.claims import Claim, RestrictedClaim
+from karush.training.claims import Claim
 from karush.training.definiteness import definiteness
 from karush.training.formulations import Formulation
+from karush.training.restricted_claim import RestrictedClaim
 from karush.training.tasks import Classes, Task, Tasks
 
 

@@ -24,9 +24,9 @@ from karush.tolerances import (
     RESTRICTED_TARGET,
 )
 from karush.training.calibration import Folds, fold_bounds, sigmoids_of
-from karush.training.claims import RestrictedClaim
 from karush.training.functions import DecisionFunctions, Part
 from karush.training.head_start import from_samples
+from karush.training.restricted_claim import RestrictedClaim
 from karush.training.solving import KernelFit
 from karush.training.tasks import Task
 
