@@ -12,6 +12,9 @@ from karush.runtime.arrays import Floats, Indices
 from karush.runtime.jit import inner, jit
 
 _BINS = 256
+#: Added to the gradient of a variable that cannot move, and of one that can. Looking it up spares
+#: a branch that the CPU could not predict, which would take four times as long as all the rest.
+_BARRIER = np.array([np.inf, 0.0])
 
 
 class Variables(NamedTuple):
@@ -61,8 +64,8 @@ def find_ends(v: Variables, active: Indices, ends: Floats, gradients: Floats) ->
             if v.group[i] == group:
                 gradients[place] = gradient = v.values[np.uintp(v.row[i])] + v.linear[i]
                 rises, falls = v.beta[i] < v.upper[i], v.beta[i] > v.lower[i]
-                least = min(least, gradient if rises else np.inf)
-                greatest = max(greatest, gradient if falls else -np.inf)
+                least = min(least, gradient + _BARRIER[np.uintp(rises)])
+                greatest = max(greatest, gradient - _BARRIER[np.uintp(falls)])
                 n_free += rises & falls
         ends[group, 0], ends[group, 1] = least, greatest
         violation = max(violation, greatest - least)
@@ -82,12 +85,17 @@ def take_survey(v: Variables, active: Indices, survey: Survey) -> float:
         i = np.uintp(active[place])
         own = np.uintp(v.group[i])
         past = (scores[place] - 0.5 * (ends[own, 0] + ends[own, 1])) * unit
-        rising = -past if v.beta[i] < v.upper[i] else -np.inf
-        falling = past if v.beta[i] > v.lower[i] else -np.inf
-        scores[place] = score = max(rising, falling)
-        if -np.inf < score < np.inf:
-            end = 2 * v.group[i] + (falling > rising)
-            cell = int(min(max(0.5 - score, 0.0) * (0.5 * _BINS), _BINS - 1.0))
+        rising = -past - _BARRIER[np.uintp(v.beta[i] < v.upper[i])]
+        falling = past - _BARRIER[np.uintp(v.beta[i] > v.lower[i])]
+        scores[place], survey.cells[place] = (
+            max(rising, falling),
+            2 * v.group[i] + (falling > rising),
+        )
+    # In one loop with the last, these tests would again be compiled as branches.
+    for place in range(len(active)):
+        if -np.inf < scores[place] < np.inf:
+            end, depth = survey.cells[place], (0.5 - scores[place]) * (0.5 * _BINS)
+            cell = int(min(max(depth, 0.0), _BINS - 1.0))
             survey.histogram[np.uintp(end), np.uintp(cell)] += 1
             survey.cells[place] = end * _BINS + cell
         else:
