@@ -64,8 +64,10 @@ DEAR = 1.5
 VERY_DEAR = 6
 #: The same for a row cache in 16 bits.
 CACHED_COST = 3.0
-#: The targets, and the most sources, of the values that are put in that cache at a time.
-CACHE_COLUMNS = 1024
+#: The fewest and the most targets of the values that are put in that cache at a time.
+CACHE_TARGETS = 256, 2048
+#: The most sources of those.
+CACHE_SOURCES = 512
 #: A problem of no more rows is solved on one block, which is then always worth keeping.
 ONE_BLOCK_ROWS = 1536
 #: A block of no more rows is kept in float64, which then costs next to nothing.
@@ -110,8 +112,8 @@ MANY_FREE = 400
 FACE_GROWTH = 1.45
 #: One of them takes about this many cycles × its size³.
 FACE_CYCLES = 0.1
-#: The columns of its inverse that are solved for at a time.
-FACE_COLUMNS = 48
+#: A solution takes about as long as this many faces of just the free variables.
+FACES = 40
 #: An interior-point solution takes about this many cycles × variables × rank².
 INTERIOR_POINT_CYCLES = 3.0
 #: Up to this many rows, solving far beyond `tol` costs almost nothing.

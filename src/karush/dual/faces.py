@@ -13,10 +13,10 @@ import math
 import numpy as np
 from scipy import linalg
 
-from karush.costs import FACE_COLUMNS
 from karush.dual.working_set import Variables
 from karush.runtime import threads
 from karush.runtime.arrays import Floats, Indices, Mask
+from karush.runtime.caching import cached_property
 from karush.tolerances import FACE_RIDGES
 
 
@@ -25,18 +25,21 @@ class _Step:
 
     def __init__(self, H: Floats, gradient: Floats, members: Mask) -> None:
         """`members` has a row for each group. H is overwritten."""
-        self.factor = linalg.cho_factor(H.T, overwrite_a=True, check_finite=False)
-        self.d, *columns = self._solve(np.vstack([-gradient, members]))
-        #: Each v so far, and the columns of the first M that have been solved for.
+        factor = linalg.cho_factor(H.T, overwrite_a=True, check_finite=False)
+        right = np.vstack([-gradient, members]).T
+        self.d, *columns = linalg.cho_solve(factor, right, check_finite=False).T
+        self._factor = factor[0]
+        #: Each v so far.
         self._V, self._count = np.empty((len(H) + len(members), len(H))), 0
-        self._columns: dict[int, Floats] = {}
         self._members, self.live = members, np.ones(len(H), bool)
         for group, column in zip(members, columns, strict=True):
             self._constrain(column, group)
         self._mend()
 
-    def _solve(self, rows: Floats) -> Floats:
-        return linalg.cho_solve(self.factor, rows.T, check_finite=False).T
+    @cached_property
+    def _inverse(self) -> Floats:
+        """The upper triangle of the first M."""
+        return linalg.lapack.dpotri(self._factor, overwrite_c=True)[0]
 
     def _constrain(self, column: Floats, marked: Mask | list[int]) -> None:
         V = self._V[: self._count]
@@ -49,18 +52,12 @@ class _Step:
         """Rounding must neither move a fixed variable nor change a group's sum."""
         self.d *= self.live
         for group in self._members & self.live:
-            self.d[group] -= self.d[group].sum() / max(1, np.count_nonzero(group))
+            self.d -= group * (self.d @ group / max(1, np.count_nonzero(group)))
 
-    def fix(self, place: int, reach: Floats) -> None:
-        """Hold a variable still. Those with the least `reach` are likely to be next."""
-        if place not in self._columns:  # many columns at once cost little more than one
-            near = reach.argsort()[: np.count_nonzero(reach < 1) + FACE_COLUMNS // 4]
-            queue = dict.fromkeys([place, *near.tolist()])
-            wanted = [other for other in queue if other not in self._columns][:FACE_COLUMNS]
-            units = np.equal.outer(wanted, np.arange(len(reach)))
-            self._columns.update(zip(wanted, self._solve(1.0 * units), strict=True))
-        self.live[place] = False
-        self._constrain(self._columns.pop(place), [place])
+    def fix(self, place: int) -> None:
+        """Hold a variable still."""
+        M, self.live[place] = self._inverse, False
+        self._constrain(np.concatenate([M[:place, place], M[place, place:]]), [place])
         self._mend()
 
 
@@ -77,7 +74,7 @@ def _follow(step: _Step, beta: Floats, lower: Floats, upper: Floats, most: float
         if reach[first] >= 1:
             break
         beta[first], step.d = bounds[first], (1 - reach[first]) * d
-        step.fix(first, reach)
+        step.fix(first)
     return steps
 
 
@@ -95,7 +92,7 @@ def solve_on_faces(v: Variables, chosen: Indices, K: Floats, max_steps: float) -
 
     Returns the steps taken and the objective gained. If that is 0, nothing has moved.
     """
-    r, start = _residuals(v, chosen), v.beta[chosen]
+    r, start, count = _residuals(v, chosen), v.beta[chosen], len(chosen)
     rising, falling = start < v.upper[chosen], start > v.lower[chosen]
     (places,) = ((rising & (falling | (r < 0))) | (falling & (r > 0))).nonzero()
     if not len(places):
@@ -112,8 +109,8 @@ def solve_on_faces(v: Variables, chosen: Indices, K: Floats, max_steps: float) -
         except linalg.LinAlgError:  # the kernel is indefinite
             return 0, 0.0
         steps, change = _follow(step, beta, lower, upper, max_steps), beta - start
-        stretched = linalg.blas.dtrmv(step.factor[0], change)
-        gained = -r @ change - (stretched @ stretched - ridge @ change**2) / 2
+        every = np.bincount(places, change, count)
+        gained = -r @ change - every @ (K[:count, :count] @ every) / 2
     if not gained > 0:
         return steps, 0.0
     v.beta[chosen] = beta

@@ -5,12 +5,13 @@ the next move is the cheapest that can help: a tighter target, float64, or a sec
 Effort is counted in steps and never in seconds, so a fit does not depend on the machine's load.
 """
 
+import math
 from functools import partial
 
 import numpy as np
 
 from karush.certificate import Status
-from karush.costs import FACE_CYCLES, MANY_FREE, TINY_ROWS
+from karush.costs import FACE_CYCLES, FACES, MANY_FREE, TINY_ROWS
 from karush.dual.decomposition import descend
 from karush.dual.search import Search
 from karush.dual.solution import (
@@ -219,10 +220,18 @@ def _second_order(search: Search, now: Solution, idle: int, limits: Limits) -> b
     gap_share = limits.tol / min(max(_distance(now), limits.tol), 1e100)
     if finish(search, min(limits.tol, violation * gap_share) / 100, work, limits):
         return True
-    # A gap that is still wide means that SMO has many times as much work before it.
     n_free = len(free_among(search.variables, np.arange(len(search.beta))))
-    wide = now.iterate.measurement.gap[0] > 0.05
-    affordable = 4 * FACE_CYCLES * n_free**3 < work * (32 if wide else 1)
+    ahead = _work_ahead(float(now.iterate.measurement.gap[0]), limits.tol)
+    affordable = FACES * FACE_CYCLES * n_free**3 < work * ahead
     if search.face is None and n_free > MANY_FREE and affordable:
         search.face, search.gram = np.empty(0, np.intp), search.exact
     return False
+
+
+def _work_ahead(gap: float, tol: float) -> float:
+    """SMO's work to come, as a multiple of that so far, which took the relative gap down from 1.
+
+    The gap is taken to fall at a steady rate. However small it is, as much work again may follow.
+    """
+    gap = min(gap, 0.999)
+    return max(1.0, math.log(tol / gap) / math.log(gap)) if gap > tol > 0 else 1.0

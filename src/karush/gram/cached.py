@@ -7,7 +7,7 @@ as a multiple of 1 / 32767.
 
 import numpy as np
 
-from karush.costs import CACHE_COLUMNS, CACHED_COST, THREAD_CYCLES
+from karush.costs import CACHE_SOURCES, CACHE_TARGETS, CACHED_COST, THREAD_CYCLES
 from karush.gram.base import Gram, Precision
 from karush.gram.cpu import CpuGram
 from karush.gram.stored import GramOfRows
@@ -88,13 +88,15 @@ class CachedGram(GramOfRows):
         slots, terms = np.zeros(count + count % 2, np.intp), np.zeros(count + count % 2, np.float32)
         slots[:count], terms[:count] = self._slots[places], coefficients * self._sizes[places]
         sums, empty = np.zeros(n, np.float32), self._cache[self._count - len(new) : self._count]
-        n_pieces = -(-n // CACHE_COLUMNS)
+        # Each column is summed by itself, so the pieces may depend on the number of threads.
+        team, (fewest, most) = threads.available(), CACHE_TARGETS
+        n_pieces = min(team * -(-n // (team * most)), -(-n // fewest))
         step = 64 * -(-n // (64 * n_pieces))
 
         def piece(first: int) -> None:
             columns = slice(first, first + step)
-            for start in range(0, len(new), CACHE_COLUMNS):
-                some = new[start : start + CACHE_COLUMNS]
+            for start in range(0, len(new), CACHE_SOURCES):
+                some = new[start : start + CACHE_SOURCES]
                 K = self._gram.rectangle(self.rows[columns], self.rows[some])
                 _keep(K, self._inverses[some], self._inverses[columns], empty[start:], first)
             _add_rows(self._cache, slots, terms, first, sums[columns])
