@@ -87,10 +87,8 @@ def take_survey(v: Variables, active: Indices, survey: Survey) -> float:
         past = (scores[place] - 0.5 * (ends[own, 0] + ends[own, 1])) * unit
         rising = -past - _BARRIER[np.uintp(v.beta[i] < v.upper[i])]
         falling = past - _BARRIER[np.uintp(v.beta[i] > v.lower[i])]
-        scores[place], survey.cells[place] = (
-            max(rising, falling),
-            2 * v.group[i] + (falling > rising),
-        )
+        scores[place] = max(rising, falling)
+        survey.cells[place] = 2 * v.group[i] + (falling > rising)  # its end, for now
     # In one loop with the last, these tests would again be compiled as branches.
     for place in range(len(active)):
         if -np.inf < scores[place] < np.inf:

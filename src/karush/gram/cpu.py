@@ -1,6 +1,5 @@
 """The Gram matrix of a built-in kernel, computed tile by tile on the CPU."""
 
-import copy
 import math
 from collections.abc import Callable
 from dataclasses import replace
@@ -30,7 +29,7 @@ from karush.data.rows import (
 from karush.gram.base import Gram, Precision
 from karush.gram.comparisons import Distance, Euclidean, Tanimoto, compiled_form
 from karush.gram.products import BATCH, TileRows, make_scratch
-from karush.gram.stored import empty_block, mirror, padded
+from karush.gram.stored import empty_block, padded
 from karush.gram.tiles import Formula, Outputs, Queues, Terms, sweep
 from karush.kernels import Kernel
 from karush.runtime import pairs, simd, threads
@@ -38,11 +37,11 @@ from karush.runtime.arrays import Floats, Given, Indices, Matrix
 from karush.runtime.caching import cached_property
 from karush.tolerances import FAR_NORM, INTEGER_ERROR
 
-_FLOAT64, _NO_SUMS = np.dtype(np.float64), np.empty((0, 0))
+_FLOAT64, _NO_SUMS, _NO_ROWS = np.dtype(np.float64), np.empty((0, 0)), np.arange(0)
 #: For each precision: no terms, and no outputs.
 _NO_TERMS = {np.dtype(dtype): Terms.of(_NO_SUMS, np.dtype(dtype)) for dtype in "fd"}
 _NOTHING = {
-    dtype: Outputs(_NO_SUMS, np.empty((0, 0), dtype), False, *np.empty((2, 0), dtype))
+    dtype: Outputs(_NO_SUMS, np.empty((0, 0), dtype), _NO_ROWS, *np.empty((2, 0), dtype))
     for dtype in _NO_TERMS
 }
 #: What a column costs in these comparisons, where it costs 1 in an inner product.
@@ -74,7 +73,8 @@ class CpuGram(Gram):
 
     def _copy(self) -> Self:
         """A copy to be altered, without what is cached."""
-        other = copy.copy(self)
+        other = object.__new__(type(self))
+        vars(other).update(vars(self))
         for name in "rounding", "magnitudes", "_float32", "_int16", "_how":
             vars(other).pop(name, None)
         return other
@@ -196,14 +196,15 @@ class CpuGram(Gram):
 
     @property
     def _width(self) -> tuple[int, ...]:
-        """Of a panel. A sparse source has one accumulator, and dense ones have four at a time."""
-        return simd.BROAD if self.sparse else simd.WIDE
+        """Of a panel. A wider one spreads each source's fixed cost, but must stay in the cache."""
+        if self.sparse:
+            return simd.BROAD
+        return simd.QUADRUPLE if self._row_length < INTEGER_COLUMNS.start else simd.WIDE
 
     def block(self, rows: Indices) -> Floats:
         block = empty_block(len(rows), self.sources.values.dtype, self._width)
-        outputs = _NOTHING[block.dtype]._replace(block=block, triangle=True)
+        outputs = _NOTHING[block.dtype]._replace(block=block, mirrored=np.arange(len(rows)))
         self._sweep(rows, rows, _NO_TERMS[block.dtype], outputs)
-        mirror(block, np.arange(len(rows)))
         return block
 
     def rectangle(self, targets: Indices, sources: Indices) -> Floats:
@@ -246,7 +247,7 @@ class CpuGram(Gram):
                 weights[step : n - first] = coefficients[first + step :]
                 reverse = simd.aligned((strip.stop - first) * lanes, _FLOAT64)
                 reverse[:] = 0.0
-                outputs = Outputs(total[None, first:], _NO_SUMS, False, reverse, weights)
+                outputs = Outputs(total[None, first:], _NO_SUMS, _NO_ROWS, reverse, weights)
                 terms = Terms.of(coefficients[strip], _FLOAT64)
                 with threads.using(1):  # as `reverse` needs
                     gram._sweep(rows[first:], rows[strip], terms, outputs)

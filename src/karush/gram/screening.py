@@ -13,6 +13,7 @@ import scipy.sparse as sp
 
 from karush.gram.base import Gram
 from karush.runtime.arrays import Floats, Indices, Mask, Matrix
+from karush.runtime.jit import inner, jit
 from karush.tolerances import CHECKED_SUMS, SAFETY, SOURCES_A_SAMPLE
 
 
@@ -22,13 +23,35 @@ def size(terms: Matrix) -> Floats:
     Independent errors add in squares, and those that all terms share follow their sum. The last
     part makes `SAFETY` times the size cover errors that all fall the same way.
     """
-    length = np.sqrt((terms * terms).sum(axis=-1))
-    return length + abs(terms.sum(axis=-1)) + abs(terms).sum(axis=-1) / SAFETY
+    return _size((terms * terms).sum(axis=-1), terms.sum(axis=-1), abs(terms).sum(axis=-1))
+
+
+@inner
+def _size(squares: Floats | float, total: Floats | float, absolute: Floats | float) -> Floats:
+    return np.sqrt(squares) + np.abs(total) + absolute / SAFETY
+
+
+@jit
+def _errors(
+    rounding: Floats, magnitudes: Floats, rows: Indices, coefficients: Floats, out: Floats
+) -> None:
+    for k in range(len(rows)):
+        squares = total = absolute = 0.0
+        for i in range(rows.shape[1]):
+            term = coefficients[k, i] * magnitudes[rows[k, i]]
+            squares, total, absolute = squares + term * term, total + term, absolute + abs(term)
+        own = _size(squares, total, absolute)
+        for i in range(rows.shape[1]):
+            out[k, i] = rounding[rows[k, i]] * own
 
 
 def errors(gram: Gram, rows: Indices, coefficients: Floats) -> Floats:
     """The likely error of K[rows, rows]·coefficients at each row, along the last axis."""
-    return gram.rounding[rows] * size(coefficients * gram.magnitudes[rows])[..., None]
+    if rows.ndim == 1:
+        return errors(gram, rows[None], coefficients[None])[0]
+    out = np.empty(rows.shape)
+    _errors(gram.rounding, gram.magnitudes, rows, coefficients, out)
+    return out
 
 
 def largest_error(gram: Gram, rows: Indices, coefficients: Floats) -> float:

@@ -11,6 +11,8 @@ from karush.kernels import Kernel
 from karush.runtime.arrays import Floats, Indices, Matrix, frozen
 from karush.runtime.jit import inner, jit
 from karush.runtime.simd import (
+    NARROW,
+    QUADRUPLE,
     Vector,
     add_to,
     exp2_parts,
@@ -21,6 +23,7 @@ from karush.runtime.simd import (
     maximum,
     repeat,
     store,
+    transpose,
     zeros,
 )
 from karush.runtime.threads import claim
@@ -29,8 +32,6 @@ from karush.tolerances import FAR_NORM
 _IDENTITY, _POWER, _EXP, _TANH = range(4)
 _CODES = {"identity": _IDENTITY, "power": _POWER, "exp": _EXP, "tanh": _TANH}
 _LOG2_E = 1 / math.log(2)
-#: An outer function is a long chain of instructions, so four registers go through it together.
-_OUTER_WIDTH = (0,) * 4
 
 
 class Formula(NamedTuple):
@@ -76,9 +77,10 @@ class Outputs(NamedTuple):
 
     #: A row for each sum of the `Terms`, and a column for each target.
     sums: Floats
-    #: The values themselves, with a row for each source, or only their lower `triangle`.
+    #: The values themselves, with a row for each source.
     block: Floats
-    triangle: bool
+    #: 0, 1, 2, ... for each row of a symmetric block, of which only one triangle is computed.
+    mirrored: Indices
     #: For each source of the span, a vector whose lanes add up to Σ weights[target]·K.
     reverse: Floats
     weights: Floats
@@ -96,7 +98,8 @@ class Queues(NamedTuple):
 
     @classmethod
     def empty(cls, n_sources: int, n_sums: int) -> "Queues":
-        return cls(np.empty(n_sources // BATCH + 1, np.intp), *np.empty((2, n_sums), np.intp))
+        heads = np.empty(n_sources // BATCH + 1, np.intp)
+        return cls(heads, np.empty(n_sums, np.intp), np.empty(n_sums, np.intp))
 
 
 @inner
@@ -121,7 +124,7 @@ def _tanh(x: Vector, zero: Vector) -> Vector:
 @inner
 def _apply(formula: Formula, tile: Floats, size: int) -> None:
     """Turn the first so many products of a tile into kernel values."""
-    zero = zeros(tile, _OUTER_WIDTH)
+    zero = zeros(tile, QUADRUPLE)
     step, count = lanes(zero), -(-size // lanes(zero))
     scale, offset = repeat(zero, formula.scale), repeat(zero, formula.offset)
     if formula.code == _EXP:
@@ -214,6 +217,16 @@ def _add_reverse(weights: Floats, tile: Floats, count: int, sums: Floats, zero: 
         store(fma(values, own, load(zero, sums, j * step)), sums, j * step)
 
 
+@inner
+def _mirror(block: Floats, rows: Indices, start: int, step: int) -> None:
+    """Copy a panel's columns of these rows across the diagonal. The last row pads the copy."""
+    side, stride = lanes(zeros(block, NARROW)), block.shape[1]
+    for column in range(start, start + step, side):
+        for row in range(rows[0], min(rows[0] + BATCH, len(block)), side):
+            some = rows[min(row - rows[0], len(rows) - 1) :]
+            transpose(block, some, column, block, column * stride + row, stride)
+
+
 @jit
 def sweep(
     formula: Formula,
@@ -240,7 +253,7 @@ def sweep(
     """
     zero = zeros(scratch.tile, scratch.width)
     step, tile = lanes(zero), scratch.tile
-    sums, block, triangle, reverse, weights = outputs
+    sums, block, mirrored, reverse, weights = outputs
     for _ in range(most_panels):
         start = claim(counter) * step
         if start >= len(targets):
@@ -252,7 +265,7 @@ def sweep(
         for output in range(len(sums)):
             entry = _first_term(terms, output, span[0]) if span[0] else terms.starts[output]
             _enqueue(terms, queues, output, entry, span)
-        diagonal = start - start % BATCH if triangle else 0
+        diagonal = start - start % BATCH if len(mirrored) else 0
         for first in range(max(span[0], diagonal), span[1], BATCH):
             batch = sources[first : first + BATCH]
             if comparison is None:
@@ -267,6 +280,8 @@ def sweep(
             if len(block):
                 for j in range(len(batch)):
                     store(load(zero, tile, j * step), block, (first + j) * block.shape[1] + start)
+            if len(mirrored) and first > diagonal:
+                _mirror(block, mirrored[first : first + BATCH], start, step)
             if len(reverse):
                 _add_reverse(
                     weights[start:], tile, len(batch), reverse[(first - span[0]) * step :], zero

@@ -10,6 +10,7 @@ Each `@intrinsic` runs while its caller is compiled. It is given the Numba types
 and returns the call's signature and a function that generates its LLVM instructions.
 """
 
+import ctypes
 import math
 import operator
 from collections.abc import Callable, Sequence
@@ -53,6 +54,8 @@ REGISTER_BYTES, _REGISTER_COUNT = _register_file()
 # part of the compiled type.
 #: Four accumulators of this width fill half of the registers, which leaves room for operands.
 WIDE = (0,) * (_REGISTER_COUNT // 8)
+#: The least that keeps a chain of dependent instructions from leaving the CPU idle.
+QUADRUPLE = (0,) * 4
 #: For a single accumulator: enough registers to hide an instruction's latency.
 BROAD = (0,) * min(8, 256 // REGISTER_BYTES)
 #: One register, for short rows, where a wide vector would be mostly padding.
@@ -75,7 +78,8 @@ def lane_count(dtype: np.dtype[np.generic], width: tuple[int, ...] = WIDE) -> in
 def aligned(size: int, dtype: np.dtype[np.generic]) -> Floats:
     """An uninitialised array that starts on a cache line."""
     buffer = np.empty(size + _CACHE_LINE_BYTES // dtype.itemsize, dtype)
-    start = -buffer.ctypes.data % _CACHE_LINE_BYTES // dtype.itemsize
+    address = ctypes.addressof(ctypes.c_char.from_buffer(buffer.data))  # `.ctypes` is far slower
+    start = -address % _CACHE_LINE_BYTES // dtype.itemsize
     return buffer[start : start + size]
 
 

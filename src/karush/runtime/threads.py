@@ -5,12 +5,11 @@ take over the threads of the others. The caller always takes part, so a busy poo
 """
 
 import contextlib
-import functools
 import math
 import os
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from typing import Any, Generic, TypeVar
 
@@ -79,17 +78,20 @@ def available() -> int:
     return count
 
 
-@contextlib.contextmanager
-def using(n_jobs: int | None) -> Iterator[None]:
+class using:
     """Let the work of this thread spread over `thread_count(n_jobs)` threads.
 
     They are counted only when some work is large enough to share.
     """
-    before, _context.n_jobs = _context.n_jobs, n_jobs
-    try:
-        yield
-    finally:
-        _context.n_jobs = before
+
+    def __init__(self, n_jobs: int | None) -> None:
+        self._n_jobs = n_jobs
+
+    def __enter__(self) -> None:
+        self._before, _context.n_jobs = _context.n_jobs, self._n_jobs
+
+    def __exit__(self, *_: object) -> None:
+        _context.n_jobs = self._before
 
 
 def checkpoint() -> None:
@@ -135,6 +137,9 @@ def side_by_side(
     function: Callable[[Item], Result], items: Sequence[Item], count: int | None = None
 ) -> list[Result]:
     """`function` of each item, in order, on up to `count` threads."""
+    if len(items) == 1:
+        checkpoint()
+        return [function(items[0])]
     results: list[Any] = [None] * len(items)
     # Threads may share a deque. Without the GIL, an iterator can give two of them the same item.
     positions = deque(range(len(items)))
@@ -156,16 +161,18 @@ class Once(Generic[Result]):
     """A value that the first thread to need it computes, while any others wait."""
 
     def __init__(self, make: Callable[[], Result]) -> None:
-        self._make = functools.cache(make)
+        self._make, self._made = make, list[Result]()
         #: A lock for each process, since a forked child may inherit its parent's held.
         self._locks: dict[int, threading.Lock] = {}
 
     def __reduce__(self) -> tuple[type["Once[Result]"], tuple[Callable[[], Result]]]:
-        return Once, (self._make.__wrapped__,)
+        return Once, (self._make,)
 
     def get(self) -> Result:
         with self._locks.setdefault(os.getpid(), threading.Lock()):
-            return self._make()
+            if not self._made:
+                self._made.append(self._make())
+            return self._made[0]
 
 
 @intrinsic
