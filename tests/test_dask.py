@@ -4,6 +4,7 @@ import contextlib
 import threading
 import tracemalloc
 
+import cloudpickle
 import dask.array as da
 import joblib
 import numpy as np
@@ -17,9 +18,10 @@ from sklearn.base import clone
 from sklearn.model_selection import GroupKFold, cross_val_score
 
 import karush
-from karush import SVC, SVCCV, SVR, SVRCV, LinearSVC
+from karush import SVC, SVCCV, SVR, SVRCV, LinearSVC, OneClassSVM
 from karush.estimators.grid import Grid
 from karush.gram import cluster
+from karush.restricted.newton import Search
 from karush.runtime import threads, workers
 
 pytestmark = pytest.mark.filterwarnings("ignore::ResourceWarning")
@@ -284,26 +286,69 @@ def test_hard_margin_on_overlapping_classes_gives_a_witness(client):
     assert_allclose(first, second, atol=1e-12)
 
 
-@pytest.mark.parametrize("estimator", [SVC, SVR])
-def test_max_vectors_gives_the_local_model(client, estimator):
-    X, y = data_for(estimator, n=1200)
-    model, local = (estimator(max_vectors=20).fit(rows, y) for rows in (chunked(X), X))
+def test_max_vectors_gives_the_local_model(client):
+    X, y = data_for(SVR, n=1200)
+    model, local = (SVR(max_vectors=20).fit(rows, y) for rows in (chunked(X), X))
     assert model.certificate_.restricted
     assert_array_equal(model.support_, local.support_)
     assert model.certificate_.primal == pytest.approx(local.certificate_.primal, rel=2e-3)
     assert karush.certify(model, chunked(X), y).converged
 
 
-def test_a_restricted_fit_fetches_only_samples_of_the_rows(client, monkeypatch):
-    X, y = blobs(0, 12_000, 4)
-    monkeypatch.setattr(cluster, "DRIVER_ROWS", 1000)
-    fetched, rows_of = [], cluster.ClusterGram.rows_of
-    monkeypatch.setattr(
-        cluster.ClusterGram,
-        "rows_of",
-        lambda self, rows: fetched.append(len(rows)) or rows_of(self, rows),
-    )
-    model, local = (SVC(max_vectors=20).fit(rows, y) for rows in (chunked(X), X))
+@pytest.mark.parametrize(
+    "model",
+    [SVC(), OneClassSVM(kernel="linear", nu=0.2)],
+    ids=repr,
+)
+def test_shards_serve_class_pairs_weights_and_the_linear_kernel(client, model):
+    X, y = blobs(0, n=1200, d=3, classes=3)
+    order, model = y.argsort(), clone(model).set_params(max_vectors=15, tol=0.05)
+    X, y, weight = X[order] + 3, y[order], counts(1200)  # so a pair may have no rows in a shard
+    spread, local = (clone(model).fit(rows, y, weight) for rows in (chunked(X), X))
+    assert karush.certify(spread, X, y, weight).converged
+    assert spread.certificate_.primal == pytest.approx(local.certificate_.primal, rel=0.05)
+
+
+def test_a_restricted_pass_sends_nothing_for_each_row(client, monkeypatch):
+    n, sizes, passes = 150_000, [], []
+    X, y = blobs(0, n, 4, gap=1.0)
+    monkeypatch.setattr(cluster, "DRIVER_ROWS", 30_000)
+    submit, gather, begin = client.map, workers.Workers.gather, Search.__init__
+
+    def counted(message):
+        sizes.append(len(cloudpickle.dumps(message)))
+        return message
+
+    def last_search(self, problem, *arguments):
+        if problem.n_rows == n:  # its labels and weights have been sent
+            passes.append(len(sizes))
+        begin(self, problem, *arguments)
+
+    monkeypatch.setattr(client, "map", lambda *task, **how: submit(*counted(task), **how))
+    monkeypatch.setattr(workers.Workers, "gather", lambda *tasks: counted(gather(*tasks)))
+    monkeypatch.setattr(Search, "__init__", last_search)
+    model = SVC(max_vectors=20).fit(da.from_array(X, chunks=(50_000, -1)), y)
+    assert len(sizes[passes[0] :]) > 40
+    assert max(sizes[passes[0] :]) < n / 10  # in bytes, and up to the end of the certificate
+    again = karush.certify(model, X, y)
+    assert again.converged
+    assert_allclose(again.dual, model.certificate_.dual)
+
+
+def test_restricted_fit_outlives_a_lost_worker(monkeypatch):
+    X, y = blobs(0, n=20_000, d=4, gap=1.0)
+    monkeypatch.setattr(cluster, "DRIVER_ROWS", 10_000)
+    step, model = Search._step, SVC(max_vectors=20)
+
+    def step_after_a_loss(self, *arguments):
+        if self.problem.n_rows == len(X) and self._any_aside and lost in client.nthreads():
+            client.sync(client.cluster.scheduler.remove_worker, lost, stimulus_id="test")
+        return step(self, *arguments)
+
+    with in_process(2) as client:
+        undisturbed, lost = clone(model).fit(chunked(X), y), min(client.nthreads())
+        monkeypatch.setattr(Search, "_step", step_after_a_loss)
+        model.fit(chunked(X), y)
+        assert lost not in client.nthreads()
     assert model.certificate_.converged
-    assert model.certificate_.primal == pytest.approx(local.certificate_.primal, rel=2e-3)
-    assert max(fetched) < 1000
+    assert_array_equal(model.dual_coef_, undisturbed.dual_coef_)

@@ -14,11 +14,12 @@ import numpy as np
 
 from karush.costs import DRIVER_ROWS, DRIVER_VALUES, ROUND_CYCLES, TRIP_CYCLES
 from karush.data.exact_sums import exact_sums
-from karush.data.rows import Layout, as_matrix, gathered, only_norms, single_precision
+from karush.data.rows import Layout, Rows, as_matrix, gathered, only_norms, single_precision
 from karush.gram.base import FeatureSpace
 from karush.gram.cpu import CpuGram
+from karush.gram.cross import CrossKernel
 from karush.gram.linear import LinearGram
-from karush.gram.remote import RemoteRows, Shard
+from karush.gram.remote import RemoteRows, ShardRows
 from karush.kernels import Kernel
 from karush.runtime import threads
 from karush.runtime.arrays import Floats, Indices, Matrix
@@ -43,40 +44,47 @@ class _Here(threading.local):
     resident = _Resident(np.empty(0, np.intp), None, {})
 
 
-def _pick(n_columns: int, shard: Shard, rows: Indices) -> Matrix:
+def _pick(n_columns: int, shard: ShardRows, rows: Indices) -> Matrix:
     return as_matrix(gathered(shard.float64, rows.astype(np.intp)), n_columns)
 
 
-def _gram_of(kernel: Kernel, layout: Layout, matrix: Matrix, float32: bool) -> CpuGram:
-    rows = layout.rows(matrix)
-    if kernel.explicit:
-        return LinearGram(kernel, layout, rows)
-    return CpuGram(kernel, layout, single_precision(rows) if float32 else rows)
+def _laid_out(layout: Layout, matrix: Matrix, float32: bool) -> Rows:
+    return single_precision(layout.rows(matrix)) if float32 else layout.rows(matrix)
+
+
+def _gram_of(kernel: Kernel, layout: Layout, rows: Rows) -> CpuGram:
+    return (LinearGram if kernel.explicit else CpuGram)(kernel, layout, rows)
+
+
+class Visitors:
+    """A few rows, sent to be compared with each shard's.
+
+    It is no tuple, which Dask would search for tasks.
+    """
+
+    def __init__(self, kernel: Kernel, layout: Layout, rows: Matrix) -> None:
+        self.kernel, self.layout, self.rows = kernel, layout, rows
+
+    def meet(self, shard: ShardRows, float32: bool) -> CrossKernel:
+        sent = _laid_out(self.layout, self.rows, float32)
+        here = shard.float32 if float32 else shard.float64
+        forward = _gram_of(self.kernel, self.layout, sent).aimed_at(here)
+        backward = _gram_of(self.kernel, self.layout, here).aimed_at(sent)
+        return CrossKernel(forward, backward, np.arange(len(sent.norms)))
 
 
 class _Message:
-    """A few rows, to be compared with each shard's.
+    """A task for a shard. It uses one thread, so a worker uses exactly those that it was given."""
 
-    It is no tuple, which Dask would search for tasks. A task is one thread, so that a worker uses
-    exactly the threads it was given.
-    """
+    def __init__(self, visitors: Visitors, float32: bool, terms: Matrix) -> None:
+        """`terms` are the visitors' coefficients, or None if they are the targets."""
+        self.visitors, self.float32, self.terms = visitors, float32, terms
 
-    def __init__(self, kernel: Kernel, layout: Layout, float32: bool, rows: Matrix, terms: Matrix):
-        """`terms` are their coefficients, or None if they are the targets."""
-        self.kernel, self.layout, self.float32 = kernel, layout, float32
-        self.rows, self.terms = rows, terms
-
-    def __call__(self, shard: Shard, own: Indices, terms: Floats | None = None) -> Floats:
-        """The sums at the shard's `own` rows, or with `terms` for those, the sums at these rows."""
-        sent, here = self.layout.rows(self.rows), shard.float32 if self.float32 else shard.float64
-        sent, own = single_precision(sent) if self.float32 else sent, own.astype(np.intp)
-        everyone = np.arange(len(sent.norms))
+    def __call__(self, shard: ShardRows, own: Indices, terms: Floats | None = None) -> Floats:
+        """The sums at the shard's `own` rows, or with `terms` for those, at the visitors."""
         with threads.using(1):
-            if terms is None:
-                gram = CpuGram(self.kernel, self.layout, sent).aimed_at(here)
-                return gram.accumulate(own, everyone, self.terms)
-            gram = CpuGram(self.kernel, self.layout, here).aimed_at(sent)
-            return gram.accumulate(everyone, own, terms)
+            kernel, own = self.visitors.meet(shard, self.float32), own.astype(np.intp)
+            return kernel.values(own, self.terms) if terms is None else kernel.products(own, terms)
 
 
 class ClusterGram(CpuGram):
@@ -85,7 +93,7 @@ class ClusterGram(CpuGram):
     def __init__(self, kernel: Kernel, features: RemoteRows) -> None:
         norms, layout = features.summary.norms, features.layout
         super().__init__(kernel, layout, only_norms(norms), int(features.summary.filled.sum()))
-        self._matrix, self._shards, self._here = features.matrix, features.rows, _Here()
+        self.matrix, self.shards, self._here = features.matrix, features.rows, _Here()
         # Rows from the shards are already scaled and centred, and their columns renumbered.
         comparison = "product" if layout.comparison == "cosine" else layout.comparison
         self._fetched = replace(layout, centre=None, kept=None, comparison=comparison)
@@ -104,7 +112,7 @@ class ClusterGram(CpuGram):
 
     def rows_of(self, rows: Indices) -> Matrix:
         """Fetch some rows, measured from the layout's centre."""
-        return self._matrix.collect(partial(_pick, self.layout.n_columns), self._shards, rows)
+        return self.matrix.collect(partial(_pick, self.layout.n_columns), self.shards, rows)
 
     def _local(self, rows: Indices) -> tuple[CpuGram, Indices]:
         """A matrix here that has these rows, and their places in it."""
@@ -114,7 +122,8 @@ class ClusterGram(CpuGram):
             resident = self._here.resident = _Resident(distinct, self.rows_of(distinct), {})
         key = self.kernel, self._in_float32
         if key not in resident.grams:
-            resident.grams[key] = _gram_of(self.kernel, self._fetched, resident.matrix, key[1])
+            laid_out = _laid_out(self._fetched, resident.matrix, self._in_float32)
+            resident.grams[key] = _gram_of(self.kernel, self._fetched, laid_out)
         return resident.grams[key], places
 
     def block(self, rows: Indices) -> Floats:
@@ -157,18 +166,22 @@ class ClusterGram(CpuGram):
         places = resident.places(rows)
         return self.rows_of(rows) if places is None else resident.matrix[places]
 
+    def visitors(self, rows: Indices) -> Visitors:
+        return Visitors(self.kernel, self._fetched, self._known(rows))
+
     def _gather(self, targets: Indices, sources: Indices, coefficients: Floats) -> Floats:
         """`accumulate` for a few targets, which go to the sources. Only their sums come back."""
         threads.checkpoint()
-        numbers, owns, places = self._matrix.split(sources)
+        numbers, owns, places = self.matrix.split(sources)
         terms = np.split(np.bincount(places, coefficients), np.cumsum([*map(len, owns)])[:-1])
-        message = _Message(self.kernel, self._fetched, self._in_float32, self._known(targets), None)
-        shards = [self._shards[number] for number in numbers]
-        return np.sum(self._matrix.run(message, shards, owns, terms), axis=0)
+        message = _Message(self.visitors(targets), self._in_float32, None)
+        shards = [self.shards[number] for number in numbers]
+        return np.sum(self.matrix.run(message, shards, owns, terms), axis=0)
 
     def _send(self, targets: Indices, rows: Matrix, coefficients: Matrix) -> Floats:
         threads.checkpoint()
-        numbers, owns, places = self._matrix.split(targets)
-        message = _Message(self.kernel, self._fetched, self._in_float32, rows, coefficients)
-        parts = self._matrix.run(message, [self._shards[number] for number in numbers], owns)
+        numbers, owns, places = self.matrix.split(targets)
+        visitors = Visitors(self.kernel, self._fetched, rows)
+        message = _Message(visitors, self._in_float32, coefficients)
+        parts = self.matrix.run(message, [self.shards[number] for number in numbers], owns)
         return np.concatenate(parts, axis=-1)[..., places]

@@ -4,9 +4,10 @@ Everything is a plain task on persisted shards, so Dask can recompute what a los
 Dask itself is imported only by a user who passes one of its arrays.
 """
 
+import contextlib
 import math
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from operator import getitem
 from typing import Any, NamedTuple
@@ -24,6 +25,13 @@ from karush.runtime.workers import Workers
 _LARGE_GRAPH = "distributed.admin.large-graph-warning-threshold"
 #: Dask's settings are shared by all threads.
 _configuring = threading.Lock()
+
+
+@contextlib.contextmanager
+def _large_arguments() -> Iterator[None]:
+    """Dask would warn of them, as data that the workers should load. They are the solver's own."""
+    with _configuring, require("dask", "dask").config.set({_LARGE_GRAPH: "1 TB"}):
+        yield
 
 
 class RemoteMatrix:
@@ -51,18 +59,27 @@ class RemoteMatrix:
     def spread(self, function: Callable[..., Any], *arguments: Sequence[Any]) -> list[Any]:
         """Futures for a function of each shard, dealt evenly to the workers while they live."""
         placements = self.workers.in_turn()
-        return [
-            self.client.submit(function, *own, pure=False, **next(placements))
-            for own in zip(*arguments, strict=True)
-        ]
+        with _large_arguments():
+            return [
+                self.client.submit(function, *own, pure=False, **next(placements))
+                for own in zip(*arguments, strict=True)
+            ]
+
+    def submit(self, function: Callable[..., Any], *arguments: Sequence[Any]) -> list[Any]:
+        """Futures for a function, which runs where its arguments are."""
+        with _large_arguments():
+            return list(self.client.map(function, *arguments, pure=False))
 
     def run(self, function: Callable[..., Any], *arguments: Sequence[Any]) -> list[Any]:
-        """The results of a function, which runs where its arguments are."""
-        # Dask takes a large argument for data that the workers should have loaded. These are the
-        # solver's own numbers.
-        with _configuring, require("dask", "dask").config.set({_LARGE_GRAPH: "1 TB"}):
-            futures = self.client.map(function, *arguments, pure=False)
-        return self.workers.gather(futures)
+        """The same, with the results brought here."""
+        return self.workers.gather(self.submit(function, *arguments))
+
+    def grouped(self, rows: Indices) -> tuple[list[int], list[Indices]]:
+        """The shards that have any of the rows, and the places of each one's among them."""
+        owners = self.edges[1:].searchsorted(rows, "right").astype(np.uint32)
+        counts = np.bincount(owners)
+        places = np.split(owners.argsort(kind="stable"), counts.cumsum()[:-1])
+        return np.flatnonzero(counts).tolist(), [some for some in places if len(some)]
 
     def split(self, rows: Indices) -> tuple[list[int], list[Indices], Indices]:
         """The shards that have any of the rows, each one's own row numbers in rising order, and
@@ -90,7 +107,7 @@ class RemoteMatrix:
         return self.collect(getitem, self.shards, rows)
 
 
-class Shard(NamedTuple):
+class ShardRows(NamedTuple):
     """A shard's rows, laid out in both precisions."""
 
     float64: Rows
@@ -100,15 +117,15 @@ class Shard(NamedTuple):
     summary: Summary
 
 
-def _prepare(X: Matrix, layout: Layout, shares: Floats) -> Shard:
+def _prepare(X: Matrix, layout: Layout, shares: Floats) -> ShardRows:
     rows, whole = summarise(X, layout, shares)
     columns = np.flatnonzero(whole.filled)
     summary = whole._replace(sums=whole.sums[columns], filled=whole.filled[columns])
     with np.errstate(over="ignore"):  # values so large are never searched in float32
-        return Shard(rows, single_precision(rows), columns, summary)
+        return ShardRows(rows, single_precision(rows), columns, summary)
 
 
-def _summary(shard: Shard) -> tuple[Indices, Summary]:
+def _summary(shard: ShardRows) -> tuple[Indices, Summary]:
     return shard.columns, shard.summary
 
 
@@ -119,7 +136,7 @@ def _columns_and_count(X: Matrix) -> tuple[Indices, int]:
 
 
 class RemoteRows(PreparedRows):
-    """`PreparedRows` of a `RemoteMatrix`. Its `rows` are futures of `Shard`s."""
+    """`PreparedRows` of a `RemoteMatrix`. Its `rows` are futures of `ShardRows`."""
 
     def _choose(self, X: RemoteMatrix) -> Layout:
         self.matrix = X

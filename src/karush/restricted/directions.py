@@ -15,6 +15,9 @@ from karush.costs import (
     SLOW_STEPS,
     STEPS_A_HESSIAN,
 )
+from karush.restricted.hinges import Band
+from karush.restricted.shard import Shard
+from karush.restricted.shards import Shards
 from karush.restricted.span import Span
 from karush.runtime import threads
 from karush.runtime.arrays import Floats, Indices
@@ -23,32 +26,33 @@ from karush.runtime.arrays import Floats, Indices
 class Hessian:
     """I + the scatter of the band's rows about their mean, each weighted by its curvature."""
 
-    def __init__(self, span: Span, rows: Indices, curvatures: Floats, steps: int) -> None:
+    def __init__(self, span: Span, shards: Shards, band: Band, n_active: int, steps: int) -> None:
         """The sample grows with the `steps` taken: copies of one row can crowd out all others."""
-        (band,) = curvatures.nonzero()
-        size = HESSIAN_ROWS * len(span) * 4 ** min(steps // SLOW_STEPS, 10)
-        sample = band[:: 1 + len(band) // size]
-        weights = curvatures[sample] * (curvatures.sum() / (curvatures[sample].sum() or 1.0))
+        n_band, curvature = shards.sum(Shard.curvature, band)
+        stride = 1 + int(n_band) // (HESSIAN_ROWS * len(span) * 4 ** min(steps // SLOW_STEPS, 10))
+        samples = shards.ask(Shard.band_sample, band, stride)
+        rows, weights = map(np.concatenate, zip(*samples, strict=True))
+        weights *= curvature / (weights.sum() or 1.0)
         # An exact Hessian gives Newton's own step, and is renewed as often as its cost allows.
-        dearness = (len(span) + 4 * len(band)) * len(span) ** 2 * HESSIAN_CYCLES
-        dearness /= ROUND_CYCLES + len(rows) * len(span) * min(span.gram.cost, DEAR_COORDINATE)
+        dearness = (len(span) + 4 * n_band) * len(span) ** 2 * HESSIAN_CYCLES
+        dearness /= ROUND_CYCLES + n_active * len(span) * min(span.gram.cost, DEAR_COORDINATE)
         #: How many steps it serves for.
-        self.life = min(dearness if len(sample) == len(band) else math.inf, STEPS_A_HESSIAN)
+        self.life = min(dearness if stride == 1 else math.inf, STEPS_A_HESSIAN)
         #: The bias follows a step du by −mean·du.
-        self.mean = span.project(rows[sample], weights / (weights.sum() or 1.0))
+        self.mean = span.project(rows, weights / (weights.sum() or 1.0))
 
         def scatter(part: Indices) -> Floats:
             total = np.zeros((len(span), len(span)), span.dtype)
             for first in range(0, len(part), HESSIAN_CHUNK):
                 some = part[first : first + HESSIAN_CHUNK]
-                F = span.coordinates(rows[sample[some]])
+                F = span.coordinates(rows[some])
                 F -= self.mean.astype(F.dtype)
                 F *= np.sqrt(weights[some, None] / weights.max()).astype(F.dtype)
                 total += F.T @ F
             return total
 
-        n_parts = min(HESSIAN_PARTS, 1 + len(sample) // HESSIAN_CHUNK)
-        parts = threads.side_by_side(scatter, np.array_split(np.arange(len(sample)), n_parts))
+        n_parts = min(HESSIAN_PARTS, 1 + len(rows) // HESSIAN_CHUNK)
+        parts = threads.side_by_side(scatter, np.array_split(np.arange(len(rows)), n_parts))
         H = np.multiply(sum(parts), weights.max(initial=0.0), dtype=np.float64)
         self.cholesky = _factor(H, 10 * np.finfo(parts[0].dtype).eps * H.diagonal().sum())
 

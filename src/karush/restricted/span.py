@@ -7,12 +7,15 @@ wide rows, and only if it is small.
 
 import math
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import lapack
 
-from karush.costs import DEAR_COORDINATE, HESSIAN_CHUNK, PROJECTED_ROWS
+from karush.costs import DEAR_COORDINATE, HESSIAN_CHUNK
 from karush.gram import Gram, Precision, screening
+from karush.gram.cross import CrossKernel
+from karush.restricted.shard import Basis, Linear
 from karush.runtime.arrays import Floats, Indices
 from karush.runtime.caching import cached_property
 
@@ -52,24 +55,27 @@ class Span:
         """The landmarks' coefficients in the function with coordinates u."""
         return u @ self.whitening
 
-    def values(self, rows: Indices, u: Floats) -> Floats:
-        """Φu at the rows."""
-        if not u.any():
-            return np.zeros(len(rows))
-        return self.gram.accumulate(rows, self.landmarks, self.coefficients(u))
+    @property
+    def basis(self) -> Basis:
+        """The functions that shards work with: here the landmarks' kernels, which need no L."""
+        return CrossKernel(self.gram, self.gram, self.landmarks)
+
+    def function(self, u: Floats, bias: float) -> Linear:
+        """Φu + bias, in terms of the `basis`."""
+        return Linear(self.coefficients(u), bias)
+
+    def whitened(self, products: Floats) -> Floats:
+        """Φᵀβ, from the products of β with the `basis`."""
+        return self.whitening @ products
 
     def error_size(self, u: Floats) -> float:
-        """The likely error of `values`, in units of `Gram.rounding`."""
+        """The likely error of Φu, in units of `Gram.rounding`."""
         return float(screening.size(self.coefficients(u) * self.gram.magnitudes[self.landmarks]))
 
     def project(self, rows: Indices, beta: Floats) -> Floats:
         """Φᵀβ: the coordinates of the point of the span that is nearest to Σ β·φ(row)."""
-        sums = np.zeros(len(self))
-        for first in range(0, len(rows), PROJECTED_ROWS):
-            used = first + np.flatnonzero(beta[first : first + PROJECTED_ROWS])
-            if len(self) and len(used):
-                sums += self.gram.accumulate(self.landmarks, rows[used], beta[used])
-        return self.whitening @ sums
+        (used,) = beta.nonzero()
+        return self.whitened(self.basis.products(rows[used], beta[used]))
 
     def coordinates(self, rows: Indices) -> Floats:
         """φ for a few rows, with a row for each, in the precision of the kernel values."""
@@ -87,7 +93,11 @@ class Span:
     def stored(self, rows: Indices, memory: float) -> "Span":
         """With those rows' coordinates kept, if they fit and kernel values cost more to compute."""
         size = len(rows) * len(self) * self.dtype.itemsize
-        if self.gram.cost < DEAR_COORDINATE or not 0 < size <= memory:
+        if (
+            self.gram.cost < DEAR_COORDINATE
+            or not 0 < size <= memory
+            or len(rows) > self.gram.most_stored
+        ):
             return self
         Phi = np.empty((len(rows), len(self)), self.dtype)
         for first in range(0, len(rows), HESSIAN_CHUNK):
@@ -95,25 +105,44 @@ class Span:
             Phi[some] = self.coordinates(rows[some])
         places = np.zeros(rows.max() + 1, np.intp)
         places[rows] = np.arange(len(rows))
-        return _StoredSpan(self.gram, self.landmarks, self.factor, self.whitening, Phi, places)
+        stored = _Coordinates(Phi, places)
+        return _StoredSpan(self.gram, self.landmarks, self.factor, self.whitening, stored)
 
 
-@dataclass(frozen=True)
-class _StoredSpan(Span):
+class _Coordinates(NamedTuple):
+    """A `Basis` that is Φ itself."""
+
     Phi: Floats
     #: Where each row of the Gram matrix is in `Phi`.
     places: Indices
 
-    def values(self, rows: Indices, u: Floats) -> Floats:
-        return (self.Phi @ u.astype(self.dtype))[self.places[rows]].astype(np.float64)
+    def values(self, rows: Indices, coefficients: Floats) -> Floats:
+        u, places = coefficients.astype(self.Phi.dtype), self.places[rows]
+        few = 4 * len(rows) < len(self.Phi)  # which repays copying them
+        return (self.Phi[places] @ u if few else (self.Phi @ u)[places]).astype(np.float64)
+
+    def products(self, rows: Indices, coefficients: Floats) -> Floats:
+        F = self.Phi[self.places[rows]]
+        return (coefficients.astype(F.dtype) @ F).astype(np.float64)
+
+
+@dataclass(frozen=True)
+class _StoredSpan(Span):
+    _stored: _Coordinates
+
+    @property
+    def basis(self) -> Basis:
+        return self._stored
+
+    def function(self, u: Floats, bias: float) -> Linear:
+        return Linear(u, bias)
+
+    def whitened(self, products: Floats) -> Floats:
+        return products
 
     def error_size(self, u: Floats) -> float:
         """Whitening in float32 adds errors of its own, for which there is no estimate."""
         return math.inf
 
-    def project(self, rows: Indices, beta: Floats) -> Floats:
-        used = beta != 0
-        return (beta[used].astype(self.dtype) @ self.coordinates(rows[used])).astype(np.float64)
-
     def coordinates(self, rows: Indices) -> Floats:
-        return self.Phi[self.places[rows]]
+        return self._stored.Phi[self._stored.places[rows]]

@@ -25,7 +25,12 @@ from karush.restricted.span import Span
 from karush.runtime import threads
 from karush.tolerances import HEAD_START_TOL, LANDMARK_PIVOTS, LAST_STAGE_TOL, STAGE_TOL
 from karush.training.formulations import Formulation
+from karush.training.restricted_claim import restricted_problem, variables
 from karush.training.tasks import Task
+
+
+def search_in(span: Span, formulation: Formulation, task: Task, start: Position) -> Search:
+    return Search(restricted_problem(formulation, task, span.gram, span.landmarks), span, start)
 
 
 def from_samples(formulation: Formulation, task: Task, span: Span, limits: Limits) -> Position:
@@ -35,7 +40,7 @@ def from_samples(formulation: Formulation, task: Task, span: Span, limits: Limit
         strides.append(STAGE_GROWTH * strides[-1])
     position = None
     for stride in reversed(strides):
-        part = task.every(stride)
+        part = task.every(stride) if stride > 1 else task
         # The multipliers of a one-class model have a fixed sum, which w grows with.
         share = formulation.sum_share
         if position is None:
@@ -44,7 +49,7 @@ def from_samples(formulation: Formulation, task: Task, span: Span, limits: Limit
             position = position._replace(u=STAGE_GROWTH * position.u)
         if stride > 1:
             tol = STAGE_TOL if stride > STAGE_GROWTH else LAST_STAGE_TOL
-            position = Search(formulation.problem(part), span, position).rough(tol, limits)
+            position = search_in(span, formulation, part, position).rough(tol, limits)
     assert position is not None
     return position
 
@@ -78,6 +83,6 @@ def from_span(formulation: Formulation, task: Task, gram: Gram, limits: Limits) 
         landmarks = np.random.default_rng(0).permutation(support)[:m]
         span = Span.of(gram, landmarks, LANDMARK_PIVOTS[1]).at(Precision.INT16)
         position = from_samples(formulation, task, span, limits)
-        search = Search(formulation.problem(task), span, position._replace(steps=0))
+        search = search_in(span, formulation, task, position._replace(steps=0))
         search.run(HEAD_START_TOL, limits)
-    return Start(search.beta, near=True)
+    return Start(variables(formulation, search.problem, task), near=True)

@@ -11,6 +11,7 @@ import numpy as np
 from karush.certificate import CODES, Status
 from karush.gram import Precision
 from karush.limits import LIMITS
+from karush.restricted.gap import RestrictedProblem
 from karush.restricted.newton import Position, Search
 from karush.restricted.span import Span
 from karush.runtime import threads
@@ -23,12 +24,15 @@ from karush.tolerances import (
     RESTRICTED_FOLD_TOL,
     RESTRICTED_TARGET,
 )
-from karush.training.calibration import Folds, fold_bounds, sigmoids_of
+from karush.training.calibration import FOLDS, Folds, fold_bounds, sigmoids_of
 from karush.training.functions import DecisionFunctions, Part
 from karush.training.head_start import from_samples
-from karush.training.restricted_claim import RestrictedClaim
+from karush.training.restricted_claim import Candidate, restricted_problem
 from karush.training.solving import KernelFit
 from karush.training.tasks import Task
+
+#: The most rows of a class that a sigmoid is fitted to, which are plenty for its two parameters.
+CALIBRATED_ROWS = 2**16
 
 
 class RestrictedFit:
@@ -57,38 +61,41 @@ class RestrictedFit:
         return float(2 * self.limits.memory / (64 * m**2 + stored))
 
     def _one(self, number: int) -> DecisionFunctions:
-        task, limits = self.tasks.task(np.array([number])), self.limits
+        task, limits = self._task(number), self.limits
         if self.progress:
             limits = replace(limits, report=self.progress.reporter(number))
         span, fast = self._span(task)
-        history = list[tuple[float, float, float]]()
         position = self._warm(span, number) or from_samples(self.formulation, task, fast, limits)
+        problem = restricted_problem(self.formulation, task, self.gram, span.landmarks)
+        offset, history = float(self.formulation.offset(task)), list[tuple[float, float, float]]()
+        del task  # the shards now have all that it held
         for level in [fast] if fast.dtype == span.dtype else [fast, span]:
-            search = Search(self.formulation.problem(task), level, position)
+            search = Search(problem, level, position)
             reason, position = search.run(RESTRICTED_TARGET * limits.tol, limits), search.position
             history += search.history
-            sums, width = search.precise_values(span)[None], search.width
-            bias = np.array([search.bias]) + self.formulation.offset(task)
-            del search  # to make room for the claim's own copy of the problem
-            coefficients = self._coefficients(task, span, position.u)
-            claim = RestrictedClaim(self.formulation, task, self.gram, limits.tol, width)
-            verdict = claim.verdict(coefficients, sums, bias)
+            search.refine(span)
+            coefficients, width = span.coefficients(position.u), search.band.width
+            function = span.landmarks, coefficients, search.bias, offset, width
+            verdict = Candidate(problem, self.gram, *function).verdict(limits.tol, span)
             if verdict.passed[0] or reason in LIMITS:
                 break
-        functions = DecisionFunctions.of(
-            task.rows, coefficients, bias, history=Ragged.one(np.array(history))
-        )
+        intercept, steps = np.array([search.bias + offset]), Ragged.one(np.array(history))
+        functions = DecisionFunctions.of(span.landmarks, coefficients[None], intercept, 1.0, steps)
         reason = Status.PRECISION_LIMIT if reason is Status.OPTIMAL else reason
         # A one-class w that is only the rounding of the sum that it cancels from is 0.
-        cancelled = 1e-7 * claim.problem.totals[0, 0] * span.factor.max(initial=0.0)
+        cancelled = 1e-7 * problem.total * span.factor.max(initial=0.0)
         if np.linalg.norm(position.u) < cancelled and reason not in LIMITS:
             reason = Status.ZERO_MARGIN
         functions.figures[:], functions.certain[:] = verdict.figures(CODES[reason]), verdict.certain
         functions.iterations[:], functions.smoothing[:] = position.steps, width
         if self.folds is not None:
-            found = self._calibrate(task, level, position._replace(steps=0), self.folds)
+            del problem, search  # to make room for the folds' shards
+            found = self._calibrate(number, level, position._replace(steps=0), self.folds)
             functions.sigmoids[:], functions.cut_short[:] = found
         return functions
+
+    def _task(self, number: int) -> Task:
+        return self.tasks.task(np.array([number]))
 
     def _span(self, task: Task) -> tuple[Span, Span]:
         """The span of the task's landmarks, and the same in the precision that a search can use.
@@ -96,7 +103,7 @@ class RestrictedFit:
         Leaving out a direction of squared length ρ costs about C·ρ of the objective. It must also
         be short beside the distances between the landmarks, which a flat kernel makes tiny.
         """
-        rows = task.rows[0, np.isin(task.rows[0], self.landmarks)]
+        rows = task.rows[0, np.isin(task.rows[0], self.landmarks, kind="table")]
         K = self.gram.square(rows[:: 1 + len(rows) // 64]) if len(rows) else np.ones((1, 1))
         length = K.diagonal().mean() or 1.0
         C = self.formulation.bound * task.weights.mean()
@@ -120,20 +127,36 @@ class RestrictedFit:
         known = rows < len(self.gram.magnitudes)
         return Position(span.project(rows[known], coefficients[known]), 0.2)
 
-    def _coefficients(self, task: Task, span: Span, u: Floats) -> Floats:
-        """One for each of the task's rows."""
-        by_row = np.zeros(len(self.gram.magnitudes))
-        by_row[span.landmarks] = span.coefficients(u)
-        return by_row[task.rows]
-
     def _calibrate(
-        self, task: Task, span: Span, whole: Position, folds: Folds
+        self, number: int, span: Span, whole: Position, folds: Folds
     ) -> tuple[Floats, bool]:
         """As `calibrate` does, with each fold solved in the same span."""
-        held_out, scores, solved = folds.held_out(task), [], True
-        for bounds in fold_bounds(task, held_out):
-            search = Search(self.formulation.problem(task._replace(weights=bounds)), span, whole)
+
+        def without(fold: int) -> RestrictedProblem:
+            task = self._task(number)
+            (bounds,) = fold_bounds(task, folds.numbers[task.rows][None] == fold)
+            task = task._replace(weights=bounds)
+            return restricted_problem(self.formulation, task, self.gram, span.landmarks)
+
+        sample, own = _scored_rows(self._task(number), folds)
+        scores, solved = np.zeros((FOLDS, *sample.rows.shape)), True
+        for fold in range(FOLDS):
+            search = Search(without(fold), span, whole)
             reason = search.run(max(self.limits.tol, RESTRICTED_FOLD_TOL), self.limits)
             solved &= reason not in LIMITS
-            scores.append(search.values + search.bias)
-        return sigmoids_of(np.array(scores)[:, None], task, folds), not solved
+            function, held_out = span.function(search.u, search.bias), own.numbers == fold
+            scores[fold, 0, held_out] = function.at(span.basis, sample.rows[0, held_out])
+            del search
+        return sigmoids_of(
+            scores, sample._replace(rows=np.arange(len(own.numbers))[None]), own
+        ), not solved
+
+
+def _scored_rows(task: Task, folds: Folds) -> tuple[Task, Folds]:
+    """Evenly spaced rows of each class, and their part of the folds, weighted to stand for all."""
+    sides = [np.flatnonzero(task.targets[0] == sign) for sign in (1, -1)]
+    strides = [1 + len(side) // CALIBRATED_ROWS for side in sides]
+    places = np.concatenate([side[::k] for side, k in zip(sides, strides, strict=True)])
+    sample = Task._make(array[:, places] for array in task)
+    own = Folds._make(array[sample.rows[0]] for array in folds)
+    return sample, own._replace(weights=own.weights * np.where(sample.targets[0] > 0, *strides))
