@@ -13,7 +13,7 @@ import numpy as np
 from karush.certificate import Status
 from karush.costs import BATCH_CALL_WORK, FEW_CLASSES, TINY_ROWS
 from karush.dual.active_set import solve_by_newton
-from karush.dual.decomposition import _steps_worth_newton
+from karush.dual.decomposition import steps_worth_newton
 from karush.dual.smo import LazyRows, fetch, take_steps, trace_rows, work_array
 from karush.dual.solution import Estimate, Iterate, Publish, Solution, Start, tighter
 from karush.dual.solve import estimate
@@ -185,7 +185,7 @@ class _BatchSearch:
         (beta, values, places, reached, steps), everyone = self.state, self._scratch.everyone
         _, linear, lower, upper, group, _, _ = self._problem
         v = Variables(beta[k], lower[k], upper[k], linear[k], group[k], everyone, values[k])
-        worth = _steps_worth_newton(len(free_among(v, everyone)), len(everyone))
+        worth = steps_worth_newton(len(free_among(v, everyone)), len(everyone))
         if worth <= 3 * steps[k] and not self._limits.reached(steps[k]):
             K, most = self._gram.block(self._gram.rows[places[k]]), self._budget - steps[k]
             steps[k] += solve_by_newton(v, everyone, K, v.beta, target, most)[0]

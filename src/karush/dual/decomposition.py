@@ -31,7 +31,8 @@ from karush.runtime import forks
 from karush.runtime.arrays import Floats, Indices, Mask
 
 
-def _steps_worth_newton(n_free: int, size: int) -> float:
+def steps_worth_newton(n_free: int, size: int) -> float:
+    """The SMO steps that take as long as Newton's method would, on a working set of that size."""
     if n_free > 0.8 * MOST_FREE:
         return math.inf
     return max(1000, (10 + n_free / 3) * step_cost(n_free, size) / (200 + size / 2))
@@ -53,7 +54,7 @@ def solve_working_set(
     """
     v, size, before = search.variables, len(chosen), search.beta[chosen]
     block = search.gram.block(search.rows[v.row[chosen]])
-    patience = _steps_worth_newton(min(survey.n_free[0], size), size)
+    patience = steps_worth_newton(min(survey.n_free[0], size), size)
     allowed = 0 if newton_first and patience < math.inf else int(min(patience, MOST_SMO_STEPS))
     trace = solve_by_smo(v, chosen, block, survey, goal, int(min(allowed, max_steps)))
     if complete:  # else the set's violation is not the problem's
@@ -63,7 +64,7 @@ def solve_working_set(
     search.effort += max(steps, ROUND_STEPS)
     if steps == allowed:
         n_free = len(free_among(v, chosen))
-        if _steps_worth_newton(n_free, size) <= 3 * (allowed or patience):
+        if steps_worth_newton(n_free, size) <= 3 * (allowed or patience):
             more, gained = solve_by_newton(v, chosen, block, before, goal, max_steps - steps)
             steps, work = steps + more, more * step_cost(n_free, size)
             search.work, search.effort = search.work + work, search.effort + work / (400 + size)
