@@ -10,6 +10,7 @@ import pytest
 from commands import run
 from hypothesis import given
 from hypothesis import strategies as st
+from problems import blobs
 from scipy.special import expit
 from sklearn import metrics
 from sklearn.feature_extraction.text import TfidfVectorizer
@@ -17,7 +18,7 @@ from sklearn.inspection import permutation_importance
 from sklearn.preprocessing import QuantileTransformer, scale
 
 import karush
-from karush.cli import scoring
+from karush.cli import report, scoring
 from karush.cli.fitting import choosing
 from karush.cli.splits import Dated, Shuffled
 
@@ -467,3 +468,32 @@ def test_mistakes(flags, message):
     rare_events(0, 200)[0].to_csv("t.csv", index=False)
     assert message in run(f"fit t.csv -C 1 --gamma 1 {flags}", 2).stderr
     assert not Path("model.karush").exists()
+
+
+def test_new_rows_with_an_empty_target_column_are_explained():
+    X = np.random.default_rng(0).normal(size=(90, 2))
+    frame = pd.DataFrame(X, columns=["a", "b"]).assign(y=np.digitize(X[:, 0], [-0.5, 0.5]))
+    fit(frame, "--target y --kernel linear --C 1")
+    frame.assign(y="").to_csv("new.csv", index=False)
+    first, second = explained("new.csv")["importance"]
+    assert first["column"] == "a"
+    assert first["mean change of the score"] > 3 * second["mean change of the score"]
+    printed = run("inspect model.karush").stdout
+    assert "the worst of 3 classes" in printed
+    assert "the gap alone decides" in printed
+
+
+def test_a_linear_model_of_wide_rows_is_first_tried_at_a_small_C():
+    X = np.random.default_rng(0).normal(size=(60, 200))
+    frame = pd.DataFrame(X).add_prefix("x").assign(y=X[:, 0] > 0)
+    flags = "--target y --kernel linear --scaling standard --no-weigh-columns --holdout 0"
+    assert fit(frame, flags)[1]["tuning"]["tried"][0]["C"] == 1 / 32
+
+
+@pytest.mark.parametrize("kind", [karush.SVC, karush.LinearSVC])
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_a_reports_margins_are_below_one_just_for_support_vectors(kind, n_classes):
+    X, y = blobs(0, 90, classes=n_classes)
+    model = kind(tol=1e-8).fit(X, y)
+    margins = report._margins(model._model, X, y)
+    assert np.flatnonzero(margins < 1 + 1e-5).tolist() == sorted(model.support_)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import karush
 from karush.cli.inputs import model_of, tables_for
 from karush.cli.scoring import actual
-from karush.cli.summary import certificate_summary
+from karush.cli.summary import certificate_summary, is_from_fit
 from karush.cli.terminal import show, working
 from karush.estimators.storage import restore
 from karush.runtime.archive import Plain
@@ -33,24 +33,21 @@ def encoded(model: TableModel, given: SimpleNamespace, with_target: bool = True)
     """If it is not `with_target`, every row is kept."""
     target, findings = model.target, Findings()
     supervised = with_target and model.kind != "one-class"
-    if supervised and not (model.history or given.target or target.name == LABEL):
+    if supervised and not (is_from_fit(model) or given.target or target.name == LABEL):
         raise ValueError(f"{given.model} does not know the name of its target. Give --target.")
     # `karush fit` told remarks and totals from data by all the columns, even those it did not use.
-    others = with_target and bool(model.history)
-    (table,) = tables_for(model, given, [target.name] * supervised, whole=True, others=others)
+    as_in_fit = with_target and is_from_fit(model)
+    (table,) = tables_for(model, given, [target.name] * supervised, whole=True, others=as_in_fit)
     if not supervised:
         notes: list[str] = []
-        if with_target and model.history:  # the rows that `karush fit` would take
+        if as_in_fit:
             table = without_blanks(without_totals(table, notes), model.feature_names_in_, notes)
         return Encoded(model.encode(table, findings), None, None, notes + findings.lines())
     plan = usable_rows(
         table, target.name, isinstance(target, ClassColumn), getattr(target, "levels", ())
     )
     cells = plan.table[target.name]
-    y, X = (
-        target.encode(cells, findings).ravel(),
-        model.encode(plan.table, findings),
-    )
+    y, X = target.encode(cells, findings).ravel(), model.encode(plan.table, findings)
     return Encoded(X, y, actual(target, cells), plan.notes + findings.lines())
 
 
@@ -63,7 +60,8 @@ def recomputed(model: TableModel, data: Encoded, tol: float | None = None) -> di
                 unknown = (note for note in data.notes if UNKNOWN_LABEL in note)
                 raise ValueError(f"The model was not trained on these data. {' '.join(unknown)}")
             y = estimator.classes_[y]
-        summary = certificate_summary(karush.certify(estimator, data.X, y, tol=tol))
+        certificate = karush.certify(estimator, data.X, y, tol=tol)
+        summary = certificate_summary(certificate, model.estimator)
     except ValueError as error:
         summary = {"status": "not certified", "converged": False, "reason": str(error)}
     return summary | {"recomputed": True}

@@ -47,19 +47,15 @@ def _first_index(source: Source, width: int) -> int:
 
 def as_table_model(saved: Saved, source: Source, name: str | None) -> TableModel:
     """`name` is that of the target's column, if the user has given one."""
-    names, width = (
-        None if saved.feature_names is None else saved.feature_names.tolist(),
-        saved.shape[1],
-    )
+    names = None if saved.feature_names is None else saved.feature_names.tolist()
+    width = saved.shape[1]
     features: Given
     layout = () if names is None else tuple(map(str, names))
     if names is None and source.path.is_fifo():
         raise ValueError(f"A model of unnamed features reads {source.path} twice. Give it a file.")
     if not (source.tabular or source.no_header) and names is None and name is None:
-        features, name = (
-            [AsGiven(width, _first_index(source, width), saved.model.spec.kernel.built_in)],
-            LABEL,
-        )
+        features = [AsGiven(width, _first_index(source, width), saved.model.spec.kernel.built_in)]
+        name = LABEL
     else:
         if names is None:
             table = next(stream_table(source, [name] if name else [], others=True))

@@ -26,6 +26,8 @@ _ROWS, _WORK = (100, 3000), 3e10
 #: Of the features of LIBSVM text, so many of the commonest are looked at.
 _MOST_FEATURES = 300
 _NEIGHBOURS = 10
+#: At a fit's tolerance, Σ coefficient × row is within this share of w. Other rows are far off.
+_W_ERROR = 0.1
 
 
 def _columns(model: TableModel, X: Matrix) -> dict[str, slice]:
@@ -140,7 +142,7 @@ def _support_of(model: TableModel, given: SimpleNamespace) -> Encoded | None:
     X = data.X[svm.support]
     weights: Matrix = svm.weights
     error, size = abs(svm.coefficients @ X - weights).max(), abs(weights).max()
-    return data._replace(X=X, y=data.y[svm.support]) if error <= 0.1 * size else None
+    return data._replace(X=X, y=data.y[svm.support]) if error <= _W_ERROR * size else None
 
 
 def _neighbours(

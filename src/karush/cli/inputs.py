@@ -5,6 +5,7 @@ from dataclasses import replace
 from types import SimpleNamespace
 
 from karush.cli.estimator_files import AsGiven, as_table_model
+from karush.cli.summary import is_from_fit
 from karush.formats import model_file
 from karush.model import Saved
 from karush.tables.cells import LABEL, Table
@@ -84,10 +85,13 @@ def tables_for(
 
 
 def has_target(model: TableModel, given: SimpleNamespace) -> bool:
-    """Whether the data has the model's target. A pipe is read only once, so it needs a flag."""
+    """Whether the data has the model's target. A pipe is read only once, so it needs a flag.
+
+    New rows often have the target's column, with nothing in it yet.
+    """
     if given.target or isinstance(model.features[0], Indexed | AsGiven):
         return True
-    if given.data.is_fifo():
+    if given.data.is_fifo() or not is_from_fit(model):
         return False
     first = next(tables_for(model, given, [], others=True))
-    return bool(model.history and named_among(first, [model.target.name]))
+    return any(any(first[name].words) for name in named_among(first, [model.target.name]))

@@ -14,6 +14,7 @@ import numpy as np
 from karush.cli.errors import warn
 from karush.cli.inputs import model_of, tables_for
 from karush.cli.sections import abridged
+from karush.cli.summary import is_from_fit
 from karush.cli.terminal import working
 from karush.runtime.arrays import Indices, Matrix
 from karush.runtime.files import replacing
@@ -55,7 +56,7 @@ def _columns(
     columns = {cells.name: _spelled(cells.contents(), cells.codes, as_json) for cells in kept}
     target, predicted = model.target, model.predictions(X)
     name = f"predicted {target.name}" if target.name in columns else target.name
-    if model.kind == "one-class" and model.history:
+    if model.kind == "one-class" and is_from_fit(model):
         scores = -model.decisions(X)
         return columns | {name: (scores > 0).tolist(), "anomaly score": scores.tolist()}
     if not isinstance(target, ClassColumn):

@@ -6,7 +6,6 @@ from html import escape
 from types import SimpleNamespace
 
 import numpy as np
-from sklearn.base import BaseEstimator
 
 from karush.cli import figures
 from karush.cli.certify import encoded, recomputed
@@ -17,7 +16,7 @@ from karush.cli.scoring import Guess, scores, shown_metrics
 from karush.cli.sections import Section, Summary, abridged, figure, sections
 from karush.cli.summary import summarise
 from karush.cli.terminal import show, working
-from karush.estimators.storage import restore
+from karush.model import Model
 from karush.multiclass import class_pairs
 from karush.runtime.archive import Plain
 from karush.runtime.arrays import Floats, Given, Indices, Matrix
@@ -122,17 +121,14 @@ def _plots(model: TableModel, X: Matrix, guess: Guess | None) -> Iterator[str]:
         caption = "Calibration. Honest probabilities lie in the band about the diagonal."
         yield _figure(caption, figures.reliability, guess)
     caption = "Margins. A row below 1 would be a support vector, and below 0 is on the wrong side."
-    margins = _margins(restore(model.estimator), X, guess.truth)
+    margins = _margins(model.estimator.model, X, guess.truth)
     yield _figure(caption, figures.histogram, margins, "least y·f(x)", (0, 1))
 
 
-def _margins(estimator: BaseEstimator, X: Matrix, y: Indices) -> Floats:
+def _margins(svm: Model, X: Matrix, y: Indices) -> Floats:
     """Each row's least signed value, over the decision functions that involve its class."""
-    k, known = len(estimator.classes_), y >= 0
-    if pairwise := hasattr(estimator, "decision_function_shape"):
-        estimator.decision_function_shape = "ovo"
-    values = estimator.decision_function(X).reshape(len(known), -1)
-    if pairwise or k == 2:
+    k, known, values = svm.n_classes, y >= 0, svm.decisions(X)
+    if k == 2 or not svm.spec.linear:
         positive, negative = np.eye(k)[class_pairs(k).T]
         signs = (positive - negative).T[y]
     else:
@@ -142,8 +138,8 @@ def _margins(estimator: BaseEstimator, X: Matrix, y: Indices) -> Floats:
 
 def _page(model: TableModel, given: SimpleNamespace) -> tuple[str, dict[str, Plain]]:
     summary, data, name = summarise(model), encoded(model, given), given.data.name
-    certificate, rows = recomputed(model, data), counted(n_rows := data.X.shape[0])
-    notes, rows = [f"In {name}, {note}" for note in data.notes], f"{rows} of {name}"
+    certificate, n_rows = recomputed(model, data), data.X.shape[0]
+    notes, rows = [f"In {name}, {note}" for note in data.notes], f"{counted(n_rows)} of {name}"
     if "reason" in certificate:
         for note in abridged(data.notes):
             warn(note)

@@ -120,13 +120,15 @@ def _certificate_section(certificate: Summary) -> Section:
     if "reason" in certificate:
         return Section(title, [*rows, ["reason", certificate["reason"]]])
     if certificate["pairs"]:
-        rows[0][1] += f" (the figures are for the worst of {certificate['pairs']} class pairs)"
+        parts = "classes" if certificate["linear"] else "class pairs"
+        rows[0][1] += f" (the figures are for the worst of {certificate['pairs']} {parts})"
+    by_gap = " (the gap alone decides)" * (certificate["linear"] or certificate["restricted"])
     rows += [
         ["relative gap", f"{certificate['gap']:.2e}"],
-        ["KKT violation", f"{certificate['kkt_violation']:.2e}"],
+        ["KKT violation", f"{certificate['kkt_violation']:.2e}{by_gap}"],
         ["primal, dual", f"{certificate['primal']:.9g}, {certificate['dual']:.9g}"],
     ]
-    if certificate.get("restricted"):
+    if certificate["restricted"]:
         rows.append(["restricted", "to the span of the support vectors, by --max-vectors"])
     return Section(title, rows)
 

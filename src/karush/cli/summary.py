@@ -29,12 +29,19 @@ _NONE = {
 }
 
 
-def certificate_summary(certificate: Certificate) -> dict[str, Plain]:
+def is_from_fit(model: TableModel) -> bool:
+    """Whether `karush fit` made it. An estimator that was saved from Python has no history."""
+    return bool(model.history)
+
+
+def certificate_summary(certificate: Certificate, saved: Saved) -> dict[str, Plain]:
     names = "status", "converged", "gap", "kkt_violation", "primal", "dual", "restricted"
-    return {name: getattr(certificate, name) for name in names} | {"pairs": len(certificate.pairs)}
+    figures = {name: getattr(certificate, name) for name in names}
+    return figures | {"pairs": len(certificate.pairs), "linear": bool(saved.model.spec.linear)}
 
 
 def _estimator_summary(saved: Saved) -> dict[str, Plain]:
+    certificate = certificate_summary(saved.certificate, saved) if saved.model.outcome else _NONE
     given = saved.parameters | {"kernel": saved.model.spec.kernel.name}
     labels = () if saved.labels is None else saved.labels
     parameters = {name: given[name] for name in _PARAMETERS if given.get(name) is not None}
@@ -49,7 +56,7 @@ def _estimator_summary(saved: Saved) -> dict[str, Plain]:
         "features": saved.shape[1],
         "support_vectors": None if saved.model.spec.linear else len(saved.model.support),
         "classes": [str(label) for label in labels],
-        "certificate": certificate_summary(saved.certificate) if saved.model.outcome else _NONE,
+        "certificate": certificate,
     }
 
 
@@ -64,7 +71,7 @@ def _column_summary(feature: Feature) -> dict[str, Plain]:
 def summarise(model: TableModel | Saved) -> dict[str, Plain]:
     if isinstance(model, Saved):
         return _estimator_summary(model)
-    if not model.history:
+    if not is_from_fit(model):
         return _estimator_summary(model.estimator)
     target = model.target
     return {

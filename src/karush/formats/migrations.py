@@ -10,7 +10,7 @@ from collections.abc import Callable
 import numpy as np
 import scipy.sparse as sp
 
-from karush.certificate import FIGURES, Status
+from karush.certificate import CODES, FIGURES, Status
 from karush.multiclass import class_pairs
 from karush.runtime import archive
 from karush.runtime.archive import Plain
@@ -109,10 +109,8 @@ def _outcome(found: dict[str, Plain], linear: bool) -> dict[str, Plain]:
     if "figures" in pairs:
         figures, named = pairs["figures"], pairs["labels"][pairs["places"]].tolist()
     else:  # version 1 kept a certificate for each pair of labels
-        figures, named = (
-            np.array(list(map(_figures, pairs.values() or [certificate])), FIGURES),
-            list(pairs),
-        )
+        figures = np.array(list(map(_figures, pairs.values() or [certificate])), FIGURES)
+        named = list(pairs)
     solved = list(range(len(figures)))
     if named and not linear:
         every = found["classes_"][class_pairs(len(found["classes_"]))].tolist()
@@ -133,4 +131,4 @@ def _outcome(found: dict[str, Plain], linear: bool) -> dict[str, Plain]:
 
 def _figures(certificate: dict[str, Plain]) -> tuple[Plain, ...]:
     numbers = (certificate[name] for name in ("primal", "dual", "gap", "kkt_violation"))
-    return *numbers, list(Status).index(Status(certificate["status"])), certificate["degenerate"]
+    return *numbers, CODES[Status(certificate["status"])], certificate["degenerate"]

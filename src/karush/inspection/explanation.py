@@ -78,8 +78,6 @@ class Explanation(Displayed):
     bias : float
     """
 
-    _stationarity = 0.0
-
     def __init__(self, audit: KernelPart) -> None:
         reading, (task, coefficients, sums, bias, _) = audit.reading, audit.function
         self._reading, self._point = reading, audit.point
@@ -92,10 +90,8 @@ class Explanation(Displayed):
         self.classes, self.bias = audit.classes, audit.intercept
         self._stationarity = audit.point.stationarity
         self._hard, self._tol = reading.formulation.hard, reading.tol
-        self._scale, self._total = (
-            float(np.max(audit.point.scale)),
-            audit.point.problem.totals.sum(),
-        )
+        self._scale = float(np.max(audit.point.scale))
+        self._total = audit.point.problem.totals.sum()
 
     @cached_property
     def _variables(self) -> Multipliers:
@@ -300,6 +296,7 @@ class Explanation(Displayed):
         columns = Table(
             {name: rows[name] for name in ("row", "alpha", "lambda", "slack", "margin", "role")}
         )
+        support = np.flatnonzero(rows["alpha"] > 0)
         return [
             f"{title or self.kind.capitalize()}: {self.certificate.status}",
             *self.diagnoses,
@@ -307,9 +304,5 @@ class Explanation(Displayed):
             Table({"KKT condition": list(conditions), "residual": list(conditions.values())}),
             Table(role=list(self.counts), rows=list(self.counts.values())),
             "The support vectors, from the least slack to the most (to_frame() has every row):",
-            columns.take(
-                np.argsort(np.where(rows["alpha"] > 0, rows["slack"], np.inf), kind="stable")[
-                    : np.count_nonzero(rows["alpha"] > 0)
-                ]
-            ),
+            columns.take(support[np.argsort(rows["slack"][support], kind="stable")]),
         ]

@@ -67,10 +67,11 @@ def _logs(columns: list[Numeric], values: list[Floats]) -> list[Numeric]:
 
 
 def _quantiles(columns: list[Numeric], values: list[Floats]) -> list[Numeric]:
-    filled = np.column_stack([np.nan_to_num(x, nan=c.fill) for c, x in zip(columns, values)])  # noqa: B905
+    pairs = list(zip(columns, values, strict=True))
+    filled = np.column_stack([np.nan_to_num(x, nan=column.fill) for column, x in pairs])
     ranks = QuantileTransformer(n_quantiles=min(_QUANTILES, len(filled)), subsample=None)
     heights, found = ranks.fit(filled).transform(ranks.quantiles_), []
-    for at, (column, x) in enumerate(zip(columns, values, strict=True)):
+    for at, (column, x) in enumerate(pairs):
         places, firsts = np.unique(ranks.quantiles_[:, at], return_index=True)
         if len(places) > 2:
             knots = tuple(zip(places.tolist(), heights[firsts, at].tolist(), strict=True))

@@ -3,6 +3,9 @@
 The search starts from the simplest recipe, and takes a change only if it gains more than the
 folds' noise would explain. So ties go to the simpler model, and the search seldom reaches a large
 C, which would make the final fit slow.
+
+`SVCCV` cannot do this climb. It scores cells on one matrix, whereas here each fold has its own
+column weights, and the kernels and encodings compete on the same parts of the folds.
 """
 
 import itertools
@@ -56,7 +59,7 @@ _PROBES, _NUDGE = 150, 0.2
 #: A linear model starts from at most this C, since its squared loss wants less than the hinge does.
 _LINEAR_C = 0.125
 #: It starts lower if C × the rows' mean |x|² would pass this. Such a fit is slow, and overfits.
-_LINEAR_COST = 4
+_LINEAR_COST = 8
 #: In standard deviations of the target, with the usual one first.
 _EPSILONS = 0.1, 0.3, 0.02
 
@@ -157,13 +160,13 @@ class Search:
 
     def _trial(self, recipe: Recipe, weights: Sequence[dict[str, float] | None]) -> Trial:
         # The encodings are learned here, so that no two threads do it.
-        self._data.encoded(recipe.scaling, recipe.text), self._data.target(recipe.log_target)
+        self._data.encoded(recipe.scaling, recipe.text)
+        self._data.target(recipe.log_target)
 
         def validate(fold: int) -> tuple[TableModel, Guess]:
             own, (train, test) = replace(recipe, weights=weights[fold]), self._folds[fold]
-            limit = (
-                {} if recipe.kernel == "linear" else {"max_iter": _STEPS * max(len(train), 1000)}
-            )
+            steps = _STEPS * max(len(train), 1000)
+            limit = {} if recipe.kernel == "linear" else {"max_iter": steps}
             model = own.fit(self._data, train, None, tol=ROUGH_TOL, n_jobs=1, **limit)
             X, truth = own.rows(self._data, test), self._truth[test]
             if self._calibrates:  # two numbers for each pair of classes can hardly overfit
@@ -260,14 +263,15 @@ class Search:
 
         for cell in itertools.product(sorted(Cs or [best.recipe.C]), sorted(gammas or [gamma])):
             best = at(*cell) if at(*cell).beats(best) else best
-        fixed = bool(Cs), bool(gammas) or not has_gamma
-        moves = [m for m in _MOVES if all(f == 1 for f, own in zip(m, fixed, strict=True) if own)]
+        fixed_C, fixed_gamma = bool(Cs), bool(gammas) or not has_gamma
+        moves = [move for move in _MOVES if not (fixed_C and move[0] != 1)]
+        moves = [move for move in moves if not (fixed_gamma and move[1] != 1)]
         while found := _step(best, moves, at):
             move, better = found
             gain, best = best.loss - better.loss, better
             if best.loss - _CATCH_UP * gain > to_beat:
                 break
-            moves.sort(key=lambda other: other != move)
+            moves.sort(key=lambda other: other != move)  # the move that gained is tried first
         cells = [
             {"C": C, **({"gamma": gamma} if gamma else {}), "score": self._score(trial)}
             for (C, gamma), trial in tried.items()
