@@ -19,13 +19,19 @@ from karush.data.device import DeviceMatrix
 from karush.data.moments import require_finite_values
 from karush.data.rows import Layout, as_compared, as_matrix
 from karush.gram import Gram, Precision, gram_for_prediction, screening
+from karush.gram.few_rows import is_one_wide_row, kernel_rows
 from karush.kernels import KernelFunction
-from karush.multiclass import Tally, class_pairs, tally
+from karush.multiclass import Tally, class_pairs, elect, tally
 from karush.runtime import threads
 from karush.runtime.arrays import Floats, Given, Indices, Labels, Matrix, length
 from karush.runtime.caching import cached_property
 from karush.runtime.ragged import Ragged
 from karush.spec import Spec
+
+#: With so many classes for each row to predict, evaluating only the pairs that matter is quicker.
+_CLASSES_A_ROW = 12
+#: With more rows than this, evaluating all the pairs for a vector of rows is quicker anyway.
+_ELECTED_ROWS = 8
 
 
 @dataclass(frozen=True)
@@ -175,7 +181,10 @@ class Model:
     def _decide(self, X: Given) -> Floats:
         """Decision values with a row for each function."""
         if self.weights is None:
-            return self._evaluate(self._against(X), np.arange(length(X)))
+            if not is_one_wide_row(gram := self._against(X)):
+                return self._evaluate(gram, np.arange(length(X)))
+            (values,) = kernel_rows(gram, 1, self._sources)
+            return (self.coefficients @ values + self.intercepts)[:, None]
         rows = as_compared(X, self.spec.kernel.comparison)
         if sp.issparse(self.weights):
             layout, columns = self._compact_w
@@ -201,8 +210,23 @@ class Model:
             return (decisions[0] >= 0).astype(np.intp)
         return self._tally(decisions).winners(break_ties)
 
+    def _elected(self, X: Given) -> Indices | None:
+        """The classes of a few rows, from only the pairs that matter, if that can tell them."""
+        if self.spec.linear or isinstance(X, DeviceMatrix) or sp.issparse(self.weights):
+            return None
+        if self.weights is None:
+            terms, rows = self.coefficients, kernel_rows(self._against(X), length(X), self._sources)
+        else:
+            terms, rows = self.weights, as_compared(X, self.spec.kernel.comparison)
+            rows = np.array(rows.toarray() if sp.issparse(rows) else rows, np.float64, order="C")
+        winners = [elect(terms, self.intercepts, row, self.n_classes) for row in rows]
+        return None if -1 in winners else np.array(winners)
+
     def _classify(self, X: Given, break_ties: bool) -> Indices:
         n = length(X)
+        few = n <= min(_ELECTED_ROWS, self.n_classes / _CLASSES_A_ROW)
+        if few and not break_ties and (elected := self._elected(X)) is not None:
+            return elected
         if (
             self.weights is not None
             or n < FLOAT32_PREDICTION_ROWS

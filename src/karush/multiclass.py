@@ -10,10 +10,12 @@ import numpy as np
 import scipy.sparse as sp
 
 from karush.runtime.arrays import Floats, Indices, Matrix, frozen
-from karush.runtime.jit import jit
+from karush.runtime.jit import inner, jit
 
 #: Each pair of classes has a decision function, and this many classes have two million pairs.
 MOST_CLASSES = 2000
+#: A sum that is this share of its terms has the same sign in whatever order they are added.
+_CLEAR_SIGN = 1e-12
 
 
 @functools.lru_cache(maxsize=1)
@@ -72,6 +74,64 @@ def tally(decisions: Floats, pairs: Indices, n_classes: int, units: Floats) -> T
     counts = Tally(np.zeros(shape), np.zeros(shape), np.full(shape, np.inf))
     _count(np.ascontiguousarray(decisions), pairs, units, counts)
     return counts
+
+
+class _Functions(NamedTuple):
+    """The arrays of a CSR matrix with a row for each pair, and the pairs' intercepts."""
+
+    coefficients: Floats
+    #: Empty if every row has all the columns.
+    columns: Indices
+    starts: Indices
+    intercepts: Floats
+
+
+@inner
+def _decision(functions: _Functions, pair: int, values: Floats) -> float:
+    """NaN if it is not finite, or if adding the terms in another order might change its sign."""
+    total = size = 0.0
+    first, columns = functions.starts[pair], functions.columns
+    for entry in range(first, functions.starts[pair + 1]):
+        column = columns[entry] if len(columns) else entry - first
+        term = functions.coefficients[entry] * values[column]
+        total, size = total + term, size + abs(term)
+    total += functions.intercepts[pair]
+    return total if _CLEAR_SIGN * size <= abs(total) < np.inf else np.nan
+
+
+@jit
+def _elect(functions: _Functions, values: Floats, losses: Indices, rivals: Indices) -> int:
+    n_classes = len(losses)
+    for allowed in range(n_classes):
+        for own in range(n_classes):
+            while losses[own] <= allowed:
+                other = rivals[own] + (rivals[own] == own)
+                if other == n_classes:
+                    return own
+                low, high = min(own, other), max(own, other)
+                pair = low * (2 * n_classes - low - 3) // 2 + high - 1
+                decision = _decision(functions, pair, values)
+                if np.isnan(decision):
+                    return -1
+                losses[own] += (decision > 0) != (own == low)
+                rivals[own] = other + 1
+    return -1
+
+
+def elect(coefficients: Matrix, intercepts: Floats, values: Floats, n_classes: int) -> int:
+    """The first of three or more classes that has most votes, by coefficients·values + intercepts.
+
+    That is the class with fewest losses. So each class meets its rivals only until it has lost more
+    often than some number, which rises from 0 until one class has met them all. As in Park and
+    Fürnkranz's QWeighted, most pairs are never evaluated. It is −1 if rounding could decide.
+    """
+    if isinstance(coefficients, np.ndarray):
+        starts = np.arange(0, coefficients.size + 1, len(values))
+        functions = _Functions(coefficients.ravel(), starts[:0], starts, intercepts)
+    else:
+        arrays = coefficients.data, coefficients.indices, coefficients.indptr
+        functions = _Functions(*arrays, intercepts)
+    return _elect(functions, values, np.zeros(n_classes, np.intp), np.zeros(n_classes, np.intp))
 
 
 def line_of(own: Indices, other: Indices) -> Indices:

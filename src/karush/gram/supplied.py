@@ -173,6 +173,10 @@ class PrecomputedGram(SuppliedGram):
         (gather if self._by_source else _gather_transposed)(self._K, rows, block)
         return block
 
+    def rectangle(self, targets: Indices, sources: Indices) -> Floats:
+        by_source = self._K if self._by_source else self._K.T
+        return by_source[sources[:, None], targets].astype(np.float64, copy=False)
+
     def accumulate(self, targets: Indices, sources: Indices, coefficients: Matrix) -> Floats:
         terms = Terms.of(coefficients, np.dtype(np.float64))
         sums, columns = np.zeros((len(terms.starts) - 1, len(targets))), sources[terms.positions]

@@ -126,7 +126,8 @@ class CompileCache(NullCache):
         return f"{self._function}-{hashlib.sha256(variant.encode()).hexdigest()[:16]}.nbc"
 
     def load_overload(self, signature: object, context: Any) -> CompileResult | None:
-        context.refresh()
+        # Numba's own cache refreshes the context here. That imports all that it can compile, which
+        # takes longer than the rest of a small fit's start, and which finished code does not need.
         content = _read(self._file_name(signature, context.codegen()), self._checksum)
         return CompileResult._rebuild(context, *pickle.loads(content)) if content else None
 

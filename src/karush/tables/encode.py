@@ -83,7 +83,7 @@ def _ordinary(x: Floats) -> Floats:
     return x[np.abs(x - median) <= reach]
 
 
-def _with_margins(low: _Bound, high: _Bound) -> tuple[_Bound, _Bound]:
+def with_margins(low: _Bound, high: _Bound) -> tuple[_Bound, _Bound]:
     """A range, with its own width added on each side. What lies beyond that is far from it."""
     return low - (high - low), high + (high - low)
 
@@ -125,7 +125,7 @@ class Numeric:
         fill, low, high = float(_FILLS[how.impute](usual)), float(usual[0]), float(usual[-1])
         clipped, centre, scale = len(usual) < len(filled), 0.0, 1.0
         if how.scale:
-            x = np.where(np.isnan(x), fill, x.clip(*_with_margins(low, high)) if clipped else x)
+            x = np.where(np.isnan(x), fill, x.clip(*with_margins(low, high)) if clipped else x)
             centre, scale = float(x.mean()), float(x.std()) if np.ptp(x) > 1e-150 else 1.0
         return cls(cells.name, fill, centre, scale, low, high, clipped, cells.unit)
 
@@ -146,7 +146,7 @@ class Numeric:
 
     def bounds(self) -> tuple[float, float]:
         """What x is clipped to."""
-        return _with_margins(self.low, self.high) if self.clipped else (-math.inf, math.inf)
+        return with_margins(self.low, self.high) if self.clipped else (-math.inf, math.inf)
 
     def numbers(self, cells: Cells, findings: Findings) -> Floats:
         """Each row's number or NaN, read as the training column was."""
@@ -176,7 +176,7 @@ class Numeric:
         findings.add(self.name, f"{EMPTY} (taken as {self.fill:g})", np.count_nonzero(empty))
         far = _outside(x, self.low, self.high)
         if far.any() and not 2 * np.count_nonzero(far) > len(x) >= _MANY_ROWS:
-            far = _outside(x, *_with_margins(self.low, self.high))
+            far = _outside(x, *with_margins(self.low, self.high))
         if far.any():
             kind = f"{FAR} of {self.low:g} to {self.high:g}" + " (and clipped)" * self.clipped
             example = f"{x[far.argmax()]:g} in data row {cells.rows[far.argmax()]}"
@@ -196,7 +196,7 @@ class Numeric:
 
     def log_bounds(self) -> tuple[float, float]:
         """What a predicted logarithm is clipped to, as its exponential would grow without limit."""
-        return 0.0, math.log1p(_with_margins(self.low, self.high)[1] / self.knee)
+        return 0.0, math.log1p(with_margins(self.low, self.high)[1] / self.knee)
 
     def decode(self, outputs: Floats) -> Floats:
         """A target's values, from the SVM's."""
@@ -274,14 +274,18 @@ class Categorical:
 
 
 def places_of(cells: Cells, levels: tuple[str, ...]) -> Indices:
-    """Each distinct cell's level, or -1. Failing an exact match, a single loose one will do."""
+    """Each distinct cell's level, or -1."""
+    return places_of_words(cells.words, levels)
+
+
+def places_of_words(words: list[str], levels: tuple[str, ...]) -> Indices:
+    """Each word's level, or -1. Failing an exact match, a single loose one will do."""
     exact = {word: i for i, word in enumerate(levels)}
-    if all(word in exact for word in cells.words):
-        return np.array([exact[word] for word in cells.words], int)
+    if all(word in exact for word in words):
+        return np.array([exact[word] for word in words], int)
     rivals = Counter(map(loosely, levels))
     loose = {loosely(word): i for word, i in exact.items() if rivals[loosely(word)] == 1}
-    places = [exact[w] if w in exact else loose.get(loosely(w), -1) for w in cells.words]
-    return np.array(places, int)
+    return np.array([exact[w] if w in exact else loose.get(loosely(w), -1) for w in words], int)
 
 
 @dataclass(frozen=True)
@@ -322,7 +326,7 @@ class Indexed:
         """What each feature is clipped to."""
         if self.clipped is None or self.low is None or self.high is None:
             return np.full(self.width, -np.inf), np.full(self.width, np.inf)
-        low, high = _with_margins(self.low, self.high)
+        low, high = with_margins(self.low, self.high)
         return np.where(self.clipped, low, -np.inf), np.where(self.clipped, high, np.inf)
 
     def encode(self, X: Matrix, findings: Findings) -> Matrix:
@@ -330,7 +334,7 @@ class Indexed:
         findings.add(self.name, UNUSED, (np.diff(X.indptr) > np.diff(kept.indptr)).sum())
         values, columns = kept.data, kept.indices
         if self.low is not None and self.high is not None:
-            low, high = _with_margins(self.low, self.high)
+            low, high = with_margins(self.low, self.high)
             if len(far := np.flatnonzero(_outside(values, low[columns], high[columns]))):
                 rows = np.unique(np.searchsorted(kept.indptr, far, side="right"))
                 example = f"{self.indices[columns[far[0]]]}:{values[far[0]]:g}"

@@ -17,6 +17,7 @@ from karush.tables.cells import FEATURES, Findings, Table
 from karush.tables.dates import Dates
 from karush.tables.encode import EMPTY, UNUSED, Categorical, ClassColumn, Indexed, Numeric, Vector
 from karush.tables.number_format import NumberFormat
+from karush.tables.one_row import encode_cell, only_row
 from karush.tables.read import from_frame
 from karush.tables.text import Text
 
@@ -30,14 +31,22 @@ _SPARSE_WIDTH = 8
 _MOST_WARNINGS = 30
 
 
+def _is_sparse(features: tuple[Feature, ...]) -> bool:
+    n_filled = sum(1 if isinstance(each, Categorical | Text) else each.width for each in features)
+    return sum(feature.width for feature in features) > _SPARSE_WIDTH * n_filled
+
+
+def _dense(block: Matrix) -> Floats:
+    return block.toarray() if sp.issparse(block) else block
+
+
 def encode_table(features: tuple[Feature, ...], table: Table, findings: Findings) -> Matrix:
     blocks: list[Matrix] = [feature.encode(table[feature.name], findings) for feature in features]
     if isinstance(features[0], Indexed):
         return blocks[0]
-    n_filled = sum(1 if isinstance(each, Categorical | Text) else each.width for each in features)
-    if sum(feature.width for feature in features) > _SPARSE_WIDTH * n_filled:
+    if _is_sparse(features):
         return sp.hstack([sp.csr_array(block) for block in blocks], format="csr")
-    return np.hstack([block.toarray() if sp.issparse(block) else block for block in blocks])
+    return np.hstack([_dense(block) for block in blocks])
 
 
 def weighted(X: Matrix, weights: Floats | None) -> Matrix:
@@ -160,34 +169,59 @@ class TableModel:
 
     def transform(self, X: Given) -> Matrix:
         """The rows as the SVM sees them: an array, or CSR if nearly all values are 0."""
+        rows = self._encoded(X)
+        return sp.csr_array(rows) if _is_sparse(self.features) else rows
+
+    def _encoded(self, X: Given) -> Matrix:
+        """`transform`, except that a single row may be dense."""
         first, findings = self.features[0], Findings()
         if isinstance(first, Indexed):
             X = sp.csr_array(X, dtype=np.float64).tocoo()  # which checks and sorts the indices
             shape = X.shape[0], X.shape[1] + first.first_index
             table = {FEATURES: sp.csr_array((X.data, (X.row, X.col + first.first_index)), shape)}
-        else:
-            names = self.feature_names_in_
-            table = from_frame(X, names, self.number_format, self.worded, self.layouts)
-        X = self.encode(table, findings)
+            rows = self.encode(table, findings)
+        elif (rows := self._one_row(X, findings)) is None:
+            rows = self.encode(self._table(X, self.feature_names_in_), findings)
         if lines := findings.lines(EMPTY, UNUSED):  # neither is a surprise to the caller
             warnings.warn(" ".join(lines[:_MOST_WARNINGS]), stacklevel=3)
-        return X
+        return rows
+
+    def _table(self, X: Given, names: list[str]) -> Table:
+        return from_frame(X, names, self.number_format, self.worded, self.layouts)
+
+    def _one_row(self, X: Given, findings: Findings) -> Floats | None:
+        """X encoded, if it is a single row with each column under its exact name."""
+        cells, features, number_format = only_row(X), self.features, self.number_format
+        if not all(feature.name in cells for feature in features):
+            return None
+        plain = [encode_cell(each, cells[each.name], number_format) for each in features]
+        left = [each.name for each, part in zip(features, plain, strict=True) if part is None]
+        if len(left) == len(features):
+            return None
+        table = self._table(X, left) if left else {}
+        if any(len(column.rows) != 1 for column in table.values()):
+            return None
+        parts = [
+            part or _dense(each.encode(table[each.name], findings))[0]
+            for each, part in zip(features, plain, strict=True)
+        ]
+        return weighted(np.concatenate(parts)[None], self.weights)
 
     def predict(self, X: Given) -> Floats:
         """Each row's label, its value in the target's units, or −1 for an anomaly and else 1."""
-        predicted = self.predictions(self.transform(X))
+        predicted = self.predictions(self._encoded(X))
         return self.classes_[predicted] if isinstance(self.target, ClassColumn) else predicted
 
     def predict_proba(self, X: Given) -> Floats:
         """The probability of each of `classes_`, for each row."""
-        return self.probabilities(self.transform(X))
+        return self.probabilities(self._encoded(X))
 
     def decision_function(self, X: Given) -> Floats:
         """A value that is positive for `classes_[1]`, or with more classes a score for each.
 
         In a model of anomalies it is negative for them. A classifier's threshold does not move it.
         """
-        return self.decisions(self.transform(X))
+        return self.decisions(self._encoded(X))
 
     def score(self, X: Given, y: Given, sample_weight: Given = None) -> float:
         """Accuracy, or R² for a regression."""
