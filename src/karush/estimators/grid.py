@@ -16,19 +16,14 @@ from karush.estimators.lazy import is_lazy
 from karush.estimators.validation import TrainingSet
 from karush.gram import Gram
 from karush.multiclass import class_pairs, tally
-from karush.runtime import threads
 from karush.runtime.arrays import Floats, Indices
+from karush.runtime.ragged import Ragged
 from karush.runtime.workers import SharedData, Workers
-from karush.training.cross_validation import (
-    CPath,
-    Fold,
-    GridSolver,
-    RecentSolutions,
-    Solved,
-    held_out_predictions,
-)
-from karush.training.formulations import Formulation
+from karush.training.cross_validation import CPath, Fold, GridSolver, RecentSolutions
+from karush.training.formulations import Penalised
 from karush.training.functions import DecisionFunctions, assemble
+from karush.training.held_out import Solved
+from karush.training.tasks import Classes
 from karush.training.train import formulation_of, train
 from karush.training.warm import WarmStart
 
@@ -104,7 +99,7 @@ class Grid(CrossValidation[KernelEstimator]):
         limits = estimator._limits()
         self.gram = estimator._gram(estimator._spec(data.weights), data)
         folds = [Fold(fold.tasks, partial(self._at, fold)) for fold in self._trains]
-        self._solver = GridSolver(folds, limits)
+        self._solver = GridSolver(folds, self._members(), limits)
         self._options = self._with(probability=False)._options()
         self._starts = RecentSolutions(limits.memory)
         self._shared: SharedData[Study] | None = None
@@ -113,8 +108,17 @@ class Grid(CrossValidation[KernelEstimator]):
         gamma, C = cell
         return C, gamma if isinstance(gamma, float) else self.gram.kernel.gamma
 
-    def _at(self, fold: TrainingSet, C: float) -> Formulation:
-        return formulation_of(self._with(C=C)._spec(fold.weights), self.gram)
+    def _members(self) -> Ragged:
+        """By class, the rows that any fold is trained or scored on."""
+        data, used = self._data, np.zeros(len(self._data.weights))
+        for rows in (*(fold.tasks.rows for fold in self._trains), *self._study.tests):
+            used[rows] = 1.0
+        if data.labels is None:
+            return Ragged.one(used.nonzero()[0])
+        return Classes.of(data.targets, used, np.ones(len(data.labels))).members
+
+    def _at(self, fold: TrainingSet, C: float) -> Penalised:
+        return cast(Penalised, formulation_of(self._with(C=C)._spec(fold.weights), self.gram))
 
     def _grams(self, gamma: Hashable) -> list[Gram]:
         """Each fold's matrix. 'scale' is measured on the fold's own rows."""
@@ -181,40 +185,42 @@ class Grid(CrossValidation[KernelEstimator]):
 
     def _score_together(self, paths: list[CPath], advance: Advance) -> list[_Scored]:
         grams = {gamma: self._grams(gamma) for gamma in {path.gamma for path in paths}}
-        if self._estimator.max_vectors is None:
-            solved = self._solver.solve(paths, grams, advance)
-        else:
-            share = _part_of(advance, 1 / len(paths))
-            solved = [self._restricted(path, grams[path.gamma][path.fold], share) for path in paths]
         plain = self._study.scoring.scorer is None
 
-        def score(number: int) -> _Scored:
-            path, models = paths[number], [solution.functions for solution in solved[number]]
-            rate = self._plain_scores if plain else self._scorers_scores
-            return _Scored(
-                rate(path, grams[path.gamma][path.fold], models),
-                [WarmStart(functions.support, functions.beta, 1.0) for functions in models],
-                sum(not solution.converged for solution in solved[number]),
-            )
+        def finish(path: CPath, solved: Solved) -> _Scored | Solved:
+            """A user's scorer need not be safe in threads, so it waits."""
+            return self._scored(path, solved) if plain else solved._replace(matrix=None)
 
-        # A user's scorer need not be safe in threads.
-        return threads.side_by_side(score, range(len(paths)), None if plain else 1)
+        if self._estimator.max_vectors is None:
+            found = self._solver.solve(paths, grams, finish, advance)
+        else:
+            share = _part_of(advance, 1 / len(paths))
+            found = [finish(p, self._restricted(p, grams[p.gamma][p.fold], share)) for p in paths]
+        return [
+            own if isinstance(own, _Scored) else self._scored(path, own)
+            for path, own in zip(paths, found, strict=True)
+        ]
 
-    def _restricted(self, path: CPath, gram: Gram, advance: Advance) -> list[Solved]:
+    def _scored(self, path: CPath, solved: Solved) -> _Scored:
+        rate = self._plain_scores if self._study.scoring.scorer is None else self._scorers_scores
+        return _Scored(rate(path, solved), solved.starts(), int(np.sum(~solved.converged)))
+
+    def _restricted(self, path: CPath, gram: Gram, advance: Advance) -> Solved:
         """Each cell has landmarks of its own, so each is a whole fit."""
-        fold, solved = self._trains[path.fold], []
+        fold, models, converged = self._trains[path.fold], [], []
         for C in path.Cs:
             spec, limits = self._with(C=C)._spec(fold.weights), self._estimator._limits()
             model = train(spec, fold, gram, limits, self._options)
-            functions = DecisionFunctions.of_model(model)
-            solved.append(Solved(functions, model.certificate(fold.labels).converged))
+            models.append(DecisionFunctions.of_model(model))
+            converged.append(model.certificate(fold.labels).converged)
             advance(1 / len(path.Cs))
-        return solved
+        functions = DecisionFunctions.chain(models)
+        return Solved(functions, np.array(converged), gram, None, np.zeros(len(models), bool))
 
-    def _plain_scores(self, path: CPath, gram: Gram, models: list[DecisionFunctions]) -> Floats:
+    def _plain_scores(self, path: CPath, solved: Solved) -> Floats:
         """Accuracy or R² at every C."""
         rows, data = self._study.tests[path.fold], self._data
-        predicted = partial(held_out_predictions, gram, rows, models, self._estimator.tol)
+        predicted = partial(solved.predictions, rows, self._estimator.tol)
         truth = data.targets[rows], self._study.scoring.weights[rows]
         if data.labels is None:
             return r2_scores(predicted(lambda decisions: decisions[0]), *truth)
@@ -226,14 +232,13 @@ class Grid(CrossValidation[KernelEstimator]):
 
         return accuracies(predicted(vote), *truth)
 
-    def _scorers_scores(
-        self, path: CPath, gram: Gram, models: list[DecisionFunctions]
-    ) -> list[float]:
+    def _scorers_scores(self, path: CPath, solved: Solved) -> list[float]:
         """The user's scorer at every C, on a real estimator that holds the fold's solution."""
-        scoring, fold = self._study.scoring, self._trains[path.fold]
+        scoring, fold, gram = self._study.scoring, self._trains[path.fold], solved.gram
         scores = []
-        for C, functions in zip(path.Cs, models, strict=True):
+        for number, C in enumerate(path.Cs):
             model = self._with(C=C, gamma=gram.kernel.gamma, probability=False, verbose=False)
+            functions = solved.models(np.array([number]))
             model._adopt_fit(assemble(model._spec(fold.weights), fold, gram, functions), fold)
             if hasattr(self._estimator, "predict_proba") and scoring.reads_probabilities:
                 model.probability = model.warm_start = True

@@ -1,58 +1,50 @@
 """Solve a grid of (gamma, C) on several folds, sharing all the work that can be shared.
 
-A *C path* is one gamma on one fold, along rising values of C, each solution starting the next. It
-has a *job* for each task, or for each class block of small tasks, and threads share out the jobs.
-Those of one gamma and task share a stored kernel block. A job never sees its fold's validation
-rows, nor a solution that did.
+A *C path* is one gamma on one fold, along rising values of C, each solution starting the next. All
+paths read one stored matrix, or else a series of blocks that each cover some classes. A task that
+is too large for that goes to the whole solver. No solution ever sees its fold's validation rows,
+nor starts from one that did.
 """
 
-import itertools
+import functools
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
-import scipy.sparse as sp
 
-from karush.costs import (
-    COEFFICIENT_BYTES,
-    CROWDED_FUNCTIONS,
-    DEAR,
-    FLOAT64_BLOCK_ROWS,
-    FUNCTION_BYTES,
-    NEAR_OCTAVES,
-    PREDICTED_VALUES,
-)
+from karush.costs import COEFFICIENT_BYTES, FUNCTION_BYTES, NEAR_OCTAVES, ONE_BLOCK_ROWS
 from karush.dual.solution import Start
-from karush.gram import Gram, Precision, screening
-from karush.gram.stored import StoredGram, stored
+from karush.gram import Gram, Precision
+from karush.gram.shared import SharedMatrix, Sharing
+from karush.gram.stored import StoredGram, most_rows
 from karush.limits import Limits
 from karush.problem import DualProblem
 from karush.runtime import threads
-from karush.runtime.arrays import Floats, Indices
-from karush.training.batches import ClassBlock, class_blocks
-from karush.training.folds import solve_fold
-from karush.training.formulations import Formulation
+from karush.runtime.arrays import Indices, Mask
+from karush.runtime.ragged import Ragged
+from karush.training.batches import batches, grouped
+from karush.training.folds import solve_along_path
+from karush.training.formulations import Penalised
 from karush.training.functions import DecisionFunctions
-from karush.training.tasks import Tasks
+from karush.training.held_out import Solved
+from karush.training.tasks import Classes, Tasks
 from karush.training.warm import WarmStart
-
-#: Validation rows are predicted in whole panels of this many.
-_PANEL_ROWS = 64
 
 #: A number, "scale" or "auto", or None for a kernel that has no gamma.
 Gamma: TypeAlias = float | str | None
+Result = TypeVar("Result")
 
 
 class Fold(NamedTuple):
     tasks: Tasks
     #: The formulation at a value of C.
-    formulation: Callable[[float], Formulation]
+    formulation: Callable[[float], Penalised]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class CPath:
     """Values of C to solve, in rising order, at one gamma on one fold."""
 
@@ -63,30 +55,21 @@ class CPath:
     start: WarmStart | None
 
 
-class Solved(NamedTuple):
-    """A fold's functions at one (gamma, C), and whether all of them reached the tolerance."""
+class _Block(NamedTuple):
+    """The numbers of some tasks, and the rows whose matrix is stored for them, if any."""
 
-    functions: DecisionFunctions
-    converged: bool
-
-
-class _Job(NamedTuple):
-    path: CPath
-    gram: Gram
-    #: A task's number, or a block.
-    work: int | ClassBlock
-    n_rows: int
-    shared: threads.Once[Gram] | None = None
-    #: The size of the block that it shares, or that its block has.
-    n_bytes: int = 0
+    numbers: Indices
+    rows: Indices | None
 
 
-class _Step(NamedTuple):
-    """What a job has found at one C, for a batch of its tasks."""
+class _Part(NamedTuple):
+    """What has been found for a batch of a path's tasks. The functions go by C and then by task."""
 
     numbers: Indices
     functions: DecisionFunctions
-    converged: bool
+    #: By C: whether they all reached the tolerance, and whether a stored matrix is fine enough.
+    converged: Mask
+    resolved: Mask
 
 
 class RecentSolutions:
@@ -130,168 +113,156 @@ def _size(start: WarmStart) -> int:
 class GridSolver:
     """Solves paths. A path's solutions do not depend on which others are solved with it."""
 
-    def __init__(self, folds: Sequence[Fold], limits: Limits) -> None:
-        """The limits are for each solution."""
-        self._folds, self._limits = folds, limits
-        self._sizes = np.array([fold.tasks.sizes for fold in folds])
-        largest = (FUNCTION_BYTES + COEFFICIENT_BYTES * self._sizes).sum(axis=1).max()
+    def __init__(self, folds: Sequence[Fold], members: Ragged, limits: Limits) -> None:
+        """`members` has each class's rows, of any fold. The limits are for each solution."""
+        self._folds = [Fold(tasks, functools.cache(at)) for tasks, at in folds]
+        self._members, self._limits = members, limits
+        sizes = np.array([fold.tasks.sizes for fold in folds])
+        largest = (FUNCTION_BYTES + COEFFICIENT_BYTES * sizes).sum(axis=1).max()
         #: How many solutions fit in the memory, even if every row is a support vector.
         self.most_solutions = int(np.clip(limits.memory / largest, 1, 2**31))
+        self._sizes = sizes.max(axis=0)
+        #: The distances of all the rows, which last from one call of `solve` to the next.
+        self._distances: StoredGram | None = None
 
     def solve(
         self,
         paths: Sequence[CPath],
         grams: Mapping[Gamma, Sequence[Gram]],
+        finish: Callable[[CPath, Solved], Result],
         advance: Callable[[float], None],
-    ) -> list[list[Solved]]:
-        """Each path's solutions, given each gamma's matrix for each fold.
+    ) -> list[Result]:
+        """`finish` of each path's solutions, given each gamma's matrix for each fold.
 
-        `advance` is told each share of the work that is done.
+        It is called in threads. `advance` is told each share of the work that is done.
         """
-        by_gamma = itertools.groupby(paths, lambda path: path.gamma)
-        jobs, count = self._schedule([list(self._jobs(list(p), grams[g])) for g, p in by_gamma])
-        waiting = dict(enumerate(jobs))
-        keys = [id(job.path) for job in jobs]
-        cycles = [job.n_rows**2 * job.gram.cost for job in jobs]
-        del jobs  # so that a shared block is freed with its last job
+        n_rows, memory = len(self._members.joined), self._limits.memory
+        sharing = functools.cache(partial(Sharing, n_rows=n_rows, tol=self._limits.tol))
+        alike: dict[float | None, dict[CPath, Sharing]] = {}
+        for path in paths:
+            own = sharing(grams[path.gamma][path.fold])
+            alike.setdefault(own.key, {})[path] = own
 
-        def run(number: int) -> list[list[_Step]]:
-            courses = self._run(waiting.pop(number))
-            advance(1 / len(keys))
-            return courses
+        def solve_alike(key: float | None) -> dict[CPath, Result]:
+            found = self._solve_alike(alike[key], plans[key], lambda s: advance(s / len(paths)))
+            results = threads.side_by_side(lambda path: finish(path, found.pop(path)), list(found))
+            return dict(zip(alike[key], results, strict=True))
 
-        found: dict[int, list[list[_Step]]] = {id(path): [] for path in paths}
-        for key, courses in zip(
-            keys,
-            threads.scheduled(run, range(len(keys)), cycles, count, in_order=True),
-            strict=True,
-        ):
-            found[key] += courses
-        return [self._joined(path, found.pop(id(path))) for path in paths]
+        # The paths that share the distances have the memory to themselves.
+        firsts = {key: next(iter(group.values())) for key, group in alike.items()}
+        plans = {key: self._plan(own) for key, own in firsts.items()}
+        results = solve_alike(None) if None in alike else {}
+        if others := [key for key in alike if key is not None]:
+            self._distances = None
+            held = max(firsts[key].value_bytes * _most_values(plans[key]) for key in others)
+            for more in threads.side_by_side(solve_alike, others, max(1, int(memory / held))):
+                results |= more
+        return [results[path] for path in paths]
 
-    def _joined(self, path: CPath, courses: list[list[_Step]]) -> list[Solved]:
+    def _plan(self, sharing: Sharing) -> list[_Block]:
+        """As few blocks as fit in the memory: all the rows, two groups of classes, or one pair."""
+        members, tasks, (numbers,) = self._members, self._folds[0].tasks, self._sizes.nonzero()
+        most = most_rows(sharing.gram, self._limits.memory * 8 / sharing.value_bytes)
+        if sharing.gram.precision is Precision.THROUGH_W and self._sizes.max() > ONE_BLOCK_ROWS:
+            most = 0  # sums through w are quicker
+        if len(members.joined) <= most:
+            return [_Block(numbers, members.joined)]
+        if not isinstance(tasks, Classes):
+            return [_Block(numbers, None)]
+
+        def rows_of(some: Indices) -> Indices:
+            return members[np.unique(tasks.pairs[some])].joined
+
+        low, high = np.sort(grouped(members.counts, most / 2)[tasks.pairs[numbers]]).T
+        # The pairs within a group go with those between it and a neighbour.
+        high = np.maximum(high, 1)
+        keys = np.minimum(low, high - 1) * len(members) + high
+        order, blocks, large = keys.argsort(kind="stable"), [], []
+        for some in np.split(numbers[order], 1 + np.diff(keys[order]).nonzero()[0]):
+            for part in [some] if len(rows_of(some)) <= most else some[:, None]:
+                if len(rows := rows_of(part)) <= most:
+                    blocks.append(_Block(part, rows))
+                else:
+                    large.append(part)
+        return [*blocks, _Block(np.concatenate(large), None)] if large else blocks
+
+    def _solve_alike(
+        self, paths: dict[CPath, Sharing], plan: list[_Block], advance: Callable[[float], None]
+    ) -> dict[CPath, Solved]:
+        """Paths that can read the same stored values."""
+        parts: dict[CPath, list[_Part]] = {path: [] for path in paths}
+        sharing, stored = next(iter(paths.values())), None
+        for numbers, rows in plan:
+            stored = None  # so that two are never held at once
+            stored = None if rows is None else self._store(sharing, rows)
+            jobs = [(path, batch) for path in paths for batch in self._batches(path, numbers, rows)]
+            share = len(paths) * len(numbers) / np.count_nonzero(self._sizes) / max(1, len(jobs))
+            run = partial(self._run, paths, stored, partial(advance, share))
+            for (path, _), part in zip(jobs, threads.side_by_side(run, jobs), strict=True):
+                parts[path].append(part)
+            del run
+        whole = stored if stored and len(stored.rows) == len(self._members.joined) else None
+        return {
+            path: self._joined(path, parts.pop(path), own.gram, own.read(whole) if whole else None)
+            for path, own in paths.items()
+        }
+
+    def _store(self, sharing: Sharing, rows: Indices) -> StoredGram:
+        if sharing.key is not None or len(rows) < len(self._members.joined):
+            return sharing.store(rows)
+        self._distances = self._distances or sharing.store(rows)
+        return self._distances
+
+    def _batches(self, path: CPath, numbers: Indices, rows: Indices | None) -> list[Indices]:
         tasks = self._folds[path.fold].tasks
-        return [
-            Solved(
-                DecisionFunctions.in_order(tasks, [step[:2] for step in steps]),
-                all(step.converged for step in steps),
-            )
-            for steps in zip(*courses, strict=True)
-        ]
+        numbers = numbers[tasks.sizes[numbers] > 0]
+        if rows is not None and isinstance(tasks, Classes) and len(numbers) > 1:
+            return batches(tasks, numbers)
+        return list(numbers[:, None])
 
-    def _schedule(self, columns: list[list[_Job]]) -> tuple[list[_Job], int]:
-        """The jobs in order, and how many may run at once.
-
-        Threads begin on different tasks, so that none waits for another's block, as far as memory
-        allows: the blocks of two such sets of tasks may be alive together.
-        """
-        jobs = [job for column in columns for job in column]
-        abreast = count = threads.available()
-        if largest := max(job.n_bytes for job in jobs):
-            abreast = max(1, min(abreast, int(self._limits.memory / (2 * largest))))
-            batched = any(isinstance(job.work, ClassBlock) for job in jobs)
-            count = min(count, abreast * (2 if batched else len(self._folds)))
-
-        def turn(job: _Job) -> tuple[int, int]:
-            return -1 if isinstance(job.work, ClassBlock) else job.work // abreast, job.path.fold
-
-        ordered = [job for column in columns for job in sorted(column, key=turn)]
-        return ordered, count
-
-    def _jobs(self, paths: list[CPath], grams: Sequence[Gram]) -> Iterator[_Job]:
-        """Those of some paths that have the same gamma."""
-        gram, memory = grams[0], self._limits.memory / 2
-        sizes = self._sizes[[path.fold for path in paths]]
-        for path, alone in zip(paths, sizes, strict=True):
-            for block in class_blocks(self._folds[path.fold].tasks, gram, memory):
-                alone[np.concatenate(block.batches)] = 0
-                n_rows = len(block.rows)
-                yield _Job(path, grams[path.fold], block, n_rows, None, 8 * n_rows**2)
-        sharing = all(other is gram for other in grams) and gram.cost >= DEAR
-        for number in np.flatnonzero(sizes.any(axis=0)).tolist():
-            shared, n_bytes = self._shared_block(gram, number) if sharing else (None, 0)
-            for path, n_rows in zip(paths, sizes[:, number].tolist(), strict=True):
-                if n_rows:
-                    yield _Job(path, grams[path.fold], number, n_rows, shared, n_bytes)
-
-    def _shared_block(self, gram: Gram, number: int) -> tuple[threads.Once[Gram] | None, int]:
-        """A task's block over the rows of all the folds, if that is worthwhile, and its bytes."""
-        sizes, memory = self._sizes[:, number], self._limits.memory / 2
-        if sizes.max() <= FLOAT64_BLOCK_ROWS:
-            return None, 0
-        alike = (
-            self._folds[fold].tasks.task(np.array([number]))
-            for fold in np.flatnonzero(sizes).tolist()
-        )
-        (rows,) = np.bincount(np.concatenate([task.rows[0] for task in alike])).nonzero()
-        if (n_bytes := 4 * len(rows) ** 2) > memory:
-            return None, 0
-        return threads.Once(partial(stored, gram, rows, memory)), n_bytes
-
-    def _run(self, job: _Job) -> list[list[_Step]]:
-        """The steps along C, for the job's task or for each of its batches."""
-        if isinstance(job.work, ClassBlock):
-            block = StoredGram(job.gram, job.work.rows)
-            return [self._along_path(job, numbers, block) for numbers in job.work.batches]
-        shared = job.shared.get() if job.shared else job.gram
-        return [self._along_path(job, np.array([job.work]), shared)]
-
-    def _along_path(self, job: _Job, numbers: Indices, block: Gram) -> list[_Step]:
-        fold, earlier = self._folds[job.path.fold], job.path.start
-        task, formulations = fold.tasks.task(numbers), {C: fold.formulation(C) for C in job.path.Cs}
-        offset, steps = formulations[job.path.Cs[0]].offset(task), []
+    def _run(
+        self,
+        paths: dict[CPath, Sharing],
+        stored: StoredGram | None,
+        done: Callable[[], None],
+        job: tuple[CPath, Indices],
+    ) -> _Part:
+        (path, numbers), sharing = job, paths[job[0]]
+        tasks, at = self._folds[path.fold]
+        task, formulations = tasks.task(numbers), [at(C) for C in path.Cs]
 
         def first(problem: DualProblem) -> Start:
-            return earlier.start(problem, numbers) if earlier else Start()
+            return path.start.start(problem, numbers) if path.start else Start()
 
-        for problem, found in solve_fold(
-            task, formulations, first, job.gram, block, self._limits.from_now
-        ):
-            functions = DecisionFunctions.of(
-                task.rows, problem.coefficients(found.beta), found.bias + offset
-            )
-            steps.append(_Step(numbers, functions, bool(found.converged.all())))
-        return steps
+        matrix = sharing.read(stored) if stored else None
+        found = solve_along_path(task, formulations, first, sharing.gram, matrix, self._limits)
+        width = task.rows.shape[1]
+        functions = DecisionFunctions.of(
+            np.broadcast_to(task.rows, found.coefficients.shape),
+            found.coefficients.reshape(-1, width),
+            (found.bias + formulations[0].offset(task)).ravel(),
+        )
+        done()
+        return _Part(numbers, functions, *(np.asarray(flags.all(axis=1)) for flags in found[2:]))
+
+    def _joined(
+        self, path: CPath, parts: list[_Part], gram: Gram, matrix: SharedMatrix | None
+    ) -> Solved:
+        """A pair with an absent class has no part, and gets a constant that votes for the other."""
+        tasks, count = self._folds[path.fold].tasks, len(path.Cs)
+        if isinstance(tasks, Classes) and len(absent := (tasks.sizes == 0).nonzero()[0]):
+            none, every = np.empty((count * len(absent), 0), np.intp), np.ones(count, bool)
+            votes = np.tile(tasks.default_decisions(absent), count)
+            parts.append(_Part(absent, DecisionFunctions.of(none, 1.0 * none, votes), every, every))
+        functions = DecisionFunctions.chain([part.functions for part in parts])
+        converged, resolved = np.all([part[2:] for part in parts], axis=0)
+        if len(parts) > 1:
+            firsts = len(tasks) * np.arange(count)[:, None]
+            places = np.concatenate([(firsts + part.numbers).ravel() for part in parts])
+            parts.clear()
+            functions = functions[places.argsort()]
+        return Solved(functions, converged, gram, matrix, resolved)
 
 
-def held_out_predictions(
-    gram: Gram,
-    rows: Indices,
-    models: Sequence[DecisionFunctions],
-    tol: float,
-    predict: Callable[[Floats], Floats],
-) -> Floats:
-    """By model and row, `predict` of decision values that are right to within `tol`.
-
-    Models share their kernel values, as many at a time as memory allows.
-    """
-    step = max(1, PREDICTED_VALUES // (_PANEL_ROWS * len(models[0])))
-    groups = (models[first : first + step] for first in range(0, len(models), step))
-    return np.vstack([_predict_together(gram, rows, group, tol, predict) for group in groups])
-
-
-def _predict_together(
-    gram: Gram,
-    rows: Indices,
-    models: Sequence[DecisionFunctions],
-    tol: float,
-    predict: Callable[[Floats], Floats],
-) -> Floats:
-    functions = DecisionFunctions.chain(models)
-    support, coefficients = functions.matrix()
-    size = screening.size(coefficients).max() * gram.magnitudes[support].max(initial=0.0)
-    fast = gram.at(Precision.FLOAT32)
-    if len(support) and fast.rounding[rows].mean() * size < 3 * tol:
-        gram = fast
-
-    def batch(some: Indices) -> list[Floats]:
-        if len(functions) > CROWDED_FUNCTIONS * len(support) > 0:
-            kernel_values = gram.accumulate(some, support, sp.eye_array(len(support), format="csr"))
-            decisions = coefficients @ kernel_values
-        else:
-            decisions = gram.accumulate(some, support, coefficients)
-        decisions += functions.intercepts[:, None]
-        return [predict(own) for own in np.split(decisions, len(models))]
-
-    step = _PANEL_ROWS * max(1, PREDICTED_VALUES // (_PANEL_ROWS * len(functions)))
-    return np.hstack([batch(rows[first : first + step]) for first in range(0, len(rows), step)])
+def _most_values(plan: list[_Block]) -> int:
+    return max(1 if rows is None else len(rows) ** 2 for _, rows in plan)

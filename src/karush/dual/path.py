@@ -1,0 +1,302 @@
+"""Solve the problems of a fold along rising C in compiled code, from a shared matrix.
+
+This is the method of `decomposition.py` without Python, whose time would be most of a small
+search's, and would keep the threads waiting for each other. It makes no certificate, and it gives
+up on a problem at the first C that proves hard. Each problem has one group, which sums to zero.
+"""
+
+import math
+import time
+from typing import NamedTuple
+
+import numpy as np
+
+from karush.costs import ROUND_STEPS, SWEEP_CYCLES
+from karush.dual.one_set import SetMemory, count_free, solve_set
+from karush.dual.working_set import Survey, Variables, _fill, take_survey
+from karush.gram.shared import SharedKernel, add_rows, extend
+from karush.gram.stored import empty_block
+from karush.limits import Limits
+from karush.problem import DualProblem
+from karush.runtime import threads
+from karush.runtime.arrays import Floats, Indices
+from karush.runtime.jit import inner, jit
+from karush.runtime.simd import WIDE, lane_count, lanes, zeros
+
+#: A working set has this many variables for each free one, but within these limits.
+ROOM_FOR_FREE, SET_SIZES = 2, (128, 1536)
+#: A variable at a bound is left out if it is this share of the violation from the middle.
+LEFT_OUT_BEYOND = 0.15
+#: A working set is solved to this share of the violation if it has all the violators, or if not.
+COMPLETE_REDUCTION, PARTIAL_REDUCTION = 0.02, 0.3
+#: If a larger share of the support vectors is at a bound, a new C is met by scaling them all.
+MANY_AT_BOUND = 0.3
+#: In SMO steps, the effort after which one C is hard: so many, and so many for each row.
+HARD_STEPS = 40_000, 40
+
+
+class Paths(NamedTuple):
+    """Solutions, by C and then by problem."""
+
+    beta: Floats
+    bias: Floats
+    #: For each problem, how many values of C are solved, and the steps taken at the next.
+    solved: Indices
+    steps: Indices
+
+
+class _Aims(NamedTuple):
+    """The violation to reach at each C, and what may be spent on it."""
+
+    target: float
+    effort: int
+    steps: int
+    largest_set: int
+
+
+class _Scratch(NamedTuple):
+    """Working memory for one problem at a time, which lasts from one compiled call to the next."""
+
+    #: The problem in hand; the effort spent on its present C, or −1 before that is begun; how many
+    #: variables the block holds; and the steps taken on the last working set.
+    cursor: Indices
+    #: Rows as long as the variables. Their names are below.
+    numbers: Floats
+    indices: Indices
+    #: Kβ at each place of the matrix, and where the vectors begin that hold the problem's places.
+    values: Floats
+    columns: Indices
+    #: What it takes to choose a working set, to hold it and to solve it.
+    survey: Survey
+    cuts: Indices
+    block: Floats
+    memory: SetMemory
+
+
+# The bounds at this C, β before a move, and three rows that hold nothing for long.
+_LOWER, _UPPER, _BEFORE, _GRADIENT, _SPARE = range(5)
+_EVERYONE, _CHOSEN, _SOURCES, _TAKEN, _HELD, _IN_BLOCK = range(6)
+
+
+@inner
+def _cover(places: Indices, width: int, columns: Indices) -> int:
+    """List where the vectors begin that hold any of the places. Returns how many there are."""
+    for k in range(len(columns)):
+        columns[k] = 0
+    for place in places:
+        columns[np.uintp(place // width)] = 1
+    count = 0
+    for k in range(len(columns)):
+        used, columns[count] = columns[k], k * width
+        count += used
+    return count
+
+
+@inner
+def _follow(v: Variables, last: Floats, growth: float, lower: Floats, upper: Floats) -> float:
+    """Start from the last solution, for bounds that grow. Returns the multiple that was taken."""
+    n_bound = n_support = 0
+    for i in range(len(last)):
+        n_support += last[i] != 0
+        n_bound += (last[i] != 0) & ((last[i] == v.lower[i]) | (last[i] == v.upper[i]))
+    scaled = n_bound > MANY_AT_BOUND * n_support and growth < np.inf
+    for i in range(len(last)):
+        inside = min(max(growth * last[i], lower[i]), upper[i])
+        moved = lower[i] if last[i] == v.lower[i] else upper[i] if last[i] == v.upper[i] else inside
+        v.beta[i] = moved if scaled else last[i]
+    return growth if scaled else 1.0
+
+
+@inner
+def _begin(
+    v: Variables, problems: DualProblem, k: int, bounds: Floats, paths: Paths, s: _Scratch
+) -> float:
+    """Pose a problem's next C. Returns what to multiply Kβ by, or 0 to sum it afresh."""
+    c, lower, upper, growth = paths.solved[k], s.numbers[_SPARE], s.numbers[_SPARE + 1], 0.0
+    for i in range(len(v.beta)):
+        lower[i], upper[i] = bounds[c] * problems.lower[k, i], bounds[c] * problems.upper[k, i]
+    if c:
+        growth = _follow(v, paths.beta[c - 1, k], bounds[c] / bounds[c - 1], lower, upper)
+    for i in range(len(v.beta)):
+        v.lower[i], v.upper[i], s.numbers[_BEFORE, i] = lower[i], upper[i], 0.0
+    return growth
+
+
+@inner
+def _update(
+    v: Variables, chosen: Indices, kernel: SharedKernel, columns: Indices, s: _Scratch
+) -> int:
+    """Bring Kβ up to date with the chosen variables. Returns how many had moved."""
+    sources, changes, count = s.indices[_SOURCES], s.numbers[_SPARE], 0
+    for place in range(len(chosen)):
+        i = np.uintp(chosen[place])
+        sources[count], changes[count] = v.row[i], v.beta[i] - s.numbers[_BEFORE, place]
+        count += changes[count] != 0
+    add_rows(kernel, sources[:count], changes, columns, v.values)
+    return count
+
+
+@inner
+def _survey(v: Variables, s: _Scratch) -> float:
+    """The violation. Each variable's gradient is noted for rising and falling, or is infinite."""
+    gradients, rising, falling = s.numbers[_GRADIENT], s.numbers[_SPARE], s.numbers[_SPARE + 1]
+    for i in range(len(v.beta)):
+        gradients[i] = v.values[np.uintp(v.row[i])] + v.linear[i]
+    # In loops of their own these become vectors, and not branches that no CPU could predict.
+    for i in range(len(v.beta)):
+        rising[i] = gradients[i] + (0.0 if v.beta[i] < v.upper[i] else np.inf)
+    for i in range(len(v.beta)):
+        falling[i] = gradients[i] - (0.0 if v.beta[i] > v.lower[i] else np.inf)
+    least, greatest, total = np.inf, -np.inf, 0.0
+    for i in range(len(v.beta)):
+        least, greatest = min(least, rising[i]), max(greatest, falling[i])
+        total += 0.0 * gradients[i]  # so that a NaN is not passed over
+    s.survey.ends[0, 0], s.survey.ends[0, 1] = least, greatest
+    return greatest - least + total
+
+
+@inner
+def _choose(v: Variables, s: _Scratch, largest: int) -> tuple[int, bool]:
+    """List a working set in rising order. Returns its size, and whether it has all violators."""
+    chosen, taken, n = s.indices[_CHOSEN], s.indices[_TAKEN], len(v.beta)
+    least, greatest, count = s.survey.ends[0, 0], s.survey.ends[0, 1], 0
+    middle, reach = 0.5 * (least + greatest), LEFT_OUT_BEYOND * (greatest - least)
+    for i in range(n):
+        chosen[count] = i
+        rising, falling = s.numbers[_SPARE, i], s.numbers[_SPARE + 1, i]
+        count += (rising < middle + reach) | (falling > middle - reach)
+    size = min(max(int(ROOM_FOR_FREE * count_free(v, chosen[:count])), SET_SIZES[0]), largest)
+    if count <= size:
+        return count, True
+    take_survey(v, chosen[:count], s.survey)
+    _fill(chosen[:count], s.survey, taken, s.indices[_SOURCES, :size], s.cuts)
+    size = 0
+    for i in chosen[:count]:
+        chosen[size] = i
+        size, taken[i] = size + taken[i], 0
+    return size, False
+
+
+@inner
+def _hold(v: Variables, kernel: SharedKernel, wanted: Indices, s: _Scratch, largest: int) -> int:
+    """Add the wanted variables to those in the block. Returns how many it then holds.
+
+    It starts afresh if the others would slow SMO by more than filling it again would cost.
+    """
+    held, in_block, count, new = s.indices[_HELD], s.indices[_IN_BLOCK], s.cursor[2], 0
+    for i in range(0 if count else len(v.beta)):
+        in_block[i] = 0
+    for i in wanted:
+        new += 1 - in_block[i]
+    burden = (count + new - len(wanted)) * (0.4 * s.cursor[3] + 0.2 * len(wanted))
+    if count + new > largest or burden > (len(wanted) - new) ** 2:
+        for i in held[:count]:
+            in_block[i] = 0
+        count = 0
+    known, sources = count, s.indices[_SOURCES]
+    for i in wanted:
+        held[count] = i
+        count, in_block[i] = count + 1 - in_block[i], 1
+    for place in range(count):
+        sources[place], s.numbers[_BEFORE, place] = v.row[held[place]], v.beta[held[place]]
+    if count > known:
+        extend(kernel, sources[:count], known, s.indices[_EVERYONE], s.block)
+    return count
+
+
+@jit
+def _walk(
+    problems: DualProblem,
+    kernel: SharedKernel,
+    bounds: Floats,
+    aims: _Aims,
+    paths: Paths,
+    s: _Scratch,
+) -> None:
+    """Go on from the cursor, for about as long as Ctrl-C can wait. The `rows` are places."""
+    n, width, cursor = problems.linear.shape[1], lanes(zeros(s.block, WIDE)), s.cursor
+    lower, upper, everyone = s.numbers[_LOWER, :n], s.numbers[_UPPER, :n], s.indices[_EVERYONE, :n]
+    cycles, in_hand, n_columns = 0.0, -1, 0
+    while cursor[0] < len(paths.solved) and cycles < SWEEP_CYCLES:
+        k = cursor[0]
+        c, places = paths.solved[k], problems.rows[k]
+        if k != in_hand:
+            in_hand, n_columns = k, _cover(places, width, s.columns)
+        columns, linear, group = s.columns[:n_columns], problems.linear[k], problems.group[k]
+        v = Variables(paths.beta[c, k], lower, upper, linear, group, places, s.values)
+        if cursor[1] < 0:
+            growth = _begin(v, problems, k, bounds, paths, s)
+            cursor[1], cursor[2], paths.steps[k] = 0, cursor[2] if c else 0, 0
+            for column in columns:
+                for j in range(np.uintp(column), np.uintp(column + width)):
+                    s.values[j] = growth * s.values[j] if growth else 0.0
+            if not growth:
+                cycles += _update(v, everyone, kernel, columns, s) * n
+        violation, cycles = _survey(v, s), cycles + 20 * n
+        if violation <= aims.target:
+            paths.bias[c, k] = -0.5 * (s.survey.ends[0, 0] + s.survey.ends[0, 1])
+            paths.solved[k], cursor[0], cursor[1] = c + 1, k + (c + 1 == len(bounds)), -1
+            continue
+        if cursor[1] >= aims.effort or paths.steps[k] >= aims.steps or not violation < np.inf:
+            cursor[0], cursor[1] = k + 1, -1
+            continue
+        size, complete = _choose(v, s, aims.largest_set)
+        size = _hold(v, kernel, s.indices[_CHOSEN, :size], s, aims.largest_set)
+        chosen, K = s.indices[_HELD, :size], s.block[: -(-size // width) * width]
+        reduction = 0.0 if size == n else COMPLETE_REDUCTION if complete else PARTIAL_REDUCTION
+        goal, most = max(0.8 * aims.target, reduction * violation), aims.steps - paths.steps[k]
+        steps, newton = solve_set(v, chosen, K, s.survey.ends, goal, most, s.memory)
+        moved = _update(v, chosen, kernel, columns, s)
+        paths.steps[k], cursor[2], cursor[3] = paths.steps[k] + steps, 0 if newton else size, steps
+        cursor[1] += max(steps, ROUND_STEPS) + int(newton / (400 + size)) if moved else aims.effort
+        cycles += size * (size + steps) + 150 * steps + newton + moved * n
+
+
+def _scratch(n: int, largest_set: int, stored: Floats) -> _Scratch:
+    block, width = empty_block(largest_set, stored.dtype), lane_count(stored.dtype)
+    indices = np.zeros((6, n + 64), np.intp)
+    indices[_EVERYONE] = np.arange(n + 64)
+    return _Scratch(
+        np.array([0, -1, 0, 0]),
+        np.empty((_SPARE + 2, n)),
+        indices,
+        np.empty(len(stored)),
+        np.empty(len(stored) // width, np.intp),
+        Survey.empty(n, 1),
+        np.empty((2, 3), np.intp),
+        block,
+        SetMemory.empty(block),
+    )
+
+
+def solve_paths(
+    problem: DualProblem, kernel: SharedKernel, bounds: Floats, first: Floats | None, limits: Limits
+) -> Paths:
+    """Solve a batch with its bounds times each of `bounds`, which must not fall.
+
+    The `rows` are places in the kernel's matrix. `first` is a feasible start, if there is one. The
+    violation reached is that of `estimate`. A problem that runs out of time has no steps left.
+    """
+    (count, n), n_rows = problem.linear.shape, problem.rows.shape[1]
+    shape = len(bounds), count
+    paths = Paths(np.zeros((*shape, n)), np.zeros(shape), *np.zeros((2, count), np.intp))
+    if first is not None:
+        paths.beta[0] = first
+    aims = _Aims(
+        float(limits.tol * min(problem.unit, np.abs(problem.linear).mean())),
+        HARD_STEPS[0] + HARD_STEPS[1] * n_rows,
+        int(min(limits.max_iter, 2**62)),
+        int(min(n, SET_SIZES[1], max(64, math.sqrt(limits.memory / 8)))),
+    )
+    if n > n_rows:
+        problem = problem._replace(rows=np.tile(problem.rows, n // n_rows))
+    scratch, cell, since = _scratch(n, aims.largest_set, kernel.stored), (0, 0), time.monotonic()
+    while True:
+        _walk(problem, kernel, bounds, aims, paths, scratch)
+        if (k := scratch.cursor[0]) == count:
+            return paths
+        threads.checkpoint()
+        if cell != (cell := (k, paths.solved[k])):
+            since = time.monotonic()
+        elif time.monotonic() - since > limits.max_time:
+            paths.steps[k] = aims.steps
