@@ -11,6 +11,7 @@ from typer.testing import CliRunner
 
 import karush
 from karush.cli.main import main
+from karush.runtime.extras import require
 
 X, y = blobs(0, 40)
 
@@ -75,3 +76,10 @@ def test_onnx_is_needed_only_to_export(model, monkeypatch):
     public = {name: getattr(karush, name) for name in karush.__all__}  # as `import *` does
     with pytest.raises(ImportError, match=remedy("onnx")):
         public["to_onnx"](model)
+
+
+def test_a_library_that_fails_to_load_is_not_called_missing(tmp_path, monkeypatch):
+    (tmp_path / "outdated.py").write_text("from sklearn import Removed")
+    monkeypatch.syspath_prepend(tmp_path)
+    with pytest.raises(ImportError, match=f"fails to load.*Removed.*{remedy('onnx')}"):
+        require("outdated", "onnx")

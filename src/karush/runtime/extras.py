@@ -13,5 +13,9 @@ def require(module: str, extra: str) -> ModuleType:
             return importlib.import_module(module)
     except ImportError as error:
         package = module.partition(".")[0]
-        remedy = f'Run pip install {package}, or in karush\'s folder: pip install ".[{extra}]"'
-        raise ImportError(f"This needs {package}. {remedy}") from error
+        remedy = f'in karush\'s folder: pip install ".[{extra}]"'
+        if (error.name or "").partition(".")[0] == package:
+            cause = f". Run pip install {package}, or"
+        else:
+            cause = f", which fails to load: {error}. For versions that work together, run"
+        raise ImportError(f"This needs {package}{cause} {remedy}") from error
