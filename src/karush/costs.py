@@ -99,7 +99,7 @@ LEAST_WORKING_SET = 256
 #: Up to this many working sets of variables, one block of them all saves the last rounds.
 WHOLE_WORKING_SETS = 2.5
 #: A working set is solved until its violation is this share of the whole problem's.
-WORKING_SET_REDUCTION = 0.1
+WORKING_SET_REDUCTION = 0.25
 #: A variable at a bound is set aside when it is this share of the violation from the middle.
 SHRINK_BEYOND = 0.4
 #: That is worth doing only if no more than this share of the variables would be left.
