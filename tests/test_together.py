@@ -6,6 +6,7 @@ Set KARUSH_STRESS to a number of seeds for a longer run.
 import os
 import pickle
 import re
+from importlib.util import find_spec
 from types import SimpleNamespace
 
 import dask.array as da
@@ -14,7 +15,7 @@ import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
 from problems import values
-from reference import audit, decision_values, dense, gamma_of
+from reference import audit, decision_values, dense, gamma_of, kernel_matrix
 from sklearn.base import is_classifier, is_regressor
 from test_dask import client, small_allowance  # noqa: F401
 from test_restricted import assert_restricted_certificate_true
@@ -22,13 +23,20 @@ from test_restricted import assert_restricted_certificate_true
 import karush
 from karush import SVC, SVR, NuSVC, NuSVR, OneClassSVM
 
-onnxruntime = pytest.importorskip("onnxruntime")
 pytestmark = pytest.mark.filterwarnings(
     "ignore::UserWarning", "ignore::ResourceWarning", "error:The specified nu is infeasible"
 )
 
-KERNELS = ["rbf", "laplacian", "poly", "chi2", "linear", "tanimoto", "cosine", "sigmoid"]
+DEFINITE = ["rbf", "laplacian", "poly", "chi2", "linear", "tanimoto", "cosine"]
+BUILT_IN = [*DEFINITE, "sigmoid"]
 N_NEW = 150
+
+
+def similarity(A, B):
+    return kernel_matrix(A, B, "tanimoto") ** 2
+
+
+KERNELS = [*BUILT_IN, "precomputed", similarity]
 
 
 def pick(rng, *choices):
@@ -62,7 +70,7 @@ def draw_model(rng, kernel, X, labels):
     if is_classifier(model):
         model.set_params(probability=rng.random() < 0.4, decision_function_shape="ovo")
         model.set_params(random_state=0)
-    if kind in (SVC, SVR, OneClassSVM) and kernel != "sigmoid" and rng.random() < 0.4:
+    if kind in (SVC, SVR, OneClassSVM) and kernel in DEFINITE and rng.random() < 0.4:
         model.set_params(max_vectors=pick(rng, 12, 40), random_state=0)
     # A small cache makes a restricted fit stream its rows, and an exact one recompute its kernel.
     return model.set_params(cache_size=pick(rng, 200, 200, 1))
@@ -77,6 +85,8 @@ def draw(seed):
     X = abs(X) if kernel == "chi2" else X.astype(np.float32).astype(float)
     model = draw_model(rng, kernel, X, labels)
     form = pick(rng, np.asarray, np.asarray, np.asfortranarray, sp.csr_array)
+    if kernel == "precomputed":
+        X, form = similarity(X, X[:n]), np.asarray
     return SimpleNamespace(
         model=model,
         X=form(X[:n]),
@@ -84,7 +94,8 @@ def draw(seed):
         new=X[n:],
         weight=pick(rng, None, None, rng.integers(3, size=n), 10 ** rng.uniform(-1, 1, n)),
         start=pick(rng, "cold", "cold", "stopped", "other rows", "other limit", "converted"),
-        on_cluster=rng.random() < 0.15 and n <= 500,  # more rows would take many slow trips
+        # With more rows, the cluster would take many slow trips.
+        on_cluster=rng.random() < 0.15 and n <= 500 and kernel in BUILT_IN,
     )
 
 
@@ -95,10 +106,11 @@ def warm_up(case):
     if case.start == "stopped":
         model.set_params(max_iter=5)
     elif case.start == "other rows":
-        X, y, weight = X[::-1], y[::-1], None
+        X = X[::-1, ::-1] if model.kernel == "precomputed" else X[::-1]
+        y, weight = y[::-1], None
     elif parameters.get("max_vectors"):
         model.set_params(max_vectors=None)
-    elif "max_vectors" in parameters and model.kernel != "sigmoid":
+    elif "max_vectors" in parameters and model.kernel in DEFINITE:
         model.set_params(max_vectors=20)
     model.fit(X, y, sample_weight=weight)
     if case.start == "converted" and model.certificate_.converged and sklearn_can_hold(model):
@@ -140,6 +152,8 @@ def answers(model, X):
 
 
 def onnx_answers(model, X):
+    import onnxruntime
+
     session = onnxruntime.InferenceSession(karush.to_onnx(model).SerializeToString())
     names = [output.name for output in session.get_outputs()]
     found = dict(zip(names, session.run(None, {"X": X}), strict=True))
@@ -149,12 +163,15 @@ def onnx_answers(model, X):
 
 def routes(model, new, folder):
     """Each other way to predict: its name, its answers, and the error of its probabilities."""
-    karush.save(model, folder / "model.karush")
-    yield "file", answers(karush.load(folder / "model.karush"), new), 0
+    if not callable(model.kernel):
+        karush.save(model, folder / "model.karush")
+        yield "file", answers(karush.load(folder / "model.karush"), new), 0
     yield "pickle", answers(pickle.loads(pickle.dumps(model)), new), 0
-    yield "sparse", answers(model, sp.csr_array(new)), 1e-7
+    if model.kernel != "precomputed":
+        yield "sparse", answers(model, sp.csr_array(new)), 1e-7
     yield "dask", da.compute(*answers(model, chunked(new)), scheduler="sync"), 1e-7
-    yield "onnx", onnx_answers(model, new), 1e-7
+    if model.kernel in BUILT_IN and find_spec("onnxruntime"):  # its wheels lag behind a new Python
+        yield "onnx", onnx_answers(model, new), 1e-7
     if sklearn_can_hold(model):
         peer = model.to_sklearn()
         yield "to_sklearn", answers(peer, new), 0.01  # LIBSVM stops its coupling early
@@ -175,7 +192,7 @@ def assert_routes_agree(case, folder):
         assert_allclose(its_chances, chances, rtol=0, atol=error, err_msg=name)
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("KARUSH_STRESS", 24))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("KARUSH_STRESS", 30))))
 def test_features_work_together(seed, tmp_path, request):
     case = draw(seed)
     if case.on_cluster:
