@@ -10,11 +10,17 @@ from reference import audit, kernel_matrix
 from sklearn import svm
 from sklearn.base import clone
 from sklearn.calibration import CalibratedClassifierCV
+from sklearn.compose import TransformedTargetRegressor
 from sklearn.decomposition import PCA
 from sklearn.exceptions import NotFittedError
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.frozen import FrozenEstimator
-from sklearn.model_selection import GridSearchCV, StratifiedKFold
+from sklearn.model_selection import (
+    FixedThresholdClassifier,
+    GridSearchCV,
+    StratifiedKFold,
+    TunedThresholdClassifierCV,
+)
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler, TargetEncoder
@@ -331,3 +337,18 @@ def test_a_step_that_gives_other_rows_once_it_is_fitted(kind):
 def test_one_regression_against_the_rest():
     X, y = blobs(0, classes=3)
     assert "2 / rest" in str(explain(OneVsRestClassifier(karush.SVR()).fit(X, y), X, y))
+
+
+def test_a_transformed_target_is_judged_in_the_units_of_its_regressor():
+    X, y = trend(0)
+    model = TransformedTargetRegressor(SVR(), func=np.log, inverse_func=np.exp).fit(X, np.exp(y))
+    found, (truth,) = certify(model, X, np.exp(y)), audit(model.regressor_, X, y).values()
+    assert found.converged
+    assert found.primal == pytest.approx(truth.primal)
+    assert not certify(model, X, np.exp(2 * y)).converged
+
+
+@pytest.mark.parametrize("wrapper", [FixedThresholdClassifier, TunedThresholdClassifierCV])
+def test_a_threshold_leaves_the_certificate_as_it_is(wrapper):
+    X, y = blobs(0)
+    assert certify(wrapper(SVC()).fit(X, y), X, y) == certify(SVC().fit(X, y), X, y)

@@ -152,9 +152,10 @@ def certify(
     Parameters
     ----------
     model : estimator
-        An SVM of karush or `sklearn.svm`, or a pipeline, search, `OneVsRestClassifier` or
-        `CalibratedClassifierCV` of one, nested in any way. Of several SVMs, the certificate is the
-        worst's, and its `pairs` has each by `(label, "rest")` or by `("fold", number)`.
+        An SVM of karush or `sklearn.svm`, or a pipeline, search, `OneVsRestClassifier`,
+        `CalibratedClassifierCV`, `TransformedTargetRegressor` or threshold classifier of one,
+        nested in any way. Of several SVMs, the certificate is the worst's, and its `pairs` has
+        each by `(label, "rest")` or by `("fold", number)`.
     X, y, sample_weight
         What was given to `fit`.
     tol : float, optional

@@ -1,4 +1,4 @@
-"""The models inside scikit-learn's ensembles, each with the data that it was fitted on."""
+"""The models inside scikit-learn's wrappers and ensembles, each with the data that it was fitted on."""
 
 from collections.abc import Callable
 from functools import partial
@@ -8,8 +8,9 @@ import numpy as np
 from sklearn import get_config
 from sklearn.base import BaseEstimator
 from sklearn.calibration import CalibratedClassifierCV
+from sklearn.compose import TransformedTargetRegressor
 from sklearn.frozen import FrozenEstimator
-from sklearn.model_selection import check_cv
+from sklearn.model_selection import FixedThresholdClassifier, TunedThresholdClassifierCV, check_cv
 from sklearn.multiclass import OneVsRestClassifier, _ConstantPredictor
 from sklearn.utils import _safe_indexing, indexable
 from sklearn.utils.validation import check_is_fitted, has_fit_parameter
@@ -39,14 +40,26 @@ class Member(NamedTuple):
 
 
 def members_of(model: BaseEstimator, X: Given, y: Given, weights: Given) -> list[Member]:
-    """Empty unless it is an ensemble that is known here."""
-    if not isinstance(model, OneVsRestClassifier | CalibratedClassifierCV):
+    """Empty unless it is a wrapper or an ensemble that is known here."""
+    if not (find := next((_FINDERS[kind] for kind in _FINDERS if isinstance(model, kind)), None)):
         return []
     check_is_fitted(model)
     if y is None:
         raise ValueError(f"A {type(model).__name__} needs the y that was given to fit.")
-    find = _one_against_rest if isinstance(model, OneVsRestClassifier) else _calibrated
     return find(model, X, y, weights)
+
+
+def _only(inner: BaseEstimator, X: Given, y: Given, weights: Given) -> list[Member]:
+    return [Member(inner, lambda: (X, y, weights), (FOLD, 0), "This is of the inner model.")]
+
+
+def _thresholded(model: BaseEstimator, X: Given, y: Given, weights: Given) -> list[Member]:
+    return _only(getattr(model, "estimator_", model.estimator), X, y, weights)
+
+
+def _target_transformed(model: BaseEstimator, X: Given, y: Given, weights: Given) -> list[Member]:
+    targets = model.transformer_.transform(np.reshape(np.asarray(y), (-1, 1)))
+    return _only(model.regressor_, X, np.ravel(targets), weights)
 
 
 def _one_against_rest(model: BaseEstimator, X: Given, y: Given, weights: Given) -> list[Member]:
@@ -75,9 +88,7 @@ def _calibrated(model: BaseEstimator, X: Given, y: Given, weights: Given) -> lis
     if not (routed or frozen or has_fit_parameter(fitted[0], "sample_weight")):
         weights = None  # they went to the calibration alone
     if frozen or not model.ensemble or (isinstance(model.cv, str) and model.cv == "prefit"):
-        return [
-            Member(fitted[0], lambda: (X, y, weights), (FOLD, 0), "This is of the inner model.")
-        ]
+        return _only(fitted[0], X, y, weights)
     trains = [train for train, _ in check_cv(model.cv, y, classifier=True).split(X, y)]
     if len(trains) != len(fitted):
         raise ValueError(_SAME_FOLDS)
@@ -90,3 +101,12 @@ def _calibrated(model: BaseEstimator, X: Given, y: Given, weights: Given) -> lis
         Member(member, partial(data, rows), (FOLD, number), _SAME_FOLDS)
         for number, (member, rows) in enumerate(zip(fitted, trains, strict=True))
     ]
+
+
+_FINDERS = {
+    OneVsRestClassifier: _one_against_rest,
+    CalibratedClassifierCV: _calibrated,
+    FixedThresholdClassifier: _thresholded,
+    TunedThresholdClassifierCV: _thresholded,
+    TransformedTargetRegressor: _target_transformed,
+}

@@ -126,8 +126,8 @@ def _twin(model: BaseEstimator) -> KernelEstimator:
     """A karush estimator with the model's parameters, and the gamma with which it predicts."""
     if not isinstance(model, (KernelEstimator, *TWINS)):
         raise TypeError(
-            "Expected a fitted SVM of karush or sklearn.svm, or a pipeline, search, "
-            f"OneVsRestClassifier or CalibratedClassifierCV of one; got {type(model).__name__}."
+            "Expected a fitted SVM of karush or sklearn.svm, alone or in one of the models that "
+            f"help(karush.certify) lists; got {type(model).__name__}."
         )
     check_is_fitted(model, "support_")
     twin = copy.copy(model) if isinstance(model, KernelEstimator) else unfitted_twin(model)
