@@ -1,4 +1,4 @@
-"""The models inside scikit-learn's wrappers and ensembles, each with the data that it was fitted on."""
+"""The models inside scikit-learn's meta-estimators, each with the data that it was fitted on."""
 
 from collections.abc import Callable
 from functools import partial

@@ -62,8 +62,11 @@ class Text:
         sizes = np.array(list(map(len, known)), int)
         findings.add(self.name, f"{EMPTY}, or with no known word,", cells.counts[sizes == 0].sum())
         columns = np.fromiter((place for row in known for place in row), int)
-        entries = np.ones(len(columns)), (np.repeat(np.arange(len(known)), sizes), columns)
-        X = sp.csr_array(entries, (len(known), self.width))  # which adds up a word's repeats
-        X.data = (1 + np.log(X.data)) * self.idf[X.indices]
-        X.data /= np.repeat(np.sqrt(X.power(2).sum(axis=1)), np.diff(X.indptr))
-        return X[cells.codes]
+        keys = np.arange(len(known)).repeat(sizes) * self.width + columns
+        keys, counts = np.unique(keys, return_counts=True)
+        rows, columns = np.divmod(keys, self.width)
+        values = (1 + np.log(counts)) * self.idf[columns]
+        values /= np.sqrt(np.bincount(rows, values * values))[rows]
+        starts = rows.searchsorted(np.arange(len(known) + 1))
+        X = sp.csr_array((values, columns, starts), (len(known), self.width))
+        return X if len(known) == len(cells.codes) == 1 else X[cells.codes]
