@@ -20,8 +20,6 @@ from karush.tolerances import FAR_NORM
 #: Throughout, 0 / 0 is 0.
 Comparison: TypeAlias = Literal["product", "cosine", "tanimoto", "euclidean", "manhattan", "chi2"]
 
-_ONE = np.float64(1).tobytes()
-
 
 def norm_power(comparison: Comparison) -> int:
     """The p for which a row's norm is Σ |x|^p. For a distance, it is the distance from 0."""
@@ -35,11 +33,6 @@ def require_domain(comparison: Comparison, entries: Floats) -> None:
             "Negative values in data: the chi2 kernel is for counts and histograms, but X contains "
             f"{least:.3g}. Do not centre the features, or use kernel='laplacian'."
         )
-
-
-def _ones(count: int) -> Floats:
-    """A read-only array that takes no memory, made far sooner than by `np.broadcast_to`."""
-    return np.ndarray(count, np.float64, _ONE, strides=0)
 
 
 class Transform(NamedTuple):
@@ -163,7 +156,7 @@ class DistanceKernel(Kernel):
         return Transform("exp", -self.gamma)
 
     def magnitudes(self, norms: Floats) -> Floats:
-        return _ones(len(norms))
+        return np.broadcast_to(1.0, len(norms))
 
     def rounding(self, norms: Floats, product_error: float) -> Floats:
         """Only a z near x matters, so D errs about as x's norm does.
@@ -223,7 +216,7 @@ class Tanimoto(Kernel):
         return norms / (norms + np.finfo(np.float64).tiny)
 
     def magnitudes(self, norms: Floats) -> Floats:
-        return _ones(len(norms))
+        return np.broadcast_to(1.0, len(norms))
 
     def rounding(self, norms: Floats, product_error: float) -> Floats:
         """The divisor is at least |x|·|z|, so nothing cancels. The product is in both parts."""

@@ -1,6 +1,5 @@
 """Where a data set lies and how far it spreads, with a weight counting as that many copies."""
 
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -8,11 +7,8 @@ import scipy.sparse as sp
 
 from karush.data.rows import DenseRows, Layout, Rows, as_matrix, pieces, power_sums
 from karush.kernels import Comparison
-from karush.problem import less
 from karush.runtime import threads
 from karush.runtime.arrays import Floats, Indices, Matrix
-from karush.runtime.jit import jit
-from karush.runtime.loops import add_multiple
 from karush.runtime.records import replaced
 from karush.tolerances import FAR_CENTRE
 
@@ -28,44 +24,19 @@ class Summary(NamedTuple):
     filled: Indices
 
 
-@jit
-def _add_moments(values: Floats, squares: Floats, shares: Floats, sums: Floats) -> float:
-    square = lost = 0.0
-    for row in range(len(values)):
-        square, lost = less(square, lost, -shares[row] * squares[row])
-        add_multiple(sums, shares[row], values[row])
-    return square
-
-
-def _dense_moments(values: Floats, squares: Floats, shares: Floats) -> tuple[float, Floats]:
-    """The weighted sums of `squares` and of the rows."""
-
-    def add(piece: slice) -> tuple[float, Floats]:
-        own = np.zeros(values.shape[1])
-        return _add_moments(values[piece], squares[piece], shares[piece], own), own
-
-    (square, sums), *others = threads.side_by_side(add, pieces(values) or [slice(0)])
-    for more, own in others:
-        square, sums = square + more, sums + own
-    return square, sums
-
-
 def summarise(X: Matrix, layout: Layout, shares: Floats) -> tuple[Rows, Summary]:
     rows = layout.rows(X)
     squares = rows.norms if layout.power == 2 else power_sums(rows, 2)
-    if isinstance(rows, DenseRows):
-        square, sums = _dense_moments(rows.values, squares, shares)
-        if not math.isfinite(square):
-            require_finite_values(X, squares)
-        return rows, Summary(rows.norms, square, sums, np.full(layout.n_columns, len(shares)))
     square = float((shares * require_finite_values(X, squares)).sum())
+    if isinstance(rows, DenseRows):
+        parts = threads.side_by_side(
+            lambda piece: np.einsum("i,ij->j", shares[piece], rows.values[piece]), pieces(X)
+        )
+        sums = sum(parts, np.zeros(layout.n_columns))
+        return rows, Summary(rows.norms, square, sums, np.full(layout.n_columns, len(shares)))
     matrix = as_matrix(rows, layout.n_columns)
     filled = np.bincount(matrix.indices, minlength=layout.n_columns)
     return rows, Summary(rows.norms, square, shares @ matrix, filled)
-
-
-def _square(vector: Floats) -> float:
-    return float(np.add.reduce(vector * vector))
 
 
 class PreparedRows:
@@ -104,7 +75,7 @@ class PreparedRows:
         Subtracting the centre has rounded away the differences between such rows, and a distance
         kernel with this gamma would notice.
         """
-        if (centre := self.layout.centre) is None or not gamma * _square(centre) > FAR_CENTRE:
+        if (centre := self.layout.centre) is None:
             return
         squares = np.square(centre)
         lossy = (gamma * squares > FAR_CENTRE) & (4 * self.summary.norms.max() > squares)
@@ -121,7 +92,7 @@ class PreparedRows:
         self.rows: Matrix = None  # it may be a copy of the data, which goes before the next is made
         self.rows, summary = self._lay_out(X, layout)
         self.layout, self.summary = layout, summary
-        self._spread = max(float(summary.square - _square(summary.sums)), 0.0)
+        self._spread = max(float(summary.square - np.square(summary.sums).sum()), 0.0)
         return summary
 
     def mean(self) -> float:
@@ -131,14 +102,14 @@ class PreparedRows:
     def variance(self) -> float:
         """The variance of all the entries together, or 0 if it is only rounding."""
         means, d, overall = self._means, self.n_features, self.mean()
-        between = _square(means - overall) + (d - len(means)) * overall**2
+        between = np.square(means - overall).sum() + (d - len(means)) * overall**2
         variance = float(self._spread + between) / d
         return variance if variance > (1e-14 * overall) ** 2 else 0.0
 
 
 def require_finite_values(X: Matrix, results: Floats) -> Floats:
     """The results, which were computed from every entry of X, unless one is not finite."""
-    if np.count_nonzero(np.isfinite(results)) == results.size:
+    if np.isfinite(results).all():
         return results
     entries = X.data if sp.issparse(X) else X
     if np.isnan(entries).any():

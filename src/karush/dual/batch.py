@@ -60,40 +60,22 @@ class _Scratch(NamedTuple):
 
 
 @inner
-def _evaluate(v: Variables, lazy: LazyRows, scratch: _Scratch) -> float:
-    """Sum Kβ afresh. Returns the violation."""
+def _evaluate(v: Variables, lazy: LazyRows, scratch: _Scratch) -> tuple[float, float]:
+    """Sum Kβ afresh. Returns the violation and the dual objective."""
     for i in range(len(v.beta)):
         v.values[i] = 0.0
     for i in range(len(v.beta)):
         if v.beta[i] != 0:
             fetch(lazy, scratch.block, i)
             add_multiple(v.values, v.beta[i], scratch.block[i, : len(v.beta)])
-    return find_ends(v, scratch.everyone, scratch.ends, scratch.gradients)[0]
-
-
-@inner
-def _dual(v: Variables) -> float:
-    total = 0.0
+    dual = 0.0
     for i in range(len(v.beta)):
-        total -= v.beta[i] * (0.5 * v.values[i] + v.linear[i])
-    return total
+        dual -= v.beta[i] * (0.5 * v.values[i] + v.linear[i])
+    return find_ends(v, scratch.everyone, scratch.ends, scratch.gradients)[0], dual
 
 
-@inner
-def _descend(
-    v: Variables, lazy: LazyRows, scratch: _Scratch, target: float, most: int, trace: Floats
-) -> tuple[float, int, int]:
-    """Returns the violation reached, the steps taken and the rows written to `trace`."""
-    block, work, ends, everyone = scratch.block, scratch.work, scratch.ends, scratch.everyone
-    for i in range(len(v.beta)):
-        lazy.fetched[i], block[i, i] = False, scratch.diagonal[lazy.places[i]]
-    violation, dual = _evaluate(v, lazy, scratch), _dual(v)
-    if not violation > target:
-        return violation, 0, 1
-    count = take_steps(v, everyone, block, lazy, work, ends, violation, target, most, trace)
-    for row in range(count):
-        trace[row, 1] += dual
-    return _evaluate(v, lazy, scratch), int(trace[count - 1, 0]), count
+#: `take_steps` without the wrapper for calls from Python, which takes half a second to compile.
+_take_steps = inner(take_steps.py_func)  # type: ignore[attr-defined]
 
 
 @jit
@@ -108,20 +90,28 @@ def _descend_each(
     starts: Indices,
     span: tuple[int, int],
 ) -> None:
+    """SMO is called from here directly, as each level of calls would compile it once more."""
     _, linear, lower, upper, group, _, _ = problems
     beta, values, places, reached, steps = state
+    block, work, ends, _, everyone, fetched, diagonal = scratch
     for k in range(*span):
         starts[k + 1] = starts[k]
-        if not reached[k] <= targets[k]:
-            v = Variables(
-                beta[k], lower[k], upper[k], linear[k], group[k], scratch.everyone, values[k]
-            )
-            lazy, most = LazyRows(K, places[k], scratch.fetched), last_steps[k] - steps[k]
-            reached[k], taken, count = _descend(
-                v, lazy, scratch, targets[k], most, trace[starts[k] :]
-            )
-            steps[k] += taken
-            starts[k + 1] += count
+        if reached[k] <= targets[k]:
+            continue
+        v = Variables(beta[k], lower[k], upper[k], linear[k], group[k], everyone, values[k])
+        lazy, own, count = LazyRows(K, places[k], fetched), trace[starts[k] :], 1
+        for i in range(len(everyone)):
+            fetched[i], block[i, i] = False, diagonal[places[k, i]]
+        for done in range(2):  # evaluate, take the steps, and evaluate again
+            reached[k], dual = _evaluate(v, lazy, scratch)
+            if done or not reached[k] > targets[k]:
+                break
+            now, target, most = reached[k], targets[k], last_steps[k] - steps[k]
+            count = _take_steps(v, everyone, block, lazy, work, ends, now, target, most, own)
+            for row in range(count):
+                own[row, 1] += dual
+            steps[k] += int(own[count - 1, 0])
+        starts[k + 1] += count
 
 
 class _BatchSearch:

@@ -171,13 +171,6 @@ def check_targets(estimator: BaseEstimator, y: Given, n: int) -> Floats:
     return y
 
 
-def _distinct(values: Labels) -> Labels:
-    """`np.unique` for values without NaN, at half its cost on a few."""
-    ordered, first = np.sort(values), np.empty(len(values), bool)
-    first[0], first[1:] = True, ordered[1:] != ordered[:-1]
-    return ordered[first]
-
-
 def check_labels(
     estimator: BaseEstimator, y: Given, n: int, most: int = 10_000
 ) -> tuple[Labels, Indices]:
@@ -185,7 +178,7 @@ def check_labels(
     y = _check_y(estimator, y, n)
     if not (y.dtype.kind in "biuU" or (y.dtype.kind == "f" and (y == np.rint(y)).all())):
         check_classification_targets(y)
-    classes = _distinct(y)
+    classes = np.unique(y)
     if len(classes) < 2:
         raise ValueError("The number of classes has to be greater than one; got 1 class.")
     if len(classes) > most:

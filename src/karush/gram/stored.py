@@ -10,7 +10,6 @@ from karush.runtime.arrays import Floats, Given, Indices, Matrix
 from karush.runtime.caching import cached_property
 from karush.runtime.jit import inner, jit
 from karush.runtime.simd import (
-    NARROW,
     WIDE,
     add_to,
     aligned,
@@ -18,7 +17,6 @@ from karush.runtime.simd import (
     lane_count,
     lanes,
     load,
-    transpose,
     zeros,
 )
 
@@ -49,19 +47,6 @@ def gather(K: Floats, rows: Indices, block: Floats) -> None:
     """Copy K[rows, rows] into a block."""
     for i in range(len(rows)):
         gather_row(K[rows[i]], rows, block[i])
-
-
-@jit
-def mirror(block: Floats, rows: Indices) -> None:
-    """Copy the lower triangle over the upper. `rows` counts up the rows that are filled."""
-    width, stride = block.shape
-    side, step = lanes(zeros(block, NARROW)), lanes(zeros(block, WIDE))
-    for start in range(0, width, step):
-        for first in range(start + step, width, step):
-            for column in range(start, start + step, side):
-                for row in range(first, first + step, side):
-                    some = rows[min(row, len(rows) - 1) :]
-                    transpose(block, some, column, block, column * stride + row, stride)
 
 
 #: Rows added in the block's own precision, and read side by side.

@@ -106,8 +106,7 @@ def _asymmetry(K: Floats) -> float:
     Products with one vector from both sides tell, and show any NaN or infinity too.
     """
     n, scales = len(K), np.sqrt(np.abs(K.diagonal(), dtype=np.float64))
-    (ordered := scales.copy()).partition(n // 2)
-    scales = np.maximum(scales, 1e-3 * ordered[n // 2])
+    scales = np.maximum(scales, 1e-3 * np.partition(scales, n // 2)[n // 2])
     scales = 1 / np.where((scales > 0) & (scales < np.inf), scales, 1.0)
     probe, right = scales * np.sin(np.arange(n) ** 2 + 1.0), np.empty(n)
 

@@ -6,7 +6,10 @@ Record = TypeVar("Record")
 
 
 def replaced(record: Record, **changes: object) -> Record:
-    """`dataclasses.replace` at a quarter of its cost, for a class whose `__init__` only stores."""
+    """`dataclasses.replace` for a class whose `__init__` only stores its fields.
+
+    That function's five calls would take a twentieth of a small fit.
+    """
     copy, old = object.__new__(type(record)), vars(record)
     fields: Any = vars(copy)
     for name in record.__dataclass_fields__:  # type: ignore[attr-defined]

@@ -38,10 +38,10 @@ def definiteness(
     sample = rows if len(rows) <= count else rows[_sample(multipliers, diagonal, count)]
     K = gram.square(sample)
     own = K.diagonal()
-    ordered = np.sort(own)
+    ordered = np.sort(own)  # `np.median` would take a twentieth of a small fit
     median = (ordered[(len(own) - 1) // 2] + ordered[len(own) // 2]) / 2
     ridge = min(max(harmless, FLOAT64_ROUNDING), FLOAT32_ROUNDING) * np.maximum(own, 1e-3 * median)
-    np.einsum("ii->i", K)[:] += ridge + 1e-300
+    np.fill_diagonal(K, own + (ridge + 1e-300))
     try:
         with threads.serial_blas() if len(K) > _SERIAL_SIDE else contextlib.nullcontext():
             np.linalg.cholesky(K)

@@ -218,9 +218,9 @@ def _regression(task: Task, C: float, epsilon: float) -> DualProblem:
         lower=np.concatenate([zeros, -bounds], axis=1),
         upper=np.concatenate([bounds, zeros], axis=1),
     )
-    # One outlying target can be most of the objective, and the others may be tiny.
-    if 10 * epsilon >= 1:
+    if 10 * epsilon >= 1:  # the unit is then 1, whatever the targets
         return problem
+    # One outlying target can be most of the objective, and the others may be tiny.
     return problem._replace(unit=min(1.0, 10 * max(typical_spread(task.targets[0]), epsilon)))
 
 
@@ -236,9 +236,7 @@ def ample_cost(task: Task, coefficients: Floats) -> float:
 
 def _middle(task: Task) -> float:
     """Targets are measured from here, so that a large offset costs no digits."""
-    targets = task.targets[0].copy()
-    targets.partition(middle := len(targets) // 2)
-    return float(targets[middle])
+    return float(np.partition(task.targets[0], middle := task.rows.size // 2)[middle])
 
 
 @dataclass(frozen=True)
@@ -376,8 +374,8 @@ def _finest_contrast(gram: Gram, rows: Indices) -> float:
     if not distinct.any():
         return np.inf
     near = np.sort(distances.min(axis=1, where=distinct, initial=np.inf))[len(sample) // 4]
-    level, farthest = np.abs(own).sum() / len(own), distances.max()
+    level, farthest = np.abs(own).mean(), distances.max()
     flatness = farthest / max(level, farthest)
     contrast = min(near, max(near * flatness, FINEST_CONTRAST * level))
     # The default tol times the result must stay above rounding, if it can still be below `near`.
-    return float(max(contrast, min(100 * near, 1e6 * errors.sum() / len(errors))))
+    return float(max(contrast, min(100 * near, 1e6 * errors.mean())))

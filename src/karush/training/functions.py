@@ -55,19 +55,18 @@ class DecisionFunctions:
         """Uncertified functions, from a coefficient for each row of a batch of tasks."""
         (count, width), (places,) = beta.shape, (beta != 0).ravel().nonzero()
         starts = places.searchsorted(np.arange(count + 1) * width)
-        zeros = np.zeros(count)
         return cls(
             Ragged(rows.take(places), starts),
             Ragged(beta.take(places), starts),
-            zeros + scales,
-            zeros + intercepts,
+            np.full(count, scales),
+            np.full(count, intercepts),
             np.zeros(count, np.intp),
             Ragged(np.empty((0, 3)), np.zeros(count + 1, np.intp)) if history is None else history,
             np.zeros(count, FIGURES),
             np.full((count, 2), np.nan),
             np.ones(count, bool),
             np.zeros(count, bool),
-            zeros,
+            np.zeros(count),
         )
 
     @classmethod
@@ -113,7 +112,7 @@ class DecisionFunctions:
 
     @property
     def coefficients(self) -> Ragged:
-        if not np.count_nonzero(self.scales != 1):
+        if (self.scales == 1).all():
             return self.beta
         return Ragged(self.beta.joined * self.scales.repeat(self.beta.counts), self.beta.starts)
 
@@ -159,7 +158,7 @@ def assemble(spec: Spec, data: Dataset, gram: Gram, functions: DecisionFunctions
         weights = _weights(space, functions, hard=np.inf == spec.C)
         intercepts -= space.shift(weights)
         weights = space.layout.widened(weights, data.X.shape[1])
-    sigmoids = functions.sigmoids if np.count_nonzero(~np.isnan(functions.sigmoids)) else None
+    sigmoids = None if np.isnan(functions.sigmoids).all() else functions.sigmoids
     n_classes = 2 if data.class_weights is None else len(data.class_weights)
     counts = (
         np.array([len(support)]) if codes is None else np.bincount(codes[support], None, n_classes)

@@ -161,7 +161,7 @@ def _train_kernel(
             None if data.class_weights is None else np.arange(model.n_classes)
         )
         progress.close(worst.kkt_violation, worst.status)
-    if np.count_nonzero(functions.cut_short):
+    if functions.cut_short.any():
         message = "The calibration was cut short, so the probabilities may be far off."
         options.warn(f"{message} Raise max_time or max_iter.", True)
     return model
@@ -239,7 +239,7 @@ def _with_closed_tube(fit: KernelFit, found: DecisionFunctions) -> DecisionFunct
 def _concluded(model: Model, functions: DecisionFunctions, fit: KernelFit) -> Model:
     """The model with its outcome, after an audit if rounding has left any verdict in doubt."""
     audit = Audit(model, fit.formulation, fit.tasks, fit.gram, fit.limits.tol)
-    if np.count_nonzero(~functions.certain):
+    if not functions.certain.all():
         overrule(functions.figures, audit.figures)
     (solved,) = fit.tasks.sizes.nonzero()
     figures = functions.figures[solved]
