@@ -13,6 +13,7 @@ import numpy as np
 from karush.costs import PANEL_COLUMNS
 from karush.data.quantised import QuantisedRows
 from karush.data.rows import DenseRows, Rows, SparseRows
+from karush.gram.inverted import IndexedRows, fill_products
 from karush.runtime.arrays import Floats, Indices
 from karush.runtime.jit import by_type, inner
 from karush.runtime.pairs import add_products, as_floats
@@ -35,7 +36,7 @@ BATCH = 64
 
 _Dense: TypeAlias = DenseRows | QuantisedRows
 #: Rows in any form that a tile can be made from.
-TileRows: TypeAlias = Rows | QuantisedRows
+TileRows: TypeAlias = Rows | QuantisedRows | IndexedRows
 
 
 class Scratch(NamedTuple):
@@ -47,10 +48,11 @@ class Scratch(NamedTuple):
     #: One vector of results for each source in a batch.
     tile: Floats
     #: For sparse rows, each column's place after vector 1. It is 0 if no target has the column.
+    #: Indexed rows have the lane numbers here, and a row of products in the panel for each lane.
     places: Indices
 
 
-_NO_PLACES = np.zeros(0, np.uint32)
+_NO_PLACES: Indices = np.zeros(0, np.uint32)
 
 
 def make_scratch(rows: TileRows, n_columns: int, width: tuple[int, ...]) -> Scratch:
@@ -60,6 +62,10 @@ def make_scratch(rows: TileRows, n_columns: int, width: tuple[int, ...]) -> Scra
     if isinstance(rows, SparseRows):
         places = np.zeros(n_columns, np.uint32)
         n_columns = min(n_columns, len(rows.values))
+    elif isinstance(rows, IndexedRows):
+        places = np.arange(count)
+        # An odd number of cache lines to a target keeps them from all falling in the same sets.
+        n_columns = -(-len(rows.source_norms) // BATCH) * BATCH + 64 // dtype.itemsize
     memory = aligned((BATCH + 2 + n_columns) * count, dtype)
     return Scratch(width, memory[BATCH * count :], memory[: BATCH * count], places)
 
@@ -101,6 +107,12 @@ def _pack_sparse(rows: SparseRows, targets: Indices, scratch: Scratch, zero: Vec
                 places[column] = used
                 store(zero, panel, (1 + used) * count)
             panel[(1 + places[column]) * count + lane] = rows.values[entry]
+
+
+def _pack_indexed(rows: IndexedRows, targets: Indices, scratch: Scratch, zero: Vector) -> None:
+    products = scratch.panel[2 * lanes(zero) :].reshape(lanes(zero), -1)
+    for lane in range(lanes(zero)):
+        fill_products(rows, targets[min(lane, len(targets) - 1)], products[lane])
 
 
 def _clear_dense(rows: _Dense, targets: Indices, scratch: Scratch) -> None:
@@ -181,14 +193,43 @@ def _multiply_sparse(
         store(total, scratch.tile, j * count)
 
 
+def _multiply_indexed(
+    rows: IndexedRows, sources: Indices, shift: float, scratch: Scratch, zero: Vector
+) -> None:
+    """The products are ready, and need only be transposed. The sources are consecutive."""
+    count, side = lanes(zero), lanes(zeros(scratch.tile, NARROW))
+    products = scratch.panel[2 * count :].reshape(count, -1)
+    for lane in range(0, count, side):
+        some = scratch.places[lane : lane + side]
+        for j in range(0, len(sources), side):
+            transpose(products, some, sources[0] + j, scratch.tile, j * count + lane, count)
+
+
 _pack_columns = by_type(
-    {DenseRows: _pack_dense, QuantisedRows: _pack_quantised, SparseRows: _pack_sparse}
+    {
+        DenseRows: _pack_dense,
+        QuantisedRows: _pack_quantised,
+        SparseRows: _pack_sparse,
+        IndexedRows: _pack_indexed,
+    }
 )
 #: Make the scratch ready for another panel.
-clear = by_type({DenseRows: _clear_dense, QuantisedRows: _clear_dense, SparseRows: _clear_sparse})
+clear = by_type(
+    {
+        DenseRows: _clear_dense,
+        QuantisedRows: _clear_dense,
+        SparseRows: _clear_sparse,
+        IndexedRows: _clear_dense,
+    }
+)
 #: Fill the tile with the products of the panel and the sources.
 multiply = by_type(
-    {DenseRows: _multiply_dense, QuantisedRows: _multiply_quantised, SparseRows: _multiply_sparse}
+    {
+        DenseRows: _multiply_dense,
+        QuantisedRows: _multiply_quantised,
+        SparseRows: _multiply_sparse,
+        IndexedRows: _multiply_indexed,
+    }
 )
 
 

@@ -33,11 +33,11 @@ from karush.costs import (
     LINEAR_VISIT_CYCLES,
 )
 from karush.data.rows import Rows
-from karush.linear.intrinsics import always_inline, prefetch
 from karush.linear.losses import GAP, VIOLATION, Loss, assess, coordinate_step, zero_totals
 from karush.linear.problem import Budget, Evaluation, Goal, LinearProblem, PrimalDual
 from karush.linear.products import Packing, add_row, prefetch_rows, prefetch_weights, row_times
 from karush.runtime.arrays import Floats, Indices
+from karush.runtime.intrinsics import always_inline, prefetch
 from karush.runtime.jit import inner, jit
 from karush.tolerances import (
     LINEAR_FLOAT32_GAP,

@@ -20,7 +20,9 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from karush.costs import LINEAR_PREFETCH_VALUES
-from karush.linear.intrinsics import (
+from karush.linear.products import FULL_WIDTH, Width
+from karush.runtime.arrays import Floats
+from karush.runtime.intrinsics import (
     always_inline,
     float64_zeros,
     lane_sum,
@@ -28,8 +30,6 @@ from karush.linear.intrinsics import (
     prefetch,
     store_partial,
 )
-from karush.linear.products import FULL_WIDTH, Width
-from karush.runtime.arrays import Floats
 from karush.runtime.jit import by_type, inner, jit
 from karush.runtime.simd import (
     NARROW,

@@ -20,8 +20,8 @@ from karush.costs import (
     LINEAR_STREAMED_VALUES,
 )
 from karush.data.rows import DenseRows, Rows, SparseRows
-from karush.linear.intrinsics import always_inline, lane_sum, load_partial, never_unroll, prefetch
 from karush.runtime.arrays import Floats, Indices
+from karush.runtime.intrinsics import always_inline, lane_sum, load_partial, never_unroll, prefetch
 from karush.runtime.jit import by_type, inner, jit
 from karush.runtime.simd import NARROW, fma, lane_count, lanes, load, store, zeros
 

@@ -1,4 +1,4 @@
-"""LLVM instructions that the linear solvers' compiled loops need, beyond `runtime.simd`.
+"""LLVM instructions for compiled loops over single rows, beyond those of `simd.py`.
 
 Those loops do little work on each row and visit rows out of order. So they prefetch, avoid calls,
 and read the end of an array as a partial vector. Numba has no way to say any of that.
