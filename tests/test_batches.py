@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
-from problems import CLASSIFIERS
+from problems import CLASSIFIERS, ESTIMATORS, data_for, values
 from reference import assert_optimal, audit, kernel_matrix
 from scipy.special import expit
 from sklearn.datasets import make_blobs
@@ -83,10 +83,32 @@ def test_every_pair_of_uneven_classes_is_optimal(kernel, cache_size):
 def test_batches_give_what_solving_one_by_one_gives(estimator, monkeypatch):
     X, y = uneven([40, 25, 33, 50, 28])
     model = estimator(tol=1e-7, probability=True, random_state=0)
-    values, chances = model.fit(X, y).decision_function(X), model.predict_proba(X)
+    decisions, chances = model.fit(X, y).decision_function(X), model.predict_proba(X)
     monkeypatch.setattr(batches, "SMALL_CLASS", 0)
-    assert_allclose(model.fit(X, y).decision_function(X), values, atol=1e-5)
+    assert_allclose(model.fit(X, y).decision_function(X), decisions, atol=1e-5)
     assert_allclose(model.predict_proba(X), chances, atol=0.02)  # the folds have few digits
+
+
+@pytest.mark.parametrize(("n", "accuracy"), [(60, 1e-8), (300, 5e-3)])
+@pytest.mark.parametrize("kernel", ["rbf", "linear"])
+@pytest.mark.parametrize("estimator", ESTIMATORS)
+def test_a_small_fit_is_one_batch_that_gives_what_the_whole_solver_gives(
+    estimator, kernel, n, accuracy, monkeypatch
+):
+    X, y = data_for(estimator, n=n)
+    X += 3  # or else a linear one-class model has w = 0
+    with monkeypatch.context() as patch:
+        patch.setattr(solving, "solve", None)
+        model = estimator(kernel=kernel).fit(X, y)
+    assert_optimal(model, X, y)
+    monkeypatch.setattr(batches, "SMALL_CLASS", 0)
+    whole = values(estimator(kernel=kernel).fit(X, y), X)
+    assert_allclose(values(model, X), whole, atol=accuracy * abs(whole).max())
+
+
+def test_each_tiny_pair_of_three_classes_is_solved_far_beyond_tol():
+    X, y = uneven([30, 40, 200])
+    assert SVC().fit(X / 3, y).certificate_.pairs[0, 1].kkt_violation < 1e-11
 
 
 def test_pairs_that_smo_cannot_finish_are_handed_on():
@@ -168,8 +190,8 @@ def test_a_lopsided_table_is_certified_as_it_will_be_read(counts, order):
 def test_coupling_minimises_the_disagreement_of_the_pairs(k):
     X, y = uneven([15] * k)
     model = SVC(probability=True, decision_function_shape="ovo", random_state=0).fit(X, y)
-    values = model.decision_function(X[:11]).reshape(11, -1) * (-1 if k == 2 else 1)
-    for f, found in zip(values, model.predict_proba(X[:11]), strict=True):
+    decisions = model.decision_function(X[:11]).reshape(11, -1) * (-1 if k == 2 else 1)
+    for f, found in zip(decisions, model.predict_proba(X[:11]), strict=True):
         r = np.zeros((k, k))
         r[np.triu_indices(k, 1)] = expit(-model.probA_ * f - model.probB_)
         r += np.tril(1 - r.T, -1)

@@ -23,7 +23,7 @@ from karush.runtime import forks
 from karush.runtime.arrays import Floats, Given, Indices, Mask
 from karush.runtime.jit import inner, jit
 from karush.tolerances import CALIBRATION_TOL
-from karush.training.folds import solve_fold
+from karush.training.folds import fold_solver
 from karush.training.formulations import SoftMargin
 from karush.training.tasks import Task
 
@@ -135,10 +135,8 @@ def fold_bounds(task: Task, held_out: Mask) -> Floats:
 
 def _solved(task: Task, start: Start, gram: Gram, block: Gram, limits: Limits) -> Estimate:
     """The soft margin whose bounds are the task's weights."""
-    ((_, found),) = solve_fold(
-        task, {1.0: SoftMargin(1.0)}, lambda _: start, gram, block, lambda: limits
-    )
-    return found
+    solve = fold_solver(task, gram, block, limits.memory)
+    return solve(SoftMargin(1.0).problem(task), limits=limits, start=start)
 
 
 def _scores_in_a_batch(

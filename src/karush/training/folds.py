@@ -52,12 +52,6 @@ def fold_solver(task: Task, gram: Gram, block: Gram, memory: float) -> Callable[
     return partial(estimate, gram=gram, fast=block.at(Precision.FLOAT32))
 
 
-def solve_fold(task, formulations, first, gram, block, limits):  # type: ignore[no-untyped-def]
-    problem = formulations[1.0].problem(task)
-    solve = fold_solver(task, gram, block, limits().memory)
-    yield problem, solve(problem, limits=limits(), start=first(problem))
-
-
 def solve_along_path(
     task: Task,
     formulations: Sequence[Penalised],
