@@ -6,7 +6,7 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from typing import Any
 
-from benchmarks import cluster, kernels, many_rows, report, transfers, tuning
+from benchmarks import cluster, kernels, many_rows, overhead, report, transfers, tuning
 from benchmarks.contenders import CONTENDERS, SUBJECT
 from benchmarks.data import DEBIAN_FASHION, WORKLOADS, locate
 from benchmarks.measure import start_up
@@ -21,6 +21,7 @@ STUDIES = {
     "many-rows": many_rows,
     "kernels": kernels,
     "transfers": transfers,
+    "overhead": overhead,
 }
 SUITES = [*dict.fromkeys(workload.suite for workload in WORKLOADS.values()), START_UP, *STUDIES]
 

@@ -23,11 +23,13 @@ from karush.data.quantised import QuantisedRows, quantised
 from karush.data.rows import (
     Layout,
     Rows,
+    SparseRows,
     gathered,
     single_precision,
 )
 from karush.gram.base import Gram, Precision
 from karush.gram.comparisons import Distance, Euclidean, Tanimoto, compiled_form
+from karush.gram.inverted import INDEXED_SOURCES, IndexCosts, indexed
 from karush.gram.products import BATCH, TileRows, make_scratch
 from karush.gram.stored import empty_block, padded
 from karush.gram.tiles import Formula, Outputs, Queues, Terms, sweep
@@ -68,7 +70,8 @@ class CpuGram(Gram):
         work = self._row_length * _COLUMN_COSTS.get(kernel.comparison, 1)
         self.cost = 0.4 + work / (12 if layout.sparse else 32)
         self._source_reach = self._reach = self._checked_reach(rows)
-        #: Shared with every copy of this matrix.
+        #: These two are shared with every copy of this matrix.
+        self._index_costs = IndexCosts(rows, layout.n_columns) if type(rows) is SparseRows else None
         self._rounded = {step: threads.Once(partial(f, rows)) for step, f in _ROUNDINGS.items()}
 
     def _copy(self) -> Self:
@@ -234,6 +237,8 @@ class CpuGram(Gram):
         """K[rows, rows]·coefficients, with each value below the diagonal used for both its rows."""
         n, lanes = len(rows), simd.lane_count(_FLOAT64, self._width)
         gram, step = self, SYMMETRIC_ROWS
+        if n > 4 * INDEXED_SOURCES and self._gains_by_index(n, INDEXED_SOURCES // 2):
+            step = INDEXED_SOURCES // 2
         if self._row_length < SHORT_ROW:
             gram = self._copy()
             gram.sources = gram.targets = gathered(self.sources, rows)
@@ -257,6 +262,11 @@ class CpuGram(Gram):
         parts = threads.side_by_side(strips, range(min(SYMMETRIC_PARTS, -(-n // step))))
         return sum(parts[1:], parts[0])
 
+    def _gains_by_index(self, n_targets: int, n_sources: int) -> bool:
+        """An inverted index serves only inner products that need no mending."""
+        costs, plain = self._index_costs, self._how[1] is None and self._how[2] is None
+        return bool(costs and plain and costs.repaid(n_targets, n_sources, self.sources.values))
+
     def _sweep(
         self,
         targets: Indices,
@@ -269,23 +279,30 @@ class CpuGram(Gram):
         targets, sources = np.ascontiguousarray(targets), np.ascontiguousarray(sources)
         width, dtype = width or self._width, outputs.block.dtype
         step = padded(int(min(max(SPAN_VALUES / self._row_length, 500), 2**16)) + 1, 2 * BATCH)
+        if by_index := self._gains_by_index(len(targets), len(sources)):
+            step = INDEXED_SOURCES
         panel_work = 64 * self.cost * min(step, len(sources) + 1)
         n_panels = -(-len(targets) // simd.lane_count(dtype, width))
         n_threads = min(n_panels, int(n_panels * panel_work / THREAD_CYCLES))
         most_panels = 1 + int(SWEEP_CYCLES / panel_work)
         # Short rows that lie scattered are each a wait for memory, in every panel.
-        compact = len(targets) >= GATHERING_TARGETS and self._row_length < SHORT_ROW
+        compact = by_index or (len(targets) >= GATHERING_TARGETS and self._row_length < SHORT_ROW)
         places = np.arange(len(sources)) % step if compact else sources
 
         def share_out(rows: TileRows, span: tuple[int, int], counter: Indices) -> None:
-            scratch = make_scratch(self.targets, self.layout.n_columns, width)
+            target_rows = rows if by_index else self.targets  # an index holds both
+            scratch = make_scratch(target_rows, self.layout.n_columns, width)
             own = scratch, Queues.empty(span[1] - span[0], len(outputs.sums))
-            matrix = *self._how, self.targets, targets, rows, places
+            matrix = *self._how, target_rows, targets, rows, places
             while sweep(*matrix, span, terms, outputs, *own, counter, most_panels):
                 threads.checkpoint()
 
         for first in range(0, len(sources), step):
             threads.checkpoint()
             span = first, min(first + step, len(sources))
+            rows: TileRows
             rows = gathered(self.sources, sources[slice(*span)]) if compact else self.sources
+            if by_index:
+                both = cast(tuple[SparseRows, SparseRows], (self.targets, rows))
+                rows = indexed(*both, self.layout.n_columns, self._how[0].shift)
             threads.together(partial(share_out, rows, span, np.zeros(1, np.intp)), n_threads)
