@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from karush.costs import ACTIVE_SET_CYCLES, MOST_FREE
-from karush.dual.working_set import Variables
+from karush.dual.working_set import Variables, count_free, free_among
 from karush.runtime.arrays import Floats, Indices
 from karush.runtime.jit import inner, jit
 from karush.runtime.loops import add_multiple, dot
@@ -186,7 +186,7 @@ def _ends(block: _Block, group: int) -> tuple[int, int, float]:
     return rising, falling, greatest - least
 
 
-@jit
+@inner
 def _solve(
     block: _Block, free: _Free, n_groups: int, target: float, precision: float, most: int
 ) -> int:
@@ -221,9 +221,71 @@ def _solve(
             size = _fix(free, size, blocking)
 
 
+@inner
 def step_cost(n_free: int, size: int) -> float:
     """About how many cycles a step takes, in a working set of that size."""
     return 2000 + 4 * size + n_free * (100 + 0.6 * n_free + 0.1 * size)
+
+
+@inner
+def steps_worth_newton(n_free: int, size: int) -> float:
+    """The SMO steps that take as long as Newton's method would, on a working set of that size."""
+    if n_free > 0.8 * MOST_FREE:
+        return math.inf
+    return max(1000.0, (10 + n_free / 3) * step_cost(n_free, size) / (200 + size / 2))
+
+
+@inner
+def _room(size: int, n_free: int) -> int:
+    """For the variables that may become free. An odd width suits the cache."""
+    return min(size, MOST_FREE, 2 * n_free + 60) | 7
+
+
+class NewtonMemory(NamedTuple):
+    #: For the arrays of a `_Block`, and for those of a `_Free`.
+    rows: Floats
+    group: Indices
+    factor: Floats
+    places: Indices
+
+    @classmethod
+    def empty(cls, size: int, n_free: int) -> "NewtonMemory":
+        """For a working set that has at most so many variables, and so many free ones."""
+        room = _room(size, n_free)
+        free = np.empty((5 + room) * room), np.empty(room, np.intp)
+        return cls(np.empty((5, size)), np.empty(size, np.intp), *free)
+
+
+@jit
+def newton_steps(
+    v: Variables,
+    chosen: Indices,
+    K: Floats,
+    known: Floats,
+    target: float,
+    max_steps: float,
+    memory: NewtonMemory,
+) -> tuple[int, float]:
+    """`solve_by_newton`, in the caller's memory."""
+    size, rows, n_groups = len(chosen), memory.rows, 1
+    beta, lower, upper, gradient = rows[0, :size], rows[1, :size], rows[2, :size], rows[3, :size]
+    block = _Block(K, beta, lower, upper, memory.group[:size], gradient, rows[4, :size])
+    for place in range(size):
+        i = chosen[place]
+        beta[place], lower[place], upper[place] = v.beta[i], v.lower[i], v.upper[i]
+        gradient[place], block.known[place] = v.values[v.row[i]] + v.linear[i], known[place]
+        block.group[place], n_groups = v.group[i], max(n_groups, v.group[i] + 1)
+    room = _room(size, count_free(v, chosen))
+    U = memory.factor[: (5 + room) * room].reshape(5 + room, room)
+    free = _Free(U[5:], memory.places[:room], U[0], U[1], U[2], U[3:5])
+    most = int(min(max_steps, ACTIVE_SET_CYCLES / step_cost(room, size)))
+    precision = 2.0**-22 if K.itemsize == 4 else 2.0**-51
+    steps, gained = _solve(block, free, n_groups, target, precision, most), 0.0
+    for place in range(size):
+        i = chosen[place]
+        slope = 0.5 * (v.values[v.row[i]] + v.linear[i] + gradient[place])
+        v.beta[i], gained = beta[place], gained - (beta[place] - known[place]) * slope
+    return steps, gained
 
 
 def solve_by_newton(
@@ -234,15 +296,5 @@ def solve_by_newton(
     `K` holds their kernel values. `v.values` belongs to the time when they were at `known`, and
     is left for the caller to update. Returns the steps taken and the objective gained since then.
     """
-    start = v.values[v.row[chosen]] + v.linear[chosen]
-    beta, lower, upper, group = v.beta[chosen], v.lower[chosen], v.upper[chosen], v.group[chosen]
-    block = _Block(K, beta, lower, upper, group, start.copy(), known.copy())
-    n_free = int(np.count_nonzero((beta > lower) & (beta < upper)))
-    room = min(len(chosen), MOST_FREE, 2 * n_free + 60) | 7  # an odd width suits the cache
-    U, places, rows = np.empty((room, room)), np.empty(room, np.intp), np.zeros((5, room))
-    free = _Free(U, places, rows[0], rows[1], rows[2], rows[3:])
-    most = min(max_steps, ACTIVE_SET_CYCLES / step_cost(room, len(chosen)))
-    precision = 2 * float(np.finfo(K.dtype).eps)
-    steps = _solve(block, free, int(group.max()) + 1, target, precision, int(most))
-    v.beta[chosen] = beta
-    return steps, -0.5 * float(((beta - known) * (start + block.gradient)).sum())
+    memory = NewtonMemory.empty(len(chosen), len(free_among(v, chosen)))
+    return newton_steps(v, chosen, K, known.copy(), float(target), float(max_steps), memory)

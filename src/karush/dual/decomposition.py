@@ -12,7 +12,6 @@ from karush.costs import (
     FACE_GROWTH,
     LEAST_WORKING_SET,
     MANY_FREE,
-    MOST_FREE,
     MOST_SMO_STEPS,
     ONE_BLOCK_ROWS,
     ROUND_STEPS,
@@ -21,7 +20,7 @@ from karush.costs import (
     WHOLE_WORKING_SETS,
     WORKING_SET_REDUCTION,
 )
-from karush.dual.active_set import solve_by_newton, step_cost
+from karush.dual.active_set import solve_by_newton, step_cost, steps_worth_newton
 from karush.dual.search import Search
 from karush.dual.smo import solve_by_smo
 from karush.dual.working_set import Survey, free_among, next_working_set, take_survey
@@ -29,13 +28,6 @@ from karush.gram import Gram
 from karush.limits import Limits
 from karush.runtime import forks
 from karush.runtime.arrays import Floats, Indices, Mask
-
-
-def steps_worth_newton(n_free: int, size: int) -> float:
-    """The SMO steps that take as long as Newton's method would, on a working set of that size."""
-    if n_free > 0.8 * MOST_FREE:
-        return math.inf
-    return max(1000, (10 + n_free / 3) * step_cost(n_free, size) / (200 + size / 2))
 
 
 def solve_working_set(

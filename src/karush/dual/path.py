@@ -11,9 +11,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from karush.costs import ROUND_STEPS, SWEEP_CYCLES
-from karush.dual.one_set import SetMemory, count_free, solve_set
-from karush.dual.working_set import Survey, Variables, _fill, take_survey
+from karush.costs import MOST_SMO_STEPS, ROUND_STEPS, SWEEP_CYCLES
+from karush.dual.active_set import NewtonMemory, newton_steps, step_cost, steps_worth_newton
+from karush.dual.smo import take_steps, trace_rows, work_array
+from karush.dual.working_set import Survey, Variables, count_free, fill_set, take_survey
 from karush.gram.shared import SharedKernel, add_rows, extend
 from karush.gram.stored import empty_block
 from karush.limits import Limits
@@ -31,6 +32,8 @@ LEFT_OUT_BEYOND = 0.15
 COMPLETE_REDUCTION, PARTIAL_REDUCTION = 0.02, 0.3
 #: If a larger share of the support vectors is at a bound, a new C is met by scaling them all.
 MANY_AT_BOUND = 0.3
+#: Without Python's time for it, Newton's method is tried after this share of the usual SMO steps.
+NEWTON_SOONER = 0.3
 #: In SMO steps, the effort after which one C is hard: so many, and so many for each row.
 HARD_STEPS = 40_000, 40
 
@@ -70,11 +73,13 @@ class _Scratch(NamedTuple):
     survey: Survey
     cuts: Indices
     block: Floats
-    memory: SetMemory
+    work: Floats
+    trace: Floats
+    newton: NewtonMemory
 
 
-# The bounds at this C, β before a move, and three rows that hold nothing for long.
-_LOWER, _UPPER, _BEFORE, _GRADIENT, _SPARE = range(5)
+# The bounds at this C, β before a move, and two rows that hold nothing for long.
+_LOWER, _UPPER, _BEFORE, _SPARE = range(4)
 _EVERYONE, _CHOSEN, _SOURCES, _TAKEN, _HELD, _IN_BLOCK = range(6)
 
 
@@ -137,44 +142,21 @@ def _update(
 
 
 @inner
-def _survey(v: Variables, s: _Scratch) -> float:
-    """The violation. Each variable's gradient is noted for rising and falling, or is infinite."""
-    gradients, rising, falling = s.numbers[_GRADIENT], s.numbers[_SPARE], s.numbers[_SPARE + 1]
-    for i in range(len(v.beta)):
-        gradients[i] = v.values[np.uintp(v.row[i])] + v.linear[i]
-    # In loops of their own these become vectors, and not branches that no CPU could predict.
-    for i in range(len(v.beta)):
-        rising[i] = gradients[i] + (0.0 if v.beta[i] < v.upper[i] else np.inf)
-    for i in range(len(v.beta)):
-        falling[i] = gradients[i] - (0.0 if v.beta[i] > v.lower[i] else np.inf)
-    least, greatest, total = np.inf, -np.inf, 0.0
-    for i in range(len(v.beta)):
-        least, greatest = min(least, rising[i]), max(greatest, falling[i])
-        total += 0.0 * gradients[i]  # so that a NaN is not passed over
-    s.survey.ends[0, 0], s.survey.ends[0, 1] = least, greatest
-    return greatest - least + total
-
-
-@inner
 def _choose(v: Variables, s: _Scratch, largest: int) -> tuple[int, bool]:
     """List a working set in rising order. Returns its size, and whether it has all violators."""
-    chosen, taken, n = s.indices[_CHOSEN], s.indices[_TAKEN], len(v.beta)
-    least, greatest, count = s.survey.ends[0, 0], s.survey.ends[0, 1], 0
-    middle, reach = 0.5 * (least + greatest), LEFT_OUT_BEYOND * (greatest - least)
+    chosen, taken, n, count = s.indices[_CHOSEN], s.indices[_TAKEN], len(v.beta), 0
     for i in range(n):
         chosen[count] = i
-        rising, falling = s.numbers[_SPARE, i], s.numbers[_SPARE + 1, i]
-        count += (rising < middle + reach) | (falling > middle - reach)
-    size = min(max(int(ROOM_FOR_FREE * count_free(v, chosen[:count])), SET_SIZES[0]), largest)
+        count += s.survey.scores[i] > -LEFT_OUT_BEYOND
+    size = min(max(ROOM_FOR_FREE * s.survey.n_free[0], SET_SIZES[0]), largest)
     if count <= size:
         return count, True
-    take_survey(v, chosen[:count], s.survey)
-    _fill(chosen[:count], s.survey, taken, s.indices[_SOURCES, :size], s.cuts)
-    size = 0
-    for i in chosen[:count]:
-        chosen[size] = i
-        size, taken[i] = size + taken[i], 0
-    return size, False
+    fill_set(s.indices[_EVERYONE, :n], s.survey, taken, chosen[:size], s.cuts)
+    count = 0
+    for i in range(n):
+        chosen[count] = i
+        count, taken[i] = count + taken[i], 0
+    return count, False
 
 
 @inner
@@ -202,6 +184,41 @@ def _hold(v: Variables, kernel: SharedKernel, wanted: Indices, s: _Scratch, larg
     if count > known:
         extend(kernel, sources[:count], known, s.indices[_EVERYONE], s.block)
     return count
+
+
+@inner
+def _recentre(K: Floats, size: int, first: Floats) -> None:
+    """Make a block of K − 1 definite, by measuring from its first point and adding a constant.
+
+    Neither changes the effect of a move whose sum is zero, except by a constant gradient.
+    """
+    level = 0.0
+    for i in range(size):
+        first[i] = K[0, i] - 0.5 * K[0, 0]
+        level += abs(K[i, i] - 2 * first[i]) / size
+    for i in range(size):
+        row, own = K[i], first[i] - level
+        for j in range(size):
+            row[j] -= first[j] + own
+
+
+@inner
+def _solve_set(
+    v: Variables, chosen: Indices, K: Floats, goal: float, most: int, s: _Scratch
+) -> tuple[int, float]:
+    """Returns the steps taken, and the cycles of Newton's method. If that ran, `K` is spoilt."""
+    size, ends, work = len(chosen), s.survey.ends, s.work[: 4 * len(K)].reshape(4, len(K))
+    worth = steps_worth_newton(count_free(v, chosen), size)
+    patience, violation = int(min(NEWTON_SOONER * worth, MOST_SMO_STEPS)), ends[0, 1] - ends[0, 0]
+    noted = take_steps(
+        v, chosen, K, None, work, ends, violation, goal, min(patience, most), s.trace
+    )
+    steps, n_free = int(s.trace[noted - 1, 0]), count_free(v, chosen)
+    if steps < patience or NEWTON_SOONER * steps_worth_newton(n_free, size) > 3 * patience:
+        return steps, 0.0
+    _recentre(K, size, s.numbers[_SPARE])
+    more = newton_steps(v, chosen, K, s.numbers[_BEFORE], goal, float(most - steps), s.newton)[0]
+    return steps + more, 1 + more * step_cost(n_free, size)
 
 
 @jit
@@ -232,7 +249,7 @@ def _walk(
                     s.values[j] = growth * s.values[j] if growth else 0.0
             if not growth:
                 cycles += _update(v, everyone, kernel, columns, s) * n
-        violation, cycles = _survey(v, s), cycles + 20 * n
+        violation, cycles = take_survey(v, everyone, s.survey), cycles + 20 * n
         if violation <= aims.target:
             paths.bias[c, k] = -0.5 * (s.survey.ends[0, 0] + s.survey.ends[0, 1])
             paths.solved[k], cursor[0], cursor[1] = c + 1, k + (c + 1 == len(bounds)), -1
@@ -245,7 +262,7 @@ def _walk(
         chosen, K = s.indices[_HELD, :size], s.block[: -(-size // width) * width]
         reduction = 0.0 if size == n else COMPLETE_REDUCTION if complete else PARTIAL_REDUCTION
         goal, most = max(0.8 * aims.target, reduction * violation), aims.steps - paths.steps[k]
-        steps, newton = solve_set(v, chosen, K, s.survey.ends, goal, most, s.memory)
+        steps, newton = _solve_set(v, chosen, K, goal, most, s)
         moved = _update(v, chosen, kernel, columns, s)
         paths.steps[k], cursor[2], cursor[3] = paths.steps[k] + steps, 0 if newton else size, steps
         cursor[1] += max(steps, ROUND_STEPS) + int(newton / (400 + size)) if moved else aims.effort
@@ -265,7 +282,9 @@ def _scratch(n: int, largest_set: int, stored: Floats) -> _Scratch:
         Survey.empty(n, 1),
         np.empty((2, 3), np.intp),
         block,
-        SetMemory.empty(block),
+        work_array(block, 1).ravel(),
+        np.empty((trace_rows(MOST_SMO_STEPS), 3)),
+        NewtonMemory.empty(largest_set, largest_set),
     )
 
 

@@ -103,7 +103,9 @@ def take_survey(v: Variables, active: Indices, survey: Survey) -> float:
 
 
 @jit
-def _fill(active: Indices, survey: Survey, taken: Indices, chosen: Indices, cuts: Indices) -> int:
+def fill_set(
+    active: Indices, survey: Survey, taken: Indices, chosen: Indices, cuts: Indices
+) -> int:
     """Fill `chosen` with the highest scores, evenly from all ends. Returns how many there were.
 
     Variables marked as `taken` are passed over, and the new ones are marked. A
@@ -146,6 +148,14 @@ def _fill(active: Indices, survey: Survey, taken: Indices, chosen: Indices, cuts
     return count
 
 
+@inner
+def count_free(v: Variables, variables: Indices) -> int:
+    count = 0
+    for i in variables:
+        count += (v.lower[i] < v.beta[i]) & (v.beta[i] < v.upper[i])
+    return count
+
+
 def free_among(v: Variables, variables: Indices) -> Indices:
     beta = v.beta[variables]
     return variables[(beta > v.lower[variables]) & (beta < v.upper[variables])]
@@ -164,7 +174,7 @@ def next_working_set(
 
     def best(count: int) -> Indices:
         chosen = np.empty(count, np.intp)
-        return chosen[: _fill(active, survey, taken, chosen, cuts)]
+        return chosen[: fill_set(active, survey, taken, chosen, cuts)]
 
     room, thinning = size - len(kept), min(16, len(active) // (4 * size)) if spread else 1
     if thinning <= 1:

@@ -95,10 +95,10 @@ def solve_along_path(
     paths.beta.reshape(*shape, -1, task.rows.shape[1]).sum(axis=2, out=found.coefficients)
     found.bias[:] = paths.bias
     sizes = screening.size(found.coefficients * gram.magnitudes[task.rows])
-    noisy = sizes * matrix.rounding[task.rows].mean(axis=1) > FOLD_NOISE * limits.tol
+    noisy = ~(sizes * matrix.rounding[task.rows].mean(axis=1) <= FOLD_NOISE * limits.tol)
     numbers = np.arange(len(bounds))[:, None]
     for c, k in np.argwhere(noisy & (numbers < paths.solved)).tolist():
-        by_whole_solver(k, range(c, c + 1), Start(paths.beta[c, k : k + 1]))
+        by_whole_solver(k, range(c, c + 1), Start(np.nan_to_num(paths.beta[c, k : k + 1])))
     for c, k in np.argwhere(numbers == paths.solved).tolist():
         reached = Start(np.nan_to_num(paths.beta[c, k : k + 1]))
         by_whole_solver(k, range(c, len(bounds)), reached, paths.steps[k])
