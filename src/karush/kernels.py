@@ -5,6 +5,7 @@ class names that `Comparison`, and gives the function as a `Transform`. Compiled
 read both, so neither changes when a class is added here.
 """
 
+import functools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -33,6 +34,12 @@ def require_domain(comparison: Comparison, entries: Floats) -> None:
             "Negative values in data: the chi2 kernel is for counts and histograms, but X contains "
             f"{least:.3g}. Do not centre the features, or use kernel='laplacian'."
         )
+
+
+@functools.lru_cache(maxsize=64)
+def _ones(count: int) -> Floats:
+    """A read-only array that takes no memory. Making one takes a fiftieth of a small fit."""
+    return np.broadcast_to(1.0, count)
 
 
 class Transform(NamedTuple):
@@ -156,7 +163,7 @@ class DistanceKernel(Kernel):
         return Transform("exp", -self.gamma)
 
     def magnitudes(self, norms: Floats) -> Floats:
-        return np.broadcast_to(1.0, len(norms))
+        return _ones(len(norms))
 
     def rounding(self, norms: Floats, product_error: float) -> Floats:
         """Only a z near x matters, so D errs about as x's norm does.
@@ -216,7 +223,7 @@ class Tanimoto(Kernel):
         return norms / (norms + np.finfo(np.float64).tiny)
 
     def magnitudes(self, norms: Floats) -> Floats:
-        return np.broadcast_to(1.0, len(norms))
+        return _ones(len(norms))
 
     def rounding(self, norms: Floats, product_error: float) -> Floats:
         """The divisor is at least |x|·|z|, so nothing cancels. The product is in both parts."""

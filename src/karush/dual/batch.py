@@ -19,7 +19,7 @@ from karush.dual.solution import Estimate, Iterate, Publish, Solution, Start, ti
 from karush.dual.solve import estimate
 from karush.dual.working_set import Variables, find_ends, free_among
 from karush.gram import screening
-from karush.gram.stored import StoredGram, empty_block
+from karush.gram.stored import StoredGram, empty_block, gather
 from karush.limits import Limits
 from karush.measurement import measure
 from karush.problem import DualProblem
@@ -136,16 +136,16 @@ class _BatchSearch:
         budget = 3000 + 20 * width
         if self.late:  # only a fit that is resumed goes on, and not far: see `Limits.resumed`
             budget = width if limits.allowance else 0
-        self._budget = int(min(budget, limits.max_iter))
+        self.budget = int(min(budget, limits.max_iter))
 
     def descend(self, targets: Floats, last_steps: Indices | int = 2**62) -> Ragged:
         """Lower the violations to `targets`. Returns each course, with a last row to fill in."""
         count, width = self.state.beta.shape
-        last_steps = np.minimum(last_steps, self._budget, out=np.empty(count, np.intp))
-        trace = np.empty((count * trace_rows(self._budget), 3))
+        last_steps = np.minimum(last_steps, self.budget, out=np.empty(count, np.intp))
+        trace = np.empty((count * trace_rows(self.budget), 3))
         starts = np.zeros(count + 1, np.intp)
         memory = self._problem, self._gram.K, self.state, self._scratch
-        step = 1 + BATCH_CALL_WORK // (1 + self._budget * (150 + width))
+        step = 1 + BATCH_CALL_WORK // (1 + self.budget * (150 + width))
         for first in range(0, count, step):
             threads.checkpoint()
             span = first, min(first + step, count)
@@ -162,12 +162,12 @@ class _BatchSearch:
 
     def thorough_descent(self, targets: Floats) -> Ragged:
         """As `solve` treats one working set: SMO, and Newton's method where that is slow."""
-        history = self.descend(targets, _STEPS_BEFORE_NEWTON)
-        (slow,) = (self.state.steps == _STEPS_BEFORE_NEWTON).nonzero()
-        for k in slow.tolist():
-            self._newton(k, targets[k])
-        if len(slow):
-            self.descend(targets)
+        last_step = max(self.state.steps.tolist()) + _STEPS_BEFORE_NEWTON
+        history = self.descend(targets, last_step)
+        while len(slow := (self.state.steps >= last_step).nonzero()[0]) and last_step < self.budget:
+            for k in slow.tolist():
+                self._newton(k, targets[k])
+            self.descend(targets, last_step := 2 * last_step)
         return history
 
     def _newton(self, k: int, target: float) -> None:
@@ -176,9 +176,9 @@ class _BatchSearch:
         _, linear, lower, upper, group, _, _ = self._problem
         v = Variables(beta[k], lower[k], upper[k], linear[k], group[k], everyone, values[k])
         worth = steps_worth_newton(len(free_among(v, everyone)), len(everyone))
-        if worth <= 3 * steps[k] and not self._limits.reached(steps[k]):
-            K, most = self._gram.block(self._gram.rows[places[k]]), self._budget - steps[k]
-            steps[k] += solve_by_newton(v, everyone, K, v.beta, target, most)[0]
+        if reached[k] > target and worth <= 3 * steps[k] and not self._limits.reached(steps[k]):
+            gather(self._gram.K, places[k], K := self._scratch.block)
+            steps[k] += solve_by_newton(v, everyone, K, v.beta, target, self.budget - steps[k])[0]
             reached[k] = np.nan
 
     def iterate(self) -> Iterate:
@@ -214,7 +214,7 @@ def solve_batch(
         history = search.thorough_descent(targets := _targets_of_few(problem, limits.tol))
     else:
         history = search.first_descent(targets := np.full(len(steps), 0.25 * limits.tol))
-    arrived = reached <= 4 * targets
+    arrived = steps < search.budget
     for rounds_left in reversed(range(BATCH_ROUNDS)):
         published = publish(now := search.iterate())
         found, passed = published.verdict[:2]
@@ -224,7 +224,8 @@ def solve_batch(
         if not hopeful.any():
             break
         aims = 0.5 * tighter(reached, found.distance, limits.tol, BATCH_TIGHTENING)
-        search.descend(targets := np.where(hopeful, aims, np.inf))
+        targets = np.where(hopeful, aims, np.inf)
+        (search.thorough_descent if few else search.descend)(targets)
     history.joined[history.starts[1:] - 1] = np.array([steps, found.dual, found.violation]).T
     reason = Status.MAX_TIME if search.late else Status.STALLED
     solution = Solution(now, published, reason, steps, history)
