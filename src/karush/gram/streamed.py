@@ -10,11 +10,12 @@ import numpy as np
 
 from karush.costs import STREAMED_VALUES
 from karush.data.moments import PreparedRows, Summary, summarise
-from karush.data.rows import Layout, Rows, only_norms, single_precision
+from karush.data.rows import DenseRows, Layout, Rows, only_norms, single_precision
 from karush.gram.cpu import CpuGram
 from karush.kernels import Kernel
 from karush.runtime import threads
 from karush.runtime.arrays import Floats, Indices, Matrix
+from karush.runtime.caching import cached_property
 
 
 class StreamedMatrix(NamedTuple):
@@ -66,6 +67,16 @@ class StreamedGram(CpuGram):
         other = super().against(X)
         other._targets = StreamedMatrix(X)
         return other
+
+    @cached_property
+    def rounding(self) -> Floats:
+        """It is made in pieces too, since its formula takes several temporary arrays."""
+        (values, norms, *_), errors = self.targets, np.empty(len(self.targets.norms))
+        for piece in self._matrix.pieces(len(norms)):
+            rows = DenseRows(values[piece], norms[piece])
+            n_entries = round(self._row_length * len(rows.norms))
+            errors[piece] = CpuGram(self.kernel, self.layout, rows, n_entries).rounding
+        return errors
 
     def _read(self, matrix: StreamedMatrix, rows: Indices) -> Rows:
         found = self.layout.rows(matrix.array[rows])

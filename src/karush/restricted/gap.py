@@ -23,7 +23,8 @@ class RestrictedProblem(NamedTuple):
 
     shards: Shards
     n_rows: int
-    epsilon: float
+    #: Its width is 0, since the problem itself is not smoothed.
+    band: Band
     #: The sum that β must have.
     total: float
     #: See `DualProblem.unit`.
@@ -40,7 +41,7 @@ class RestrictedProblem(NamedTuple):
 
     def report(self) -> Report:
         """That of all the shards together."""
-        parts = self.shards.ask(Shard.report, self.epsilon, 1 + self.n_rows // 1000)
+        parts = self.shards.ask(Shard.report, self.band, 1 + self.n_rows // 1000)
         sums, changes, samples, counts, overdue = zip(*parts, strict=True)
         joined = Sums.joined(list(sums)), np.sum(changes, axis=0), np.concatenate(samples)
         return Report(*joined, sum(counts), any(overdue))

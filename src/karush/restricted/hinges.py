@@ -13,15 +13,18 @@ from typing import NamedTuple
 
 import numpy as np
 
+from karush.restricted.roots import Root
 from karush.runtime.arrays import Floats, Indices, Mask
 from karush.runtime.jit import inner, jit, summing
 from karush.tolerances import AT_BOUND
 
 
 class Band(NamedTuple):
+    #: Whether β runs from −bound to bound, as in regression. Otherwise it runs from 0 to bound.
+    tube: bool
     epsilon: float
     #: δ.
-    width: float
+    width: float = 0.0
 
 
 class Hinges(NamedTuple):
@@ -29,8 +32,8 @@ class Hinges(NamedTuple):
 
     rows: Indices
     linear: Floats
-    lower: Floats
-    upper: Floats
+    #: See `Band.tube`. It is negative for a row of the negative class.
+    bounds: Floats
     #: These two are empty until there is a function.
     residuals: Floats = np.empty(0)
     beta: Floats = np.empty(0)
@@ -48,7 +51,8 @@ class Hinges(NamedTuple):
         # Separable classes leave rows on the band's very edge, which would block every step.
         r, half = self.residuals, band.width * (0.5 + 1e-9)
         below, above = np.abs(r + band.epsilon) < half, np.abs(r - band.epsilon) < half
-        return (self.upper * below - self.lower * above) / band.width
+        jumps = 1.0 * below + above if band.tube else below
+        return np.abs(self.bounds) * jumps / band.width
 
 
 class Sums(NamedTuple):
@@ -66,8 +70,8 @@ class Sums(NamedTuple):
     lowest: float = 0.0
 
     @classmethod
-    def of(cls, hinges: Hinges, epsilon: float) -> "Sums":
-        return cls(*_sums(hinges, epsilon))
+    def of(cls, hinges: Hinges, band: Band) -> "Sums":
+        return cls(*_sums(hinges, band))
 
     @classmethod
     def joined(cls, parts: list["Sums"]) -> "Sums":
@@ -76,9 +80,14 @@ class Sums(NamedTuple):
 
 
 @inner
+def _interval(bound: float, band: Band) -> tuple[float, float]:
+    return -bound if band.tube else min(bound, 0.0), max(bound, 0.0)
+
+
+@inner
 def _multiplier(hinges: Hinges, i: int, band: Band, move: float) -> tuple[float, float]:
     """Row i's β if its residual moves so far, and δ times its curvature there."""
-    r, lower, upper = hinges.residuals[i], hinges.lower[i], hinges.upper[i]
+    r, (lower, upper) = hinges.residuals[i], _interval(hinges.bounds[i], band)
     below = 0.5 - (r + band.epsilon + move) * (1 / band.width)
     above = 0.5 + (r - band.epsilon + move) * (1 / band.width)
     beta = upper * min(max(below, 0.0), 1.0) + lower * min(max(above, 0.0), 1.0)
@@ -87,9 +96,13 @@ def _multiplier(hinges: Hinges, i: int, band: Band, move: float) -> tuple[float,
 
 
 @jit
-def multipliers(hinges: Hinges, band: Band, shift: float, beta: Floats) -> None:
+def multipliers(hinges: Hinges, band: Band, shift: Root, beta: Floats) -> None:
+    """β after that change of bias."""
     for i in range(len(beta)):
-        beta[i] = _multiplier(hinges, i, band, shift)[0]
+        lower, upper = _interval(hinges.bounds[i], band)
+        first = _multiplier(hinges, i, band, shift.t)[0]
+        second = _multiplier(hinges, i, band, shift.next)[0]
+        beta[i] = min(max(first + shift.share * (second - first), lower), upper)
 
 
 @summing
@@ -126,17 +139,17 @@ def _slack(r: float, down: float, up: float, bound: float) -> tuple[float, float
 
 
 @jit
-def _sums(hinges: Hinges, epsilon: float) -> tuple[float, float, float, float, float, float]:
+def _sums(hinges: Hinges, band: Band) -> tuple[float, float, float, float, float, float]:
     """A row has two variables, as in `DualProblem`: the positive part of β, and the negative."""
     total = size = linear = slackness = highest = lowest = 0.0
     for i in range(len(hinges.beta)):
         r, beta = hinges.residuals[i], hinges.beta[i]
-        lower, upper = hinges.lower[i], hinges.upper[i]
+        lower, upper = _interval(hinges.bounds[i], band)
         plus, minus = max(beta, 0.0), min(beta, 0.0)
-        first = _slack(r + epsilon, plus, upper - plus, upper)
-        second = _slack(r - epsilon, minus - lower, -minus, -lower)
+        first = _slack(r + band.epsilon, plus, upper - plus, upper)
+        second = _slack(r - band.epsilon, minus - lower, -minus, -lower)
         total, size = total + beta, size + abs(beta)
-        linear += hinges.linear[i] * beta + epsilon * abs(beta)
+        linear += hinges.linear[i] * beta + band.epsilon * abs(beta)
         slackness += first[0] + second[0] + 0.0 * r  # a residual that is not finite must show
         highest = max(highest, max(first[1], second[1]))
         lowest = max(lowest, max(first[2], second[2]))

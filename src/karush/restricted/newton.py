@@ -17,7 +17,6 @@ from karush.costs import SHRINK_BEYOND_STEPS, SHRINKING_ROWS
 from karush.limits import Limits
 from karush.restricted.directions import Directions, Hessian
 from karush.restricted.gap import Gap, Lengths, RestrictedProblem, residual_spread
-from karush.restricted.hinges import Band
 from karush.restricted.roots import lowest_point
 from karush.restricted.shard import Shard
 from karush.restricted.span import Span
@@ -49,7 +48,7 @@ class Search:
         #: What the rounding of the residuals is proportional to.
         self._error_size = span.error_size(self.u)
         self._measure_spread()
-        self.band = Band(problem.epsilon, start.smoothing * self._spread)
+        self.band = problem.band._replace(width=start.smoothing * self._spread)
         #: Rows of (steps, dual objective, KKT violation).
         self.history: list[tuple[float, float, float]] = []
         #: How many times a step's usual move is allowed for, when rows are set aside.

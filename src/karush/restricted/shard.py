@@ -98,7 +98,7 @@ class Shard(NamedTuple):
         if not PROBED_ROWS < np.count_nonzero(kept) < SHRINK_TO * len(kept):
             return self
         aside = self.active.only(~kept)
-        sums, reach = Sums.of(aside, band.epsilon), self.travel + allowed
+        sums, reach = Sums.of(aside, band), self.travel + allowed
         cut = _Cut(aside._replace(residuals=_NONE), sums, reach)
         return self._replace(active=self.active.only(kept), cuts=(*self.cuts, cut))
 
@@ -133,21 +133,14 @@ class Shard(NamedTuple):
 
     def balanced(self, basis: Basis, band: Band, shift: Root) -> "Shard":
         """With the multipliers that the residuals would have after that change of bias."""
-
-        def at(t: float) -> Floats:
-            multipliers(self.active, band, t, beta := np.empty(len(self.active.rows)))
-            return beta
-
-        rows, _, lower, upper, _, before = self.active
-        beta = at(shift.t)
-        if shift.share:
-            beta = np.clip(beta + shift.share * (at(shift.next) - beta), lower, upper)
+        rows, before = self.active.rows, self.active.beta
+        multipliers(self.active, band, shift, beta := np.empty(len(rows)))
         (moved,) = (beta != before).nonzero()
         change = basis.products(rows[moved], beta[moved] - before[moved])
         return self._with(beta=beta)._replace(change=change)
 
-    def report(self, epsilon: float, stride: int) -> Report:
-        sums = Sums.joined([Sums.of(self.active, epsilon), *(cut.sums for cut in self.cuts)])
+    def report(self, band: Band, stride: int) -> Report:
+        sums = Sums.joined([Sums.of(self.active, band), *(cut.sums for cut in self.cuts)])
         overdue = any(self.travel > cut.reach for cut in self.cuts)
         sample = self.active.residuals[::stride].copy()
         return Report(sums, self.change, sample, len(self.active.rows), overdue)
@@ -184,16 +177,16 @@ class Shard(NamedTuple):
         return self._with(residuals=r)
 
     def doubts(
-        self, kernel: CrossKernel, epsilon: float, size: float, bias: float
+        self, kernel: CrossKernel, band: Band, size: float, bias: float
     ) -> tuple[float, float, float]:
         """For a function whose coefficients have that `screening.size`: the largest likely error
         of a residual, what such errors may hide of the slackness, and the size of β.
         """
-        rows, _, lower, upper, _, beta = self.active
+        rows, _, bounds, _, beta = self.active
         noise = float(kernel.rounding(rows).max() * size + 1e-16 * abs(bias))
         # An error counts times its multiplier, or times its bound if it can cross the margin.
-        (crossing,) = (self.active.clearance(Band(epsilon, 0.0)) < noise).nonzero()
-        rates = np.abs(beta).sum() + (upper[crossing] - lower[crossing]).sum()
+        (crossing,) = (self.active.clearance(band._replace(width=0.0)) < noise).nonzero()
+        rates = np.abs(beta).sum() + np.abs(bounds[crossing]).sum()
         return noise, noise * rates, float(screening.size(beta * kernel.magnitudes(rows)))
 
     def ranges(self) -> Floats:

@@ -19,6 +19,9 @@ from karush.restricted.shard import Basis, Linear
 from karush.runtime.arrays import Floats, Indices
 from karush.runtime.caching import cached_property
 
+#: The coordinates that one product makes. With fewer, more zeros are skipped but BLAS is slower.
+WHITENED_COLUMNS = 256
+
 
 @dataclass(frozen=True)
 class Span:
@@ -80,7 +83,12 @@ class Span:
     def coordinates(self, rows: Indices) -> Floats:
         """φ for a few rows, with a row for each, in the precision of the kernel values."""
         K = self.gram.rectangle(rows, self.landmarks)[:, : len(rows)]
-        return K.astype(self.dtype, copy=False).T @ self._rounded_whitening.T
+        K, F = K.astype(self.dtype, copy=False).T, np.empty((len(rows), len(self)), self.dtype)
+        for first in range(0, len(self), WHITENED_COLUMNS):  # L⁻¹ is triangular
+            last = first + WHITENED_COLUMNS
+            block = self._rounded_whitening[first:last, :last]
+            np.matmul(K[:, :last], block.T, out=F[:, first:last])
+        return F
 
     @property
     def dtype(self) -> np.dtype:

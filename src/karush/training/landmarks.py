@@ -20,9 +20,8 @@ class Sampler:
 
     def __init__(self, data: Dataset, seed: int) -> None:
         rows = data.tasks.weighted_rows[0]
-        self._codes = (
-            np.zeros(len(data.weights), np.intp) if data.class_weights is None else data.targets
-        )
+        one_class = np.broadcast_to(np.int8(0), len(data.weights))
+        self._codes = one_class if data.class_weights is None else data.targets
         #: Copies of a row have the same key.
         self._keys = fold_order(data.X, seed)
         rows = rows[np.argsort(self._keys[rows])]

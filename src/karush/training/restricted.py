@@ -134,8 +134,9 @@ class RestrictedFit:
 
         def without(fold: int) -> RestrictedProblem:
             task = self._task(number)
-            (bounds,) = fold_bounds(task, folds.numbers[task.rows][None] == fold)
-            task = task._replace(weights=bounds)
+            task = task._replace(
+                weights=fold_bounds(task, folds.numbers[task.rows][None] == fold)[0]
+            )
             return restricted_problem(self.formulation, task, self.gram, span.landmarks)
 
         sample, own = _scored_rows(self._task(number), folds)

@@ -37,9 +37,12 @@ def restricted_problem(
 
     def hinges(places: Indices | slice) -> Hinges:
         part = Task._make(np.array(array[:, places]) for array in task)
-        own = formulation.problem(part)
-        bounds = (own.coefficients(bound)[0] for bound in (own.lower, own.upper))
-        found = Hinges(part.rows[0], offset - part.targets[0] if tube else own.linear[0], *bounds)
+        if tube:
+            linear, bounds = offset - part.targets, formulation.bound * part.weights
+        else:
+            own = formulation.problem(part)
+            linear, bounds = own.linear, own.lower + own.upper
+        found = Hinges(part.rows[0], linear[0], bounds[0])
         if decisions is None:
             return found
         return found._replace(residuals=decisions[0][places] + found.linear + decisions[1])
@@ -50,7 +53,7 @@ def restricted_problem(
     return RestrictedProblem(
         Shards.of(gram, landmarks, task.rows[0], hinges),
         task.rows.size,
-        formulation.epsilon if isinstance(formulation, EpsilonRegression) else 0.0,
+        Band(tube, float(getattr(formulation, "epsilon", 0.0))),
         formulation.sum_share * weight,
         formulation.problem(sample).unit,
     )
@@ -91,11 +94,11 @@ class Candidate(NamedTuple):
         The second result is how much of the gap rounding may hide.
         """
         problem, gram, landmarks, c, bias, offset, width = self
-        kernel, band = CrossKernel(gram, gram, landmarks), Band(problem.epsilon, width)
+        kernel, band = CrossKernel(gram, gram, landmarks), problem.band._replace(width=width)
         problem.shards.apply(Shard.emptied)
         problem.shards.apply(Shard.balanced, kernel, band, problem.best_shift(band))
         size = float(screening.size(c * gram.magnitudes[landmarks]))
-        doubts = problem.shards.ask(Shard.doubts, kernel, band.epsilon, size, offset + bias)
+        doubts = problem.shards.ask(Shard.doubts, kernel, band, size, offset + bias)
         noises, hidden, sizes = np.transpose(doubts)
         own = kernel.values(landmarks, c) if c.any() else c
         products = own - problem.report().change  # of the landmarks with w − Σ β·φ(row)
@@ -116,7 +119,7 @@ class Candidate(NamedTuple):
         gap = Gap.of(problem, report.sums, residual_spread(report, self.bias), self.bias, lengths)
         # As in `measure`, w may be 0 if it is within the gap of 0 and the function is flat.
         values, linear = np.ptp(problem.shards.ask(Shard.ranges), axis=(0, 2))
-        flat = values <= min(0.01 * problem.unit, 0.005 * (linear + 2 * problem.epsilon))
+        flat = values <= min(0.01 * problem.unit, 0.005 * (linear + 2 * problem.band.epsilon))
         degenerate = flat and lengths.square / 2 <= gap.size + 1e-13 * abs(gap.dual)
         objectives = gap.primal, gap.dual, gap.size / (abs(gap.primal) or 1e-300)
         rest = gap.violation, gap.infeasibility, gap.distance, math.inf, degenerate, [self.bias]
