@@ -22,6 +22,9 @@ from karush.restricted.span import Span
 from karush.runtime import threads
 from karush.runtime.arrays import Floats, Indices
 
+#: With n rows, a Hessian of this many times n/m of them costs about a fifth of a pass.
+HESSIAN_SHARE = 5.0
+
 
 class Hessian:
     """I + the scatter of the band's rows about their mean, each weighted by its curvature."""
@@ -29,7 +32,9 @@ class Hessian:
     def __init__(self, span: Span, shards: Shards, band: Band, n_active: int, steps: int) -> None:
         """The sample grows with the `steps` taken: copies of one row can crowd out all others."""
         n_band, curvature = shards.sum(Shard.curvature, band)
-        stride = 1 + int(n_band) // (HESSIAN_ROWS * len(span) * 4 ** min(steps // SLOW_STEPS, 10))
+        affordable = HESSIAN_SHARE * n_active / len(span) ** 2
+        size = min(max(HESSIAN_ROWS, affordable), 4 * HESSIAN_ROWS) * len(span)
+        stride = 1 + int(n_band / (size * 4 ** min(steps // SLOW_STEPS, 10)))
         samples = shards.ask(Shard.band_sample, band, stride)
         rows, weights = map(np.concatenate, zip(*samples, strict=True))
         weights *= curvature / (weights.sum() or 1.0)

@@ -128,6 +128,11 @@ class Search:
                 Shard.refined, self.span.basis, exact.basis, function, self.band, size
             )
 
+    def correct(self, exact: Span) -> None:
+        """Take Φᵀβ from the shards, after a certificate has made them compute it afresh."""
+        self._report = self.problem.report()
+        self.Phi_t_beta = exact.whitened(self._report.change)
+
     def _descend(self, target: float, limits: Limits, checked: bool) -> Status:
         gap, directions = self._rebalance(), None
         best, idle, first = math.inf, 0, self.steps

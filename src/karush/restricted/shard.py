@@ -74,6 +74,8 @@ class Shard(NamedTuple):
     cuts: tuple[_Cut, ...] = ()
     #: How a step changes the active residuals. It is empty between steps.
     direction: Floats = _NONE
+    #: How many times as far as most rows the last step moved each one, if that is known.
+    mobility: Floats = _NONE
     #: The sum of the steps' usual changes of a residual.
     travel: float = 0.0
     #: See `Report.change`.
@@ -94,13 +96,15 @@ class Shard(NamedTuple):
         """Without the rows that are far from the band, beside what this step will move them."""
         rows = self.active.rows
         allowed = caution * _rms(step.at(basis, rows[:: 1 + len(rows) // PROBED_ROWS]))
-        kept = self.active.clearance(band) < allowed
+        # Where rows are sparse, little holds the function, and it moves furthest in every step.
+        own = self.mobility.clip(min=1.0) if len(self.mobility) else 1.0
+        kept = self.active.clearance(band) < allowed * own
         if not PROBED_ROWS < np.count_nonzero(kept) < SHRINK_TO * len(kept):
             return self
         aside = self.active.only(~kept)
         sums, reach = Sums.of(aside, band), self.travel + allowed
         cut = _Cut(aside._replace(residuals=_NONE), sums, reach)
-        return self._replace(active=self.active.only(kept), cuts=(*self.cuts, cut))
+        return Shard(self.active.only(kept), (*self.cuts, cut), travel=self.travel)
 
     def restored(self, basis: Basis, function: Linear) -> "Shard":
         """With the rows that were set aside."""
@@ -124,9 +128,10 @@ class Shard(NamedTuple):
 
     def moved(self, t: float) -> "Shard":
         """After so much of the step."""
-        move = t * self.direction
-        moved = self._replace(direction=_NONE, travel=self.travel + _rms(move))
-        return moved._with(residuals=self.active.residuals + move)
+        usual = _rms(self.direction)
+        mobility = (np.abs(self.direction) / (usual or 1.0)).astype(np.float32)
+        moved = Shard(self.active, self.cuts, _NONE, mobility, self.travel + abs(t) * usual)
+        return moved._with(residuals=self.active.residuals + t * self.direction)
 
     def shifted(self, shift: float) -> "Shard":
         return self._with(residuals=self.active.residuals + shift)

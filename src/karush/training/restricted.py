@@ -10,7 +10,8 @@ import numpy as np
 
 from karush.certificate import CODES, Status
 from karush.gram import Precision
-from karush.limits import LIMITS
+from karush.limits import LIMITS, Limits
+from karush.measurement import Verdict
 from karush.restricted.gap import RestrictedProblem
 from karush.restricted.newton import Position, Search
 from karush.restricted.span import Span
@@ -67,19 +68,19 @@ class RestrictedFit:
         span, fast = self._span(task)
         position = self._warm(span, number) or from_samples(self.formulation, task, fast, limits)
         problem = restricted_problem(self.formulation, task, self.gram, span.landmarks)
-        offset, history = float(self.formulation.offset(task)), list[tuple[float, float, float]]()
+        offset = float(self.formulation.offset(task))
         del task  # the shards now have all that it held
-        for level in [fast] if fast.dtype == span.dtype else [fast, span]:
-            search = Search(problem, level, position)
-            reason, position = search.run(RESTRICTED_TARGET * limits.tol, limits), search.position
-            history += search.history
-            search.refine(span)
-            coefficients, width = span.coefficients(position.u), search.band.width
-            function = span.landmarks, coefficients, search.bias, offset, width
-            verdict = Candidate(problem, self.gram, *function).verdict(limits.tol, span)
-            if verdict.passed[0] or reason in LIMITS:
-                break
-        intercept, steps = np.array([search.bias + offset]), Ragged.one(np.array(history))
+        search, history = Search(problem, fast, position), list[tuple[float, float, float]]()
+        reason, verdict = self._attempt(search, span, offset, limits)
+        if not verdict.passed[0] and reason is Status.OPTIMAL and fast.dtype != span.dtype:
+            search.correct(span)  # most of float32's error is in the first, whole projection
+            reason, verdict = self._attempt(search, span, offset, limits)
+        if not verdict.passed[0] and reason not in LIMITS and fast.dtype != span.dtype:
+            history, search = search.history, Search(problem, span, search.position)
+            reason, verdict = self._attempt(search, span, offset, limits)
+        position, level, width = search.position, search.span, search.band.width
+        coefficients, intercept = span.coefficients(position.u), np.array([search.bias + offset])
+        steps = Ragged.one(np.array(history + search.history))
         functions = DecisionFunctions.of(span.landmarks, coefficients[None], intercept, 1.0, steps)
         reason = Status.PRECISION_LIMIT if reason is Status.OPTIMAL else reason
         # A one-class w that is only the rounding of the sum that it cancels from is 0.
@@ -93,6 +94,16 @@ class RestrictedFit:
             found = self._calibrate(number, level, position._replace(steps=0), self.folds)
             functions.sigmoids[:], functions.cut_short[:] = found
         return functions
+
+    def _attempt(
+        self, search: Search, exact: Span, offset: float, limits: Limits
+    ) -> tuple[Status, Verdict]:
+        """Run a search. Returns why it stopped, and the verdict of float64 on its function."""
+        reason = search.run(RESTRICTED_TARGET * limits.tol, limits)
+        search.refine(exact)
+        function = exact.landmarks, exact.coefficients(search.u), search.bias, offset
+        candidate = Candidate(search.problem, self.gram, *function, search.band.width)
+        return reason, candidate.verdict(limits.tol, exact)
 
     def _task(self, number: int) -> Task:
         return self.tasks.task(np.array([number]))
