@@ -27,6 +27,11 @@ class StreamedMatrix(NamedTuple):
     def shape(self) -> tuple[int, ...]:
         return self.array.shape
 
+    def take(self, rows: Indices) -> Floats:
+        """NumPy's `take` is several times quicker than indexing, but would copy another layout."""
+        plain = self.array.flags.c_contiguous and self.array.flags.aligned
+        return self.array.take(rows, axis=0) if plain else self.array[rows]
+
     def pieces(self, n_rows: int) -> list[slice]:
         step = max(STREAMED_VALUES // self.shape[1], 1024)
         return [slice(first, first + step) for first in range(0, n_rows, step)]
@@ -79,7 +84,7 @@ class StreamedGram(CpuGram):
         return errors
 
     def _read(self, matrix: StreamedMatrix, rows: Indices) -> Rows:
-        found = self.layout.rows(matrix.array[rows])
+        found = self.layout.rows(matrix.take(rows))
         return single_precision(found) if self._in_float32 else found
 
     def _local(self, sources: Indices) -> CpuGram:
@@ -95,15 +100,18 @@ class StreamedGram(CpuGram):
     def accumulate(self, targets: Indices, sources: Indices, coefficients: Matrix) -> Floats:
         sums = np.zeros((*coefficients.shape[:-1], len(targets)))
 
+        parts = self._matrix.pieces(len(sources))
+        only = self._local(sources) if len(parts) == 1 else None  # which is then read once
+
         def fill(piece: slice) -> None:
             rows = self._read(self._targets, targets[piece])
 
             def part(some: slice) -> Floats:
-                gram = self._local(sources[some]).aimed_at(rows)
+                gram = (only or self._local(sources[some])).aimed_at(rows)
                 own, others = np.arange(len(rows.norms)), np.arange(len(gram.sources.norms))
                 return gram.accumulate(own, others, coefficients[..., some])
 
-            sums[..., piece] = sum(threads.side_by_side(part, self._matrix.pieces(len(sources))))
+            sums[..., piece] = sum(threads.side_by_side(part, parts))
 
         threads.side_by_side(fill, self._matrix.pieces(len(targets)))
         return sums
