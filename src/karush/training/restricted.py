@@ -4,7 +4,10 @@ A pair of classes uses the landmarks of those two classes, as it would their sup
 result is an ordinary kernel model.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
+from typing import TypeVar
 
 import numpy as np
 
@@ -14,6 +17,7 @@ from karush.limits import LIMITS, Limits
 from karush.measurement import Verdict
 from karush.restricted.gap import RestrictedProblem
 from karush.restricted.newton import Position, Search
+from karush.restricted.pursuit import best_additions
 from karush.restricted.span import Span
 from karush.runtime import threads
 from karush.runtime.arrays import Floats, Indices
@@ -24,16 +28,25 @@ from karush.tolerances import (
     LARGEST_RESTRICTED_SCALE,
     RESTRICTED_FOLD_TOL,
     RESTRICTED_TARGET,
+    STAGE_TOL,
 )
 from karush.training.calibration import FOLDS, Folds, fold_bounds, sigmoids_of
 from karush.training.functions import DecisionFunctions, Part
-from karush.training.head_start import from_samples
+from karush.training.head_start import from_samples, search_in
 from karush.training.restricted_claim import Candidate, restricted_problem
 from karush.training.solving import KernelFit
-from karush.training.tasks import Task
+from karush.training.tasks import Classes, Task
 
 #: The most rows of a class that a sigmoid is fitted to, which are plenty for its two parameters.
 CALIBRATED_ROWS = 2**16
+#: The share of the landmarks that is drawn at random, and then that after each round of pursuit.
+PURSUIT_SHARES = 0.25, 0.6, 1.0
+#: The most rows for each landmark in the fits that guide it.
+PURSUIT_ROWS = 60
+#: With a smaller `_shortfall`, random landmarks lose too little to repay those fits.
+PURSUED_SHORTFALL = 1.0
+
+Result = TypeVar("Result")
 
 
 class RestrictedFit:
@@ -48,11 +61,59 @@ class RestrictedFit:
         def fit(number: int) -> Part:
             return np.array([number]), self._one(number)
 
+        with threads.serial_blas():
+            self.landmarks = self._pursued()
+            return DecisionFunctions.in_order(self.tasks, self._for_each_task(fit))
+
+    def _for_each_task(self, function: Callable[[int], Result]) -> list[Result]:
         (numbers,) = self.tasks.sizes.nonzero()
         cycles = (self.tasks.sizes[numbers] * len(self.landmarks) * self.gram.cost).tolist()
-        with threads.serial_blas():
-            parts = threads.scheduled(fit, numbers.tolist(), cycles, self._most_at_once)
-        return DecisionFunctions.in_order(self.tasks, parts)
+        return threads.scheduled(function, numbers.tolist(), cycles, self._most_at_once)
+
+    def _pursued(self) -> Indices:
+        """The first few landmarks, with the others chosen anew if the choice matters.
+
+        In each round, every task is solved roughly and offers the rows that would help it most.
+        """
+        given, (first, *later) = self.landmarks, np.multiply(PURSUIT_SHARES, len(self.landmarks))
+        chosen = given[: int(first)]
+        n_classes = len(self.tasks.members) if isinstance(self.tasks, Classes) else 1
+        if len(chosen) < n_classes or self._shortfall(chosen) < PURSUED_SHORTFALL:
+            return given
+        for size in later:
+            if self.limits.reached(0):
+                break
+            count = int(size) - len(chosen)
+            offers = self._for_each_task(partial(self._offer, chosen, count))
+            rows, gains = map(np.concatenate, zip(*offers, strict=True))
+            rows, places = np.unique(rows, return_inverse=True)
+            best = np.argsort(-np.bincount(places, gains), kind="stable")[:count]
+            chosen = np.concatenate([chosen, rows[best]])
+        return np.concatenate([chosen, given[~np.isin(given, chosen)]])[: len(given)]
+
+    def _shortfall(self, landmarks: Indices) -> float:
+        """C times the usual squared distance of a landmark from the span of the others."""
+        task = self._task(int(self.tasks.sizes.argmax()))
+        distances = self._span(task, landmarks).factor.diagonal() ** 2
+        usual = np.median(distances) if len(distances) else 0.0
+        return float(self.formulation.bound * task.weights.mean() * usual)
+
+    def _offer(self, chosen: Indices, count: int, number: int) -> tuple[Indices, Floats]:
+        """The rows that a task would add to the landmarks, and what each would gain."""
+        task = self._task(number)
+        share = np.count_nonzero(np.isin(task.rows, self.landmarks))
+        span = self._span(task, chosen)
+        task = task.every(1 + task.rows.size // (PURSUIT_ROWS * max(share, 100)))
+        span, limits = self._fast(span, task), Limits(deadline=self.limits.deadline)
+        search = search_in(
+            span, self.formulation, task, from_samples(self.formulation, task, span, limits)
+        )
+        search.run(STAGE_TOL, limits)
+        rows = task.rows[0]
+        beta = search.problem.multipliers(rows)
+        candidates = rows[(beta != 0) & ~np.isin(rows, chosen)]
+        pool = np.random.default_rng(0).permutation(candidates)[: 2 * share]
+        return best_additions(span, rows, beta, pool, min(count, 1 + len(pool) // 4))
 
     @property
     def _most_at_once(self) -> float:
@@ -65,7 +126,8 @@ class RestrictedFit:
         task, limits = self._task(number), self.limits
         if self.progress:
             limits = replace(limits, report=self.progress.reporter(number))
-        span, fast = self._span(task)
+        span = self._span(task, self.landmarks)
+        fast = self._fast(span, task)
         position = self._warm(span, number) or from_samples(self.formulation, task, fast, limits)
         problem = restricted_problem(self.formulation, task, self.gram, span.landmarks)
         offset = float(self.formulation.offset(task))
@@ -108,13 +170,13 @@ class RestrictedFit:
     def _task(self, number: int) -> Task:
         return self.tasks.task(np.array([number]))
 
-    def _span(self, task: Task) -> tuple[Span, Span]:
-        """The span of the task's landmarks, and the same in the precision that a search can use.
+    def _span(self, task: Task, landmarks: Indices) -> Span:
+        """That of the landmarks which are among the task's rows.
 
         Leaving out a direction of squared length ρ costs about C·ρ of the objective. It must also
         be short beside the distances between the landmarks, which a flat kernel makes tiny.
         """
-        rows = task.rows[0, np.isin(task.rows[0], self.landmarks, kind="table")]
+        rows = task.rows[0, np.isin(task.rows[0], landmarks, kind="table")]
         K = self.gram.square(rows[:: 1 + len(rows) // 64]) if len(rows) else np.ones((1, 1))
         length = K.diagonal().mean() or 1.0
         C = self.formulation.bound * task.weights.mean()
@@ -126,9 +188,14 @@ class RestrictedFit:
                 f"With max_vectors, float64 cannot tell these rows apart: C times the kernel's "
                 f"values is about {C * length:.0e}. Centre and scale the features, or lower C."
             )
+        return span
+
+    def _fast(self, span: Span, task: Task) -> Span:
+        """The span in the precision that a search can use, perhaps with the task's coordinates."""
+        length = self.gram.diagonal(span.landmarks).mean() if len(span) else 1.0
         smallest = (span.factor.diagonal() ** 2).min(initial=length) / length
         fast = span.at(Precision.FLOAT32) if smallest > FLOAT32_PIVOT else span
-        return span, fast.stored(task.rows[0], self.limits.memory / 2)
+        return fast.stored(task.rows[0], self.limits.memory / 2)
 
     def _warm(self, span: Span, number: int) -> Position | None:
         """The nearest function to an earlier fit's."""
