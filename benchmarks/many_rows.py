@@ -1,4 +1,7 @@
-"""`max_vectors` beside gradient boosting with its defaults, and beside Nystroem with SGD."""
+"""`max_vectors` beside gradient boosting with its defaults, and beside Nystroem with SGD.
+
+Two workloads with few errors, which need many vectors, are set beside their exact models instead.
+"""
 
 import sys
 from argparse import Namespace
@@ -10,6 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from benchmarks.data import WORKLOADS, load
 from benchmarks.measure import memory_grown
 from benchmarks.report import table
 
@@ -26,7 +30,7 @@ def _waves(n: int, seed: int) -> tuple[Any, Any]:
     return X, signal + rng.normal(scale=1.5, size=n)
 
 
-def _wave_signs(n: int, seed: int) -> tuple[Any, Any]:
+def wave_signs(n: int, seed: int) -> tuple[Any, Any]:
     X, y = _waves(n, seed)
     return X, y > 0
 
@@ -65,9 +69,9 @@ class Case(NamedTuple):
 
 
 CASES = [
-    Case("waves, classes", _wave_signs, 100_000, nystroem=True),
-    Case("waves, classes", _wave_signs, 1_000_000, nystroem=True),
-    Case("waves, classes", _wave_signs, 10_000_000),
+    Case("waves, classes", wave_signs, 100_000, nystroem=True),
+    Case("waves, classes", wave_signs, 1_000_000, nystroem=True),
+    Case("waves, classes", wave_signs, 10_000_000),
     Case("waves, regression", _waves, 1_000_000),
     Case("chessboard", _chessboard, 1_000_000, gamma=4.0),
     Case("flights", _flights, 277_000),
@@ -100,11 +104,31 @@ def _race(case: Case) -> dict[str, float]:
     return figures | {"gap": models["karush"].certificate_.gap}
 
 
-def run(_: Namespace) -> list[dict[str, float]]:
-    return [_race(case) for case in CASES]
+def _beside_exact(name: str, options: Namespace) -> dict[str, float]:
+    """covtype with 2,000 vectors and a tenth held out, or fashion with a fifth of its own."""
+    from sklearn.model_selection import train_test_split
+
+    from karush import SVC
+
+    X, y, X_test, y_test = load(name, options.data, options.fashion)
+    if name == "covtype":
+        X, X_test, y, y_test = train_test_split(X, y, test_size=0.1, random_state=0)
+    figures, model = {}, SVC(**WORKLOADS[name].params)
+    for kind in "exact", "restricted":
+        start = perf_counter()
+        model.fit(X, y)
+        figures |= {kind: perf_counter() - start, f"{kind} score": model.score(X_test, y_test)}
+        figures[f"{kind} vectors"] = len(model.support_)
+        model.set_params(max_vectors=2000 if name == "covtype" else len(model.support_) // 5)
+    return figures
 
 
-def markdown(run: list[dict[str, float]]) -> str:
+def run(options: Namespace) -> dict[str, Any]:
+    beside_exact = {name: _beside_exact(name, options) for name in ("covtype", "fashion")}
+    return {"races": [_race(case) for case in CASES], "beside exact": beside_exact}
+
+
+def markdown(run: dict[str, Any]) -> str:
     def cells(figures: dict[str, float], name: str) -> list[str]:
         if name not in figures:
             return ["", ""]
@@ -116,8 +140,14 @@ def markdown(run: list[dict[str, float]]) -> str:
             *(f"{figures['karush memory']:.0f}", f"{figures['gap']:.1e}"),
             *(*cells(figures, "boosting"), *cells(figures, "nystroem")),
         ]
-        for case, figures in zip(CASES, run, strict=True)
+        for case, figures in zip(CASES, run["races"], strict=True)
     ]
     header = ["Data", "Rows", "Fit, s", "Score", "Memory, MB", "Gap"]
     header += ["Boosting, s", "Score", "Nystroem and SGD, s", "Score"]
-    return f"### max_vectors={LANDMARKS}\n\n{table(header, rows)}"
+    kinds = "restricted", "exact"
+    others = [
+        [name, *(c for k in kinds for c in (f"{figures[f'{k} vectors']:,}", *cells(figures, k)))]
+        for name, figures in run["beside exact"].items()
+    ]
+    columns = ["Data", "Vectors", "Fit, s", "Score", "Exact: vectors", "Fit, s", "Score"]
+    return f"### max_vectors={LANDMARKS}\n\n{table(header, rows)}\n\n{table(columns, others)}"

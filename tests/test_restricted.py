@@ -26,6 +26,8 @@ from sklearn.model_selection import GridSearchCV
 
 import karush
 from karush import SVC, SVCCV, SVR, SVRCV, OneClassSVM, certify, explain
+from karush.restricted import shards
+from karush.training import restricted
 
 quietly = pytest.mark.filterwarnings("ignore::UserWarning")
 MODELS = [SVC(max_vectors=30), SVR(max_vectors=30), OneClassSVM(nu=0.2, max_vectors=30)]
@@ -352,3 +354,55 @@ def test_thousands_of_copies_do_not_crowd_out_the_other_rows(settings):
 
 def test_max_iter_does_not_cut_short_an_exact_fit_that_is_small_enough():
     assert SVC(max_vectors=40, max_iter=20).fit(*blobs(0, 150, gap=6)).certificate_.converged
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_pursuit_finds_better_landmarks_than_chance(classes, monkeypatch):
+    rng = np.random.default_rng(0)
+    X = rng.random((4000, 4))
+    y = np.digitize(np.sin(7 * X[:, 0]) * np.sin(7 * X[:, 1]), [0, 0.4][: classes - 1])
+    model = SVC(C=30, gamma=8, max_vectors=80)
+    pursued = clone(model).fit(X, y)
+    monkeypatch.setattr(restricted, "PURSUED_SHORTFALL", np.inf)
+    ours, by_chance = (
+        sum(c.primal for c in each.certificate_.pairs.values() or [each.certificate_])
+        for each in (pursued, model.fit(X, y))
+    )
+    assert len(pursued.support_) == 80
+    assert ours < 0.9 * by_chance
+
+
+@every_model
+def test_many_shards_give_a_true_certificate_on_any_threads(model, monkeypatch):
+    X, y = data_of(model, n=9000)
+    monkeypatch.setattr(shards, "LOCAL_SHARD_ROWS", 2000)
+    one, two = (clone(model).set_params(n_jobs=count).fit(X, y) for count in (1, 2))
+    assert_array_equal(one.dual_coef_, two.dual_coef_)
+    assert one.certificate_.converged
+    monkeypatch.undo()
+    again = certify(one, X, y)  # in one shard
+    assert_allclose([again.primal, again.dual], [one.certificate_.primal, one.certificate_.dual])
+
+
+def test_a_sample_calibrates_as_all_the_rows_do(monkeypatch):
+    X, y = blobs(0, n=12_000, gap=1.5)
+    X, y = (array[(y == 1) | (np.arange(len(y)) < 3000)] for array in (X, y))
+    model = SVC(max_vectors=20, probability=True, random_state=0)
+    whole = model.fit(X, y).predict_proba(X)
+    monkeypatch.setattr(restricted, "CALIBRATED_ROWS", 2000)
+    assert 0 < abs(model.fit(X, y).predict_proba(X) - whole).max() < 0.04
+
+
+@pytest.mark.parametrize("kind", [SVC, SVR])
+def test_memory_is_under_a_hundred_bytes_a_row(kind, monkeypatch):
+    monkeypatch.setattr(shards, "LOCAL_SHARD_ROWS", 2**14)
+    model, peaks = kind(max_vectors=8, cache_size=1, tol=0.02, n_jobs=1), []
+    for n in 30_000, 100_000, 300_000:  # the first compiles
+        X, y = data_of(model, n=n)
+        tracemalloc.start()
+        try:
+            model.fit(X, y)
+            peaks.append(tracemalloc.get_traced_memory()[1])
+        finally:
+            tracemalloc.stop()
+    assert peaks[2] - peaks[1] < 101 * 200_000

@@ -101,7 +101,7 @@ class RestrictedFit:
     def _offer(self, chosen: Indices, count: int, number: int) -> tuple[Indices, Floats]:
         """The rows that a task would add to the landmarks, and what each would gain."""
         task = self._task(number)
-        share = np.count_nonzero(np.isin(task.rows, self.landmarks))
+        share = int(np.isin(task.rows, self.landmarks).sum())
         span = self._span(task, chosen)
         task = task.every(1 + task.rows.size // (PURSUIT_ROWS * max(share, 100)))
         span, limits = self._fast(span, task), Limits(deadline=self.limits.deadline)
