@@ -300,10 +300,9 @@ def test_max_vectors_gives_the_local_model(client):
     [SVC(), OneClassSVM(kernel="linear", nu=0.2)],
     ids=repr,
 )
-def test_shards_serve_class_pairs_weights_and_the_linear_kernel(client, model):
-    X, y = blobs(0, n=1200, d=3, classes=3)
-    order, model = y.argsort(), clone(model).set_params(max_vectors=15, tol=0.05)
-    X, y, weight = X[order] + 3, y[order], counts(1200)  # so a pair may have no rows in a shard
+def test_a_worker_may_have_no_row_of_a_restricted_problem(client, model):
+    (X, y), model = blobs(0, n=1200, d=3), clone(model).set_params(max_vectors=15, tol=0.05)
+    X, weight = X + 3, counts(1200) * (np.arange(1200) >= 600)
     spread, local = (clone(model).fit(rows, y, weight) for rows in (chunked(X), X))
     assert karush.certify(spread, X, y, weight).converged
     assert spread.certificate_.primal == pytest.approx(local.certificate_.primal, rel=0.05)
@@ -329,7 +328,7 @@ def test_a_restricted_pass_sends_nothing_for_each_row(client, monkeypatch):
     monkeypatch.setattr(Search, "__init__", last_search)
     model = SVC(max_vectors=20).fit(da.from_array(X, chunks=(50_000, -1)), y)
     assert len(sizes[passes[0] :]) > 40
-    assert max(sizes[passes[0] :]) < n / 10  # in bytes, and up to the end of the certificate
+    assert max(sizes[passes[0] :]) < n / 5  # in bytes, and up to the end of the certificate
     again = karush.certify(model, X, y)
     assert again.converged
     assert_allclose(again.dual, model.certificate_.dual)

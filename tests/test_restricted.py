@@ -212,10 +212,12 @@ def test_landmarks_follow_the_seed_and_not_the_order_of_the_rows():
     assert set(given.support_) != set(model.set_params(random_state=2).fit(X, y).support_)
 
 
-def test_a_rare_class_gets_landmarks():
+@pytest.mark.parametrize("seed", [0, 4, 5])
+def test_a_rare_class_gets_landmarks(seed):
     X, y = blobs(0, n=20_000, d=3, gap=0.5)
     X[:6], y[:6] = X[:6] / 4 + 5, 2
-    model = SVC(max_vectors=20, class_weight="balanced").fit(X, y)
+    model = SVC(max_vectors=20, class_weight="balanced", random_state=seed).fit(X, y)
+    assert model.n_iter_.max() < 200  # though its rows weigh a thousand times the others
     assert model.n_support_.min() >= 1
     assert_array_equal(model.predict(X[:6]), 2)
 

@@ -24,7 +24,7 @@ from karush.runtime.arrays import Floats
 from karush.tolerances import NARROWEST_SMOOTHING, RESTRICTED_PATIENCE
 
 #: A search along a line ends once the slope is this share of what it was.
-LINE_SLOPE = 1e-2
+LINE_SLOPE = 1e-4
 
 
 class Position(NamedTuple):
@@ -53,6 +53,8 @@ class Search:
         self.history: list[tuple[float, float, float]] = []
         #: How many times a step's usual move is allowed for, when rows are set aside.
         self._caution = SHRINK_BEYOND_STEPS
+        #: The last change of bias that balanced the multipliers.
+        self._shift = 0.0
 
     @property
     def position(self) -> Position:
@@ -71,6 +73,7 @@ class Search:
         self.shards.apply(Shard.balanced, self.span.basis, self.band, shift)
         self.shards.apply(Shard.shifted, shift.t)
         self._report, self.bias = self.problem.report(), self.bias + shift.t
+        self._shift = shift.t
         self.Phi_t_beta = self.Phi_t_beta + self.span.whitened(self._report.change)
         if not self._any_aside:
             self._measure_spread()
@@ -82,6 +85,16 @@ class Search:
         self.shards.apply(Shard.restored, self.span.basis, self.span.function(self.u, self.bias))
         self._caution *= 2
         return self._rebalance()
+
+    def _directions(self, steps: int) -> Directions:
+        """With a new Hessian, of the rows that were in the band before or after the bias moved.
+
+        The bias pushes a heavy row that blocked a step out of the band again. It would block every
+        later step too, if the Hessian did not know of it.
+        """
+        width = self.band.width
+        band = self.band._replace(width=width + min(2.01 * abs(self._shift), width))
+        return Directions(Hessian(self.span, self.shards, band, self._report.n_active, steps))
 
     def _step(self, directions: Directions) -> Gap:
         """Go to the lowest point along the next direction."""
@@ -167,6 +180,5 @@ class Search:
             if not len(self.span):
                 return Status.STALLED
             if directions is None or directions.used >= directions.hessian.life:
-                terms = self.span, self.shards, self.band, self._report.n_active
-                directions = Directions(Hessian(*terms, self.steps - first))
+                directions = self._directions(self.steps - first)
             gap = self._step(directions)
