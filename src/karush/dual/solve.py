@@ -47,7 +47,9 @@ def estimate(
     target, reached = size * _first_target(problem, limits, 1.0), np.inf
     while True:
         lower = search.gram.precision < gram.precision
-        if lower and search.sum_noise(search.gram, np.mean) > 30 * limits.tol:
+        if lower and (noise := search.sum_noise(search.gram, np.mean)) > 30 * limits.tol:
+            if reached == np.inf:  # float32 still serves for the first part of the way
+                descend(search, noise / 30, _first_budget(problem), limits)
             search.recompute()
             search.gram = gram
         elif reached <= target:
