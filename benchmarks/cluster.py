@@ -74,7 +74,7 @@ def _restricted_race(n_rows: int) -> dict[str, Any]:
     X, y = wave_signs(n_rows, 0)
     _timed_fit(X[:40_000], y[:40_000], max_vectors=100, cache_size=1)  # compiles
     results = {"local": _timed_fit(X, y, max_vectors=LANDMARKS)}
-    with _on_cluster(X, 250_000) as (_, lazy):
+    with _on_cluster(X, n_rows // 12) as (_, lazy):
         _timed_fit(lazy[:40_000], y[:40_000], max_vectors=100)  # the workers load their code
         return results | {"cluster": _timed_fit(lazy, y, max_vectors=LANDMARKS)}
 

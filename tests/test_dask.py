@@ -91,6 +91,12 @@ def test_other_kernels(client, model):
     assert karush.certify(model, chunked(X), y).converged
 
 
+def test_a_persisted_array(client, tmp_path):
+    X, y = blobs(0, n=300)
+    da.to_npy_stack(tmp_path, da.from_array(X, chunks=(100, -1)))
+    assert_optimal(SVC().fit(client.persist(da.from_npy_stack(tmp_path)), y), X, y)
+
+
 def test_sparse_chunks(client):
     X, y = sparse_data_for(SVC, 700, 300, per_row=8)
     lazy = da.from_array(sp.csr_matrix(X), chunks=(200, -1), asarray=False)

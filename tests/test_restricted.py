@@ -6,7 +6,6 @@ import tracemalloc
 
 import clarabel
 import numpy as np
-import onnxruntime
 import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
@@ -242,6 +241,7 @@ def test_it_saves_exports_and_explains_like_any_other(model, tmp_path):
         assert_array_equal(values(copy, X), values(model, X))
         assert copy.certificate_ == model.certificate_
         assert certify(copy, X, y).converged
+    onnxruntime = pytest.importorskip("onnxruntime")
     graph = karush.to_onnx(model, dtype="float64").SerializeToString()
     session = onnxruntime.InferenceSession(graph)
     predicted = session.run(None, {session.get_inputs()[0].name: X})[0].ravel()

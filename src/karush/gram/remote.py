@@ -9,7 +9,7 @@ import math
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from operator import getitem
+from operator import attrgetter, getitem
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -53,7 +53,8 @@ class RemoteMatrix:
     def _stored_values(self, X: Matrix) -> float:
         """An estimate from the tallest chunks. A sparse one's `size` counts only what it stores."""
         tallest = np.argmax(X.chunks[0])
-        sizes = self.client.compute([chunk.size for chunk in X.to_delayed()[tallest]])
+        chunks = self.client.compute(list(X.to_delayed()[tallest]))
+        sizes = self.client.map(attrgetter("size"), chunks, pure=False)
         return sum(self.workers.gather(sizes)) * X.shape[0] / X.chunks[0][tallest]
 
     def spread(self, function: Callable[..., Any], *arguments: Sequence[Any]) -> list[Any]:
