@@ -11,6 +11,8 @@ from problems import ESTIMATORS
 from reference import audit
 
 from karush import SVC, SVR, NuSVC, NuSVR
+from karush.costs import SMALL_CLASS
+from karush.training import batches
 
 
 def awkward(seed):
@@ -42,9 +44,11 @@ def awkward(seed):
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning", "error:The specified nu is infeasible")
-def test_no_certificate_claims_more_than_a_naive_check_finds():
+def test_no_certificate_claims_more_than_a_naive_check_finds(monkeypatch):
     seeds, checked = range(int(os.environ.get("KARUSH_STRESS", 250))), 0
     for seed in seeds:
+        # Every other problem is kept from the batches, and goes to the solver of large problems.
+        monkeypatch.setattr(batches, "SMALL_CLASS", SMALL_CLASS * (seed % 2))
         model, X, y, weight = awkward(seed)
         try:
             model.fit(X, y, sample_weight=weight)

@@ -87,6 +87,26 @@ CROWDED_FUNCTIONS = 16
 THREADED_PRODUCT = 2e6
 #: A kernel function is tried without the other rows only if that would spare it this many.
 WORTH_LEAVING_OUT = 200
+#: One new row of this many columns is quicker as single inner products than as a panel.
+ONE_ROW_COLUMNS = 48
+#: With fewer values in all the sources, the saving is less than NumPy's calls take.
+ONE_ROW_VALUES = 2**17
+#: The values that one thread reads at a time, which take far longer than waking it.
+ONE_ROW_THREAD_VALUES = 2**20
+#: With so many classes for each row to predict, evaluating only the pairs that matter is quicker.
+ELECTED_CLASSES_A_ROW = 12
+#: With more rows than this, evaluating all the pairs for a vector of rows is quicker anyway.
+ELECTED_ROWS = 8
+#: Sources in one inverted index. A panel's products with them stay in the second-level cache.
+INDEXED_SOURCES = 2048
+#: Cycles for a matching non-zero in such an index.
+MATCH_CYCLES = 1.6
+#: Cycles for each byte of a column that it holds whole.
+COMMON_BYTE_CYCLES = 0.04
+#: Cycles for each byte of a source's values, for each target of a sparse panel.
+PANEL_BYTE_CYCLES = 0.033
+#: The most rows from which the columns' frequencies are estimated.
+FREQUENCY_ROWS = 512
 
 # The dual solver
 
@@ -123,6 +143,25 @@ FEW_FREE = 0.1
 #: In octaves of C, with those of gamma counted twice, how far away a useful start can be.
 NEAR_OCTAVES = 8
 
+# The compiled loop of a search
+
+#: A working set has this many variables for each free one.
+ROOM_FOR_FREE = 2
+#: Its least and greatest size.
+SET_SIZES = 128, 1536
+#: A variable at a bound is left out if it is this share of the violation from the middle.
+LEFT_OUT_BEYOND = 0.15
+#: A working set that has all the violators is solved to this share of the violation.
+COMPLETE_REDUCTION = 0.02
+#: The same for any other.
+PARTIAL_REDUCTION = 0.3
+#: If a larger share of the support vectors is at a bound, a new C is met by scaling them all.
+MANY_AT_BOUND = 0.3
+#: Without Python's time for it, Newton's method is tried after this share of the usual SMO steps.
+NEWTON_SOONER = 0.3
+#: In SMO steps, the effort after which one C is hard: so many, and so many for each row.
+HARD_STEPS = 40_000, 40
+
 # Many small classes
 
 #: The most rows of a class whose pairs are solved in batches, to share Python's time.
@@ -137,6 +176,8 @@ LEAST_CLASS_BLOCK = 800
 MOST_CLASS_BLOCK = 2000
 #: An audit evaluates classes together up to so many rows.
 AUDITED_ROWS = 200
+#: The SMO steps that take about as long as the shortest call of Newton's method.
+STEPS_BEFORE_NEWTON = 1000
 
 # A cluster
 
@@ -370,14 +411,27 @@ STEPS_A_HESSIAN = 8
 MOST_LANDMARKS = 20_000
 #: The cycles of a kernel value above which a row's coordinates are better stored: 80 columns.
 DEAR_COORDINATE = 3.0
-#: The rows that are projected on a span at a time, which bounds the copies of their multipliers.
-PROJECTED_ROWS = 2**22
 #: With fewer rows, setting some aside saves less than a second look at them costs.
 SHRINKING_ROWS = 8192
 #: The rows on which a step is tried, to see how far it moves their residuals.
 PROBED_ROWS = 512
 #: A row is set aside if it is this many times as far from the band.
 SHRINK_BEYOND_STEPS = 3.0
+#: With n rows, a Hessian of this many times n/m of them costs about a fifth of a pass.
+HESSIAN_SHARE = 5.0
+#: The most rows in a local shard. It bounds the temporary arrays, and Python's time for each call
+#: is small beside such a shard's.
+LOCAL_SHARD_ROWS = 2**17
+#: The coordinates that one product makes. With fewer, more zeros are skipped but BLAS is slower.
+WHITENED_COLUMNS = 256
+#: The most rows of a class that a sigmoid is fitted to, which are plenty for its two parameters.
+CALIBRATED_ROWS = 2**16
+#: The share of the landmarks that is drawn at random, and then that after each round of pursuit.
+PURSUIT_SHARES = 0.25, 0.6, 1.0
+#: The most rows for each landmark in the fits that guide it.
+PURSUIT_ROWS = 60
+#: With a smaller `_shortfall`, random landmarks lose too little to repay those fits.
+PURSUED_SHORTFALL = 1.0
 
 # A head start for an exact fit
 

@@ -9,6 +9,8 @@ import scipy.sparse as sp
 
 from karush.certificate import Certificate, certificate_of
 from karush.costs import (
+    ELECTED_CLASSES_A_ROW,
+    ELECTED_ROWS,
     FLOAT32_PREDICTION_CYCLES,
     FLOAT32_PREDICTION_ROWS,
     PREDICTED_VALUES,
@@ -27,11 +29,6 @@ from karush.runtime.arrays import Floats, Given, Indices, Labels, Matrix, length
 from karush.runtime.caching import cached_property
 from karush.runtime.ragged import Ragged
 from karush.spec import Spec
-
-#: With so many classes for each row to predict, evaluating only the pairs that matter is quicker.
-_CLASSES_A_ROW = 12
-#: With more rows than this, evaluating all the pairs for a vector of rows is quicker anyway.
-_ELECTED_ROWS = 8
 
 
 @dataclass(frozen=True)
@@ -224,7 +221,7 @@ class Model:
 
     def _classify(self, X: Given, break_ties: bool) -> Indices:
         n = length(X)
-        few = n <= min(_ELECTED_ROWS, self.n_classes / _CLASSES_A_ROW)
+        few = n <= min(ELECTED_ROWS, self.n_classes / ELECTED_CLASSES_A_ROW)
         if few and not break_ties and (elected := self._elected(X)) is not None:
             return elected
         if (

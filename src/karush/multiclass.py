@@ -11,11 +11,10 @@ import scipy.sparse as sp
 
 from karush.runtime.arrays import Floats, Indices, Matrix, frozen
 from karush.runtime.jit import inner, jit
+from karush.tolerances import CLEAR_SIGN
 
 #: Each pair of classes has a decision function, and this many classes have two million pairs.
 MOST_CLASSES = 2000
-#: A sum that is this share of its terms has the same sign in whatever order they are added.
-_CLEAR_SIGN = 1e-12
 
 
 @functools.lru_cache(maxsize=1)
@@ -96,7 +95,7 @@ def _decision(functions: _Functions, pair: int, values: Floats) -> float:
         term = functions.coefficients[entry] * values[column]
         total, size = total + term, size + abs(term)
     total += functions.intercepts[pair]
-    return total if _CLEAR_SIGN * size <= abs(total) < np.inf else np.nan
+    return total if CLEAR_SIGN * size <= abs(total) < np.inf else np.nan
 
 
 @jit

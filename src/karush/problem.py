@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from karush.runtime.arrays import Floats, Indices, Mask
+from karush.runtime.arrays import Floats, Indices
 from karush.runtime.jit import inner, jit
 
 
@@ -33,15 +33,6 @@ class DualProblem(NamedTuple):
         """A batch of only that problem."""
         return DualProblem._make((*(array[number : number + 1] for array in self[:-1]), self.unit))
 
-    def only(self, kept: Mask, beta: Floats) -> tuple["DualProblem", Floats]:
-        """For a batch of one: the problem of some rows with the others held, and its part of β."""
-        (rows,) = kept.nonzero()
-        (places,) = np.tile(kept, beta.size // len(kept)).nonzero()
-        linear, lower, upper, group, own = (a.take(places, axis=1) for a in (*self[1:5], beta))
-        rest = self._replace(linear=linear, lower=lower, upper=upper, group=group)
-        rest = rest._replace(rows=self.rows.take(rows, axis=1))
-        return rest._replace(totals=self.totals + rest.excess(own)), own
-
     def coefficients(self, beta: Floats) -> Floats:
         """Each row's coefficient in the model: the sum of its variables."""
         if beta.shape == self.rows.shape:
@@ -58,12 +49,12 @@ class DualProblem(NamedTuple):
         sums = [(beta * (self.group == g)).sum(axis=1) for g in range(self.totals.shape[1])]
         return np.array(sums).T - self.totals
 
-    def feasible(self, beta: Floats, out: Floats | None = None) -> Floats:
+    def feasible(self, beta: Floats) -> Floats:
         """A feasible point near `beta` that moves few variables, and free ones first.
 
         Each variable that moves costs a row of kernel values.
         """
-        beta = np.maximum(beta, self.lower, out=out)
+        beta = np.maximum(beta, self.lower)
         np.minimum(beta, self.upper, out=beta)
         _balance(self, beta)
         return beta

@@ -39,6 +39,8 @@ FAR_NORM = 2e4
 FAR_CENTRE = 1e10
 #: What is left of a diagonal entry in a Cholesky factorisation when only rounding is left.
 NEGLIGIBLE_PIVOT = 2e-14
+#: A sum that is this share of its terms has the same sign in whatever order they are added.
+CLEAR_SIGN = 1e-12
 
 # Supplied matrices
 
@@ -80,6 +82,10 @@ LEAST_PROBABILITY = 1e-7
 SEARCH_PATIENCE = 3
 #: It also ends with so many points.
 MOST_SEARCH_POINTS = 60
+#: Below this `tol`, float32's rounding would soon be in the way.
+FLOAT32_TOL = 1e-4
+#: In units of `tol`, the largest estimate of the error of a fold's sums. Real ones are smaller.
+FOLD_NOISE = 10
 
 # Linear solvers: rounding
 
@@ -249,3 +255,7 @@ RESTRICTED_PATIENCE = 100
 MOST_ROOT_STEPS = 600
 #: A narrower band than this share of the residuals would be lost in their rounding.
 NARROWEST_SMOOTHING = 1e-14
+#: A search along a line ends once the slope is this share of what it was.
+LINE_SLOPE = 1e-4
+#: A row that is nearer to the span than this share of its squared length is not worth a place.
+NEAREST_ADDITION = 1e-3

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from karush.certificate import Status
-from karush.costs import BATCH_CALL_WORK, FEW_CLASSES, TINY_ROWS
+from karush.costs import BATCH_CALL_WORK, FEW_CLASSES, STEPS_BEFORE_NEWTON, TINY_ROWS
 from karush.dual.active_set import solve_by_newton
 from karush.dual.decomposition import steps_worth_newton
 from karush.dual.smo import LazyRows, fetch, take_steps, trace_rows, work_array
@@ -29,9 +29,6 @@ from karush.runtime.jit import inner, jit
 from karush.runtime.loops import add_multiple
 from karush.runtime.ragged import Ragged
 from karush.tolerances import BATCH_ROUNDS, BATCH_TIGHTENING, TINY_TOL
-
-#: The SMO steps that take about as long as the shortest call of Newton's method.
-_STEPS_BEFORE_NEWTON = 1000
 
 
 class _State(NamedTuple):
@@ -162,7 +159,7 @@ class _BatchSearch:
 
     def thorough_descent(self, targets: Floats) -> Ragged:
         """As `solve` treats one working set: SMO, and Newton's method where that is slow."""
-        last_step = max(self.state.steps.tolist()) + _STEPS_BEFORE_NEWTON
+        last_step = max(self.state.steps.tolist()) + STEPS_BEFORE_NEWTON
         history = self.descend(targets, last_step)
         while len(slow := (self.state.steps >= last_step).nonzero()[0]) and last_step < self.budget:
             for k in slow.tolist():

@@ -11,7 +11,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from karush.costs import MOST_SMO_STEPS, ROUND_STEPS, SWEEP_CYCLES
+from karush.costs import (
+    COMPLETE_REDUCTION,
+    HARD_STEPS,
+    LEFT_OUT_BEYOND,
+    MANY_AT_BOUND,
+    MOST_SMO_STEPS,
+    NEWTON_SOONER,
+    PARTIAL_REDUCTION,
+    ROOM_FOR_FREE,
+    ROUND_STEPS,
+    SET_SIZES,
+    SWEEP_CYCLES,
+)
 from karush.dual.active_set import NewtonMemory, newton_steps, step_cost, steps_worth_newton
 from karush.dual.smo import take_steps, trace_rows, work_array
 from karush.dual.working_set import Survey, Variables, count_free, fill_set, take_survey
@@ -23,19 +35,6 @@ from karush.runtime import threads
 from karush.runtime.arrays import Floats, Indices
 from karush.runtime.jit import inner, jit
 from karush.runtime.simd import WIDE, lane_count, lanes, zeros
-
-#: A working set has this many variables for each free one, but within these limits.
-ROOM_FOR_FREE, SET_SIZES = 2, (128, 1536)
-#: A variable at a bound is left out if it is this share of the violation from the middle.
-LEFT_OUT_BEYOND = 0.15
-#: A working set is solved to this share of the violation if it has all the violators, or if not.
-COMPLETE_REDUCTION, PARTIAL_REDUCTION = 0.02, 0.3
-#: If a larger share of the support vectors is at a bound, a new C is met by scaling them all.
-MANY_AT_BOUND = 0.3
-#: Without Python's time for it, Newton's method is tried after this share of the usual SMO steps.
-NEWTON_SOONER = 0.3
-#: In SMO steps, the effort after which one C is hard: so many, and so many for each row.
-HARD_STEPS = 40_000, 40
 
 
 class Paths(NamedTuple):

@@ -10,6 +10,7 @@ import numpy as np
 
 from karush.costs import (
     GATHERING_TARGETS,
+    INDEXED_SOURCES,
     INTEGER_COLUMNS,
     SHORT_ROW,
     SPAN_VALUES,
@@ -29,7 +30,7 @@ from karush.data.rows import (
 )
 from karush.gram.base import Gram, Precision
 from karush.gram.comparisons import Distance, Euclidean, Tanimoto, compiled_form
-from karush.gram.inverted import INDEXED_SOURCES, IndexCosts, indexed
+from karush.gram.inverted import IndexCosts, indexed
 from karush.gram.products import BATCH, TileRows, make_scratch
 from karush.gram.stored import empty_block, padded
 from karush.gram.tiles import Formula, Outputs, Queues, Terms, sweep

@@ -6,6 +6,7 @@ rows it is quicker to fill the vectors with columns, and take one inner product 
 
 import numpy as np
 
+from karush.costs import ONE_ROW_COLUMNS, ONE_ROW_THREAD_VALUES, ONE_ROW_VALUES
 from karush.data.rows import DenseRows
 from karush.gram.base import Gram
 from karush.gram.cpu import CpuGram
@@ -13,13 +14,6 @@ from karush.runtime import threads
 from karush.runtime.arrays import Floats, Indices
 from karush.runtime.jit import jit, summing
 from karush.tolerances import FAR_NORM
-
-#: With fewer columns, adding up a vector's lanes costs as much as filling them saves.
-_WIDE_COLUMNS = 48
-#: With fewer values in all the sources, the saving is less than NumPy's calls take.
-_LEAST_VALUES = 2**17
-#: The values that one thread reads at a time, which take far longer than waking it.
-_THREAD_VALUES = 2**20
 
 
 @summing
@@ -45,9 +39,9 @@ def is_one_wide_row(gram: Gram) -> bool:
     if not (isinstance(gram, CpuGram) and isinstance(sources := gram.sources, DenseRows)):
         return False
     kernel, norms = gram.kernel, gram.targets.norms
-    if len(norms) > 1 or sources.values.shape[1] < _WIDE_COLUMNS:
+    if len(norms) > 1 or sources.values.shape[1] < ONE_ROW_COLUMNS:
         return False
-    if sources.values.size < _LEAST_VALUES or kernel.comparison not in ("product", "euclidean"):
+    if sources.values.size < ONE_ROW_VALUES or kernel.comparison not in ("product", "euclidean"):
         return False
     # Far from the origin, a distance needs more than norms and a product.
     return not (kernel.of_distance and kernel.gamma * max(norms[0], sources.norms.max()) > FAR_NORM)
@@ -59,7 +53,7 @@ def kernel_rows(gram: Gram, n_targets: int, sources: Indices) -> Floats:
         return gram.rectangle(np.arange(n_targets), sources)[:, :n_targets].T.copy()
     assert isinstance(gram, CpuGram)
     (rows, norms), (x, norm) = gram.sources[:2], gram.targets[:2]
-    compared, count = np.empty(len(rows)), max(1, rows.size // _THREAD_VALUES)
+    compared, count = np.empty(len(rows)), max(1, rows.size // ONE_ROW_THREAD_VALUES)
     step = -(-len(rows) // count)
     parts = [slice(first, first + step) for first in range(0, len(rows), step)]
     threads.side_by_side(lambda part: _multiply(rows[part], x[0], compared[part]), parts)

@@ -10,20 +10,18 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
+from karush.costs import (
+    COMMON_BYTE_CYCLES,
+    FREQUENCY_ROWS,
+    INDEXED_SOURCES,
+    MATCH_CYCLES,
+    PANEL_BYTE_CYCLES,
+)
 from karush.data.rows import SparseRows, gathered
 from karush.runtime.arrays import Floats, Indices
 from karush.runtime.caching import cached_property
 from karush.runtime.intrinsics import never_unroll, prefetch
 from karush.runtime.jit import jit, summing
-
-#: Sources in one index. A panel's products with all of them stay in the second-level cache.
-INDEXED_SOURCES = 2048
-#: Cycles for a matching non-zero, and for each byte of a common column.
-MATCH_CYCLES, COMMON_BYTE_CYCLES = 1.6, 0.04
-#: Cycles for each byte of a source's values, for each target of a sparse panel.
-PANEL_BYTE_CYCLES = 0.033
-#: The most rows from which the columns' frequencies are estimated.
-_SAMPLED_ROWS = 512
 
 
 class IndexedRows(NamedTuple):
@@ -53,7 +51,7 @@ class IndexCosts:
     def _in_columns(self) -> dict[int, float]:
         """By the bytes of a value, those for the columns that two rows share."""
         n = len(self._rows.norms)
-        sample = cast(SparseRows, gathered(self._rows, np.arange(0, n, 1 + n // _SAMPLED_ROWS)))
+        sample = cast(SparseRows, gathered(self._rows, np.arange(0, n, 1 + n // FREQUENCY_ROWS)))
         counts, n = np.unique(sample.columns, return_counts=True)[1], len(sample.norms)
         matching = MATCH_CYCLES * (counts - 1) / n
         return {b: (counts * matching.clip(max=COMMON_BYTE_CYCLES * b)).sum() / n for b in (4, 8)}

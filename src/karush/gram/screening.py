@@ -54,12 +54,6 @@ def errors(gram: Gram, rows: Indices, coefficients: Floats) -> Floats:
     return out
 
 
-def largest_error(gram: Gram, rows: Indices, coefficients: Floats) -> float:
-    """The largest of `errors` for one function, of whose coefficients few are not zero."""
-    (used,) = coefficients.nonzero()
-    return float(gram.rounding[rows].max() * size(coefficients[used] * gram.magnitudes[rows[used]]))
-
-
 def locality(
     gram: Gram, targets: Indices, sources: Indices, coefficients: Matrix, clearance: Floats
 ) -> Floats | float:

@@ -36,9 +36,8 @@ from karush.runtime.simd import (
     transpose,
     zeros,
 )
+from karush.tolerances import FLOAT32_TOL
 
-#: Below this `tol`, float32's rounding would soon be in the way.
-FLOAT32_TOL = 1e-4
 #: Rows that are read side by side, and added in the matrix's own precision.
 _ROWS_TOGETHER = 8
 #: Terms of a prediction that are added in that precision.

@@ -11,6 +11,7 @@ from karush.costs import (
     HESSIAN_CYCLES,
     HESSIAN_PARTS,
     HESSIAN_ROWS,
+    HESSIAN_SHARE,
     ROUND_CYCLES,
     SLOW_STEPS,
     STEPS_A_HESSIAN,
@@ -21,9 +22,6 @@ from karush.restricted.shards import Shards
 from karush.restricted.span import Span
 from karush.runtime import threads
 from karush.runtime.arrays import Floats, Indices
-
-#: With n rows, a Hessian of this many times n/m of them costs about a fifth of a pass.
-HESSIAN_SHARE = 5.0
 
 
 class Hessian:

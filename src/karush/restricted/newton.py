@@ -21,10 +21,7 @@ from karush.restricted.roots import lowest_point
 from karush.restricted.shard import Shard
 from karush.restricted.span import Span
 from karush.runtime.arrays import Floats
-from karush.tolerances import NARROWEST_SMOOTHING, RESTRICTED_PATIENCE
-
-#: A search along a line ends once the slope is this share of what it was.
-LINE_SLOPE = 1e-4
+from karush.tolerances import LINE_SLOPE, NARROWEST_SMOOTHING, RESTRICTED_PATIENCE
 
 
 class Position(NamedTuple):

@@ -10,9 +10,7 @@ import numpy as np
 from karush.restricted.span import Span
 from karush.runtime import threads
 from karush.runtime.arrays import Floats, Indices
-
-#: A row that is nearer to the span than this share of its squared length is not worth a place.
-NEAREST_ADDITION = 1e-3
+from karush.tolerances import NEAREST_ADDITION
 
 
 def best_additions(

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from karush.costs import LOCAL_SHARD_ROWS
 from karush.gram import Gram, Precision
 from karush.gram.cluster import ClusterGram, Visitors
 from karush.gram.cross import CrossKernel
@@ -15,10 +16,6 @@ from karush.restricted.hinges import Hinges
 from karush.restricted.shard import Shard
 from karush.runtime import threads
 from karush.runtime.arrays import Indices
-
-#: The most rows in a local shard. It bounds the temporary arrays, and Python's time for each call
-#: is small beside such a shard's.
-LOCAL_SHARD_ROWS = 2**17
 
 Reply = TypeVar("Reply")
 

@@ -12,15 +12,12 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import lapack
 
-from karush.costs import DEAR_COORDINATE, HESSIAN_CHUNK
+from karush.costs import DEAR_COORDINATE, HESSIAN_CHUNK, WHITENED_COLUMNS
 from karush.gram import Gram, Precision, screening
 from karush.gram.cross import CrossKernel
 from karush.restricted.shard import Basis, Linear
 from karush.runtime.arrays import Floats, Indices
 from karush.runtime.caching import cached_property
-
-#: The coordinates that one product makes. With fewer, more zeros are skipped but BLAS is slower.
-WHITENED_COLUMNS = 256
 
 
 @dataclass(frozen=True)

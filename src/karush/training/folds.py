@@ -21,12 +21,10 @@ from karush.gram.stored import StoredGram, stored
 from karush.limits import Limits
 from karush.problem import DualProblem
 from karush.runtime.arrays import Floats, Mask
+from karush.tolerances import FOLD_NOISE
 from karush.training.formulations import Penalised
 from karush.training.tasks import Task
 from karush.training.warm import along_path
-
-#: In units of `tol`, the largest estimate of the error of a fold's sums. Real ones are smaller.
-FOLD_NOISE = 10
 
 
 class Along(NamedTuple):

@@ -11,7 +11,7 @@ from karush.gram import Gram, Precision, screening
 from karush.gram.shared import SharedMatrix
 from karush.runtime.arrays import Floats, Indices, Mask
 from karush.runtime.ragged import Ragged
-from karush.training.folds import FOLD_NOISE
+from karush.tolerances import FOLD_NOISE
 from karush.training.functions import DecisionFunctions
 from karush.training.warm import WarmStart
 

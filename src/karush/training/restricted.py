@@ -12,6 +12,7 @@ from typing import TypeVar
 import numpy as np
 
 from karush.certificate import CODES, Status
+from karush.costs import CALIBRATED_ROWS, PURSUED_SHORTFALL, PURSUIT_ROWS, PURSUIT_SHARES
 from karush.gram import Precision
 from karush.limits import LIMITS, Limits
 from karush.measurement import Verdict
@@ -36,15 +37,6 @@ from karush.training.head_start import from_samples, search_in
 from karush.training.restricted_claim import Candidate, restricted_problem
 from karush.training.solving import KernelFit
 from karush.training.tasks import Classes, Task
-
-#: The most rows of a class that a sigmoid is fitted to, which are plenty for its two parameters.
-CALIBRATED_ROWS = 2**16
-#: The share of the landmarks that is drawn at random, and then that after each round of pursuit.
-PURSUIT_SHARES = 0.25, 0.6, 1.0
-#: The most rows for each landmark in the fits that guide it.
-PURSUIT_ROWS = 60
-#: With a smaller `_shortfall`, random landmarks lose too little to repay those fits.
-PURSUED_SHORTFALL = 1.0
 
 Result = TypeVar("Result")
 
