@@ -1,10 +1,13 @@
 """A search's compiled paths, and the stored matrix that they read."""
 
+import warnings
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
+from problems import trend
 from reference import kernel_matrix
 from sklearn import svm
 from sklearn.exceptions import ConvergenceWarning
@@ -108,3 +111,32 @@ def test_a_slow_cell_is_stopped_by_max_time():
     with pytest.warns(ConvergenceWarning) as caught:
         SVCCV(Cs=[1e4], gammas=[3.0], cv=2, max_time=1e-6).fit(X, y)
     assert "2 of the 2 validation fits" in str(caught[0].message)
+
+
+@pytest.mark.parametrize("scale", [1e-60, 1e-44, 1e25])
+def test_targets_beyond_float32_give_the_same_scores(scale):
+    X, y = trend(0, 1200, 3)
+    plain = SVRCV(Cs=[1.0], gammas=[0.3], epsilon=0.1, cv=2).fit(X, y)
+    scaled = SVRCV(Cs=[scale], gammas=[0.3], epsilon=0.1 * scale, cv=2)
+    with warnings.catch_warnings(action="ignore"):  # an absolute violation is out of reach
+        scaled.fit(X, scale * y)
+    assert scaled.best_score_ == pytest.approx(plain.best_score_, abs=2e-3)
+    assert scaled.score(X, scale * y) == pytest.approx(plain.score(X, y), abs=2e-3)
+
+
+def test_a_fold_with_no_free_variable_takes_the_middle_bias():
+    train, test, folds_seen = np.arange(40), np.arange(40, 60), []
+
+    def keep(model, X, y, sample_weight=None):
+        folds_seen.append(model)
+        return 0.0
+
+    for seed in range(60):
+        rng = np.random.default_rng(seed)
+        X, y = rng.normal(size=(60, 4)), rng.random(60) < 0.3
+        search = SVCCV(Cs=[0.01], gammas=[1], cv=[(train, test)], scoring=keep)
+        search.set_params(class_weight="balanced").fit(X, y, rng.choice([1, 5, 0.01], 60))
+        model, y = folds_seen.pop(), y[train]
+        sums = model.decision_function(X[train]) - model.intercept_
+        middle = -(sums[y].max() + sums[~y].min()) / 2
+        assert model.intercept_[0] == pytest.approx(middle, abs=0.05), seed

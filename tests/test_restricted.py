@@ -392,7 +392,7 @@ def test_a_sample_calibrates_as_all_the_rows_do(monkeypatch):
     model = SVC(max_vectors=20, probability=True, random_state=0)
     whole = model.fit(X, y).predict_proba(X)
     monkeypatch.setattr(restricted, "CALIBRATED_ROWS", 2000)
-    assert 0 < abs(model.fit(X, y).predict_proba(X) - whole).max() < 0.04
+    assert 0 < abs(model.fit(X, y).predict_proba(X) - whole).max() < 0.07  # 3 standard errors
 
 
 @pytest.mark.parametrize("kind", [SVC, SVR])

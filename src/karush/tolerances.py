@@ -41,6 +41,8 @@ FAR_CENTRE = 1e10
 NEGLIGIBLE_PIVOT = 2e-14
 #: A sum that is this share of its terms has the same sign in whatever order they are added.
 CLEAR_SIGN = 1e-12
+#: Numbers between this and its inverse can be multiplied in float32.
+FLOAT32_RANGE = 1e18
 
 # Supplied matrices
 

@@ -35,6 +35,7 @@ from karush.runtime import threads
 from karush.runtime.arrays import Floats, Indices
 from karush.runtime.jit import inner, jit
 from karush.runtime.simd import WIDE, lane_count, lanes, zeros
+from karush.tolerances import AT_BOUND
 
 
 class Paths(NamedTuple):
@@ -109,6 +110,15 @@ def _follow(v: Variables, last: Floats, growth: float, lower: Floats, upper: Flo
         moved = lower[i] if last[i] == v.lower[i] else upper[i] if last[i] == v.upper[i] else inside
         v.beta[i] = moved if scaled else last[i]
     return growth if scaled else 1.0
+
+
+@inner
+def _snap(v: Variables) -> None:
+    """A variable that is a hair from its bound would count as free, and so set the bias."""
+    for i in range(len(v.beta)):
+        beta, lower, upper = v.beta[i], v.lower[i], v.upper[i]
+        beta = upper if upper - beta < AT_BOUND * upper else beta
+        v.beta[i] = lower if beta - lower < -AT_BOUND * lower else beta
 
 
 @inner
@@ -248,6 +258,7 @@ def _walk(
                     s.values[j] = growth * s.values[j] if growth else 0.0
             if not growth:
                 cycles += _update(v, everyone, kernel, columns, s) * n
+        _snap(v)
         violation, cycles = take_survey(v, everyone, s.survey), cycles + 20 * n
         if violation <= aims.target:
             paths.bias[c, k] = -0.5 * (s.survey.ends[0, 0] + s.survey.ends[0, 1])

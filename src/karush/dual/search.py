@@ -13,7 +13,7 @@ from karush.gram.stored import StoredGram, storing_cost
 from karush.measurement import Measurement, measure
 from karush.problem import DualProblem
 from karush.runtime.arrays import Floats, Indices, Mask
-from karush.tolerances import DRIFT, SHORT_UPDATES
+from karush.tolerances import DRIFT, FLOAT32_RANGE, SHORT_UPDATES
 
 
 class _Float64Sums:
@@ -62,6 +62,9 @@ class Search:
         self.beta, self.values = np.zeros(count), np.zeros(n)
         if start.beta is not None and start.values is not None:
             self.beta, self.values = start.beta[0].copy(), start.values[0].copy()
+        # A regression's coefficients grow with its targets, and may not fit in float32.
+        size = np.abs(problem.linear).max() or 1.0
+        fast = fast if 1 / FLOAT32_RANGE < size < FLOAT32_RANGE else exact
         #: The matrix that moves are evaluated with.
         self.gram = fast or (exact if small else cached(exact, self.rows, memory))
         lower, upper, linear = problem.lower[0], problem.upper[0], problem.linear[0]

@@ -38,7 +38,7 @@ from karush.kernels import Kernel
 from karush.runtime import pairs, simd, threads
 from karush.runtime.arrays import Floats, Given, Indices, Matrix
 from karush.runtime.caching import cached_property
-from karush.tolerances import FAR_NORM, INTEGER_ERROR
+from karush.tolerances import FAR_NORM, FLOAT32_RANGE, INTEGER_ERROR
 
 _FLOAT64, _NO_SUMS, _NO_ROWS = np.dtype(np.float64), np.empty((0, 0)), np.arange(0)
 #: For each precision: no terms, and no outputs.
@@ -147,7 +147,7 @@ class CpuGram(Gram):
         if self.kernel.comparison == "tanimoto":  # which divides by the norms
             both = self.sources.norms, self.targets.norms
             sizes += [norms.min(where=norms > 0, initial=1.0) for norms in both]
-        in_range = all(1e-18 < size < 1e18 for size in sizes)
+        in_range = all(1 / FLOAT32_RANGE < size < FLOAT32_RANGE for size in sizes)
         if self._far or not in_range or abs(self.kernel.log_size(self._reach)) > 12:
             return None
         twin = self._copy()

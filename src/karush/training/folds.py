@@ -21,7 +21,7 @@ from karush.gram.stored import StoredGram, stored
 from karush.limits import Limits
 from karush.problem import DualProblem
 from karush.runtime.arrays import Floats, Mask
-from karush.tolerances import FOLD_NOISE
+from karush.tolerances import FLOAT32_RANGE, FOLD_NOISE
 from karush.training.formulations import Penalised
 from karush.training.tasks import Task
 from karush.training.warm import along_path
@@ -94,6 +94,7 @@ def solve_along_path(
     found.bias[:] = paths.bias
     sizes = screening.size(found.coefficients * gram.magnitudes[task.rows])
     noisy = ~(sizes * matrix.rounding[task.rows].mean(axis=1) <= FOLD_NOISE * limits.tol)
+    noisy |= (sizes > 0) & (sizes < 1 / FLOAT32_RANGE)  # such coefficients would underflow
     numbers = np.arange(len(bounds))[:, None]
     for c, k in np.argwhere(noisy & (numbers < paths.solved)).tolist():
         by_whole_solver(k, range(c, c + 1), Start(np.nan_to_num(paths.beta[c, k : k + 1])))

@@ -11,7 +11,7 @@ from karush.gram import Gram, Precision, screening
 from karush.gram.shared import SharedMatrix
 from karush.runtime.arrays import Floats, Indices, Mask
 from karush.runtime.ragged import Ragged
-from karush.tolerances import FOLD_NOISE
+from karush.tolerances import FLOAT32_RANGE, FOLD_NOISE
 from karush.training.functions import DecisionFunctions
 from karush.training.warm import WarmStart
 
@@ -74,7 +74,7 @@ class Solved(NamedTuple):
         """Σ β·K by function and row, from values that are computed afresh."""
         gram, (support, coefficients) = self.gram, functions.matrix()
         size = screening.size(coefficients).max() * gram.magnitudes[support].max(initial=0.0)
-        fast = gram.at(Precision.FLOAT32)
+        fast = gram.at(Precision.FLOAT32) if size > 1 / FLOAT32_RANGE else gram
 
         def sums(rows: Indices) -> Floats:
             own = fast if fast.rounding[rows].mean() * size < FOLD_NOISE * tol else gram
