@@ -134,6 +134,10 @@ FACE_GROWTH = 1.45
 FACE_CYCLES = 0.1
 #: A solution takes about as long as this many faces of just the free variables.
 FACES = 40
+#: If a whole budget of SMO leaves a wider relative gap than this, it has hardly begun.
+STUCK_GAP = 0.85
+#: It is then taken to need this many times the work that it has had.
+STUCK_WORK = 1000.0
 #: An interior-point solution takes about this many cycles × variables × rank².
 INTERIOR_POINT_CYCLES = 3.0
 #: Up to this many rows, solving far beyond `tol` costs almost nothing.

@@ -11,7 +11,7 @@ from functools import partial
 import numpy as np
 
 from karush.certificate import Status
-from karush.costs import FACE_CYCLES, FACES, MANY_FREE, TINY_ROWS
+from karush.costs import FACE_CYCLES, FACES, MANY_FREE, STUCK_GAP, STUCK_WORK, TINY_ROWS
 from karush.dual.decomposition import descend
 from karush.dual.search import Search
 from karush.dual.solution import (
@@ -233,7 +233,9 @@ def _second_order(search: Search, now: Solution, idle: int, limits: Limits) -> b
 def _work_ahead(gap: float, tol: float) -> float:
     """SMO's work to come, as a multiple of that so far, which took the relative gap down from 1.
 
-    The gap is taken to fall at a steady rate. However small it is, as much work again may follow.
+    The gap is taken to fall at a steady rate, unless it has hardly moved: the slowest part is then
+    still to come. However small it is, as much work again may follow.
     """
-    gap = min(gap, 0.999)
+    if gap > STUCK_GAP:
+        return STUCK_WORK
     return max(1.0, math.log(tol / gap) / math.log(gap)) if gap > tol > 0 else 1.0
