@@ -112,6 +112,13 @@ def test_disabled_compiler_is_named(monkeypatch):
         jit(last)(np.ones(1))
 
 
+def test_a_fit_with_the_compiler_disabled_names_it():
+    source = "from karush import SVC; SVC().fit([[0], [1]], [0, 1])"
+    disabled = os.environ | {"NUMBA_DISABLE_JIT": "1"}
+    done = subprocess.run([sys.executable, "-c", source], env=disabled, capture_output=True)
+    assert b"Unset NUMBA_DISABLE_JIT" in done.stderr.splitlines()[-1]
+
+
 class AtStart(event.Listener):
     """Does something inside a compilation, on its thread."""
 

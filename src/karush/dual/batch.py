@@ -4,6 +4,7 @@ In `solve.py`, Python's time for each problem is worth thousands of SMO steps on
 Here the whole batch pays a fraction of that, once. What it cannot finish goes on to `solve`.
 """
 
+import inspect
 import time
 from dataclasses import replace
 from typing import NamedTuple
@@ -72,7 +73,7 @@ def _evaluate(v: Variables, lazy: LazyRows, scratch: _Scratch) -> tuple[float, f
 
 
 #: `take_steps` without the wrapper for calls from Python, which takes half a second to compile.
-_take_steps = inner(take_steps.py_func)  # type: ignore[attr-defined]
+_take_steps = inner(inspect.unwrap(take_steps))
 
 
 @jit
