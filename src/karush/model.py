@@ -29,6 +29,7 @@ from karush.runtime.arrays import Floats, Given, Indices, Labels, Matrix, length
 from karush.runtime.caching import cached_property
 from karush.runtime.ragged import Ragged
 from karush.spec import Spec
+from karush.tolerances import FLOAT32_RANGE
 
 
 @dataclass(frozen=True)
@@ -281,11 +282,12 @@ class Model:
             return np.ones(len(self.intercepts))  # such sums are never screened
         terms = self.coefficients.copy()
         terms.data *= self._gram.magnitudes[terms.indices]
-        return np.maximum(screening.size(terms), 1e-18)
+        return np.maximum(screening.size(terms), 1 / FLOAT32_RANGE)
 
     @cached_property
     def _fits_float32(self) -> bool:
-        return max(self._sizes.max(), np.abs(self.coefficients.data).max(initial=0.0)) < 1e18
+        largest = max(self._sizes.max(), np.abs(self.coefficients.data).max(initial=0.0))
+        return largest < FLOAT32_RANGE
 
     @cached_property
     def _coupling(self) -> Coupling:
