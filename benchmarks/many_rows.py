@@ -6,6 +6,7 @@ Two workloads with few errors, which need many vectors, are set beside their exa
 import sys
 from argparse import Namespace
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from importlib.metadata import distribution
 from time import perf_counter
@@ -14,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from benchmarks.data import WORKLOADS, load
-from benchmarks.measure import memory_grown
+from benchmarks.measure import PROCESSES, memory_grown
 from benchmarks.report import table
 
 LANDMARKS = 1000
@@ -125,7 +126,9 @@ def _beside_exact(name: str, options: Namespace) -> dict[str, float]:
 
 def run(options: Namespace) -> dict[str, Any]:
     beside_exact = {name: _beside_exact(name, options) for name in ("covtype", "fashion")}
-    return {"races": [_race(case) for case in CASES], "beside exact": beside_exact}
+    # A process for each race, since memory that an earlier one freed would not count as growth.
+    with ProcessPoolExecutor(1, PROCESSES, max_tasks_per_child=1) as pool:
+        return {"races": list(pool.map(_race, CASES)), "beside exact": beside_exact}
 
 
 def markdown(run: dict[str, Any]) -> str:

@@ -88,6 +88,7 @@ def test_columns_that_are_nearly_all_empty():
 
 @every_kind
 @pytest.mark.parametrize("classes", [2, 3])
+@pytest.mark.filterwarnings("ignore:Liblinear failed to converge")
 def test_same_model_as_scikit_learn(kind, classes):
     (X, y), weight = data(kind, n=90, classes=classes), 1 + counts(90)
     ours = build(kind, C=0.1, tol=1e-10, intercept_scaling=2.0)

@@ -225,6 +225,17 @@ def test_default_folds_keep_copies_together(kind, form):
         assert search.set_params(cv=5).fit(*twice).best_score_ > expected + 0.2
 
 
+@pytest.mark.parametrize("direction", [1, -1])
+@pytest.mark.parametrize("kind", [SVRCV, karush.LinearSVRCV])
+def test_rows_sorted_by_their_target_score_as_in_any_order(kind, direction):
+    X = np.random.default_rng(0).normal(size=(300, 3))
+    y = X[:, 0] + X[:, 1] + 0.7 * X[:, 2]
+    X, order = X[:, :2], np.argsort(direction * y)
+    score = kind().fit(X[order], y[order]).best_score_
+    assert score == pytest.approx(2 / 2.49, abs=0.05)  # the share of the variance that X explains
+    assert kind(Cs=[1], cv=5).fit(X[order], y[order]).best_score_ < 0
+
+
 def test_columns_with_few_combinations_have_the_usual_folds():
     X = np.random.default_rng(0).integers(0, 2, (200, 4))
     assert SVCCV(Cs=[100], gammas=[1]).fit(X, X.sum(axis=1) % 2).best_score_ == 1
@@ -286,8 +297,9 @@ def test_scorer_gets_its_folds_share_of_what_it_requests():
     pipeline = make_pipeline(search.set_fit_request(sample_weight=True))
     pipeline.fit(X, y, cost=np.arange(60), sample_weight=counts(60))
     assert seen == [(list(range(30)), None), (list(range(30, 60)), None)]
+    undecided = make_scorer(accuracy_score).set_score_request(sample_weight=None)
     with pytest.raises(UnsetMetadataPassedError):
-        search.set_params(scoring=make_scorer(accuracy_score)).fit(X, y, sample_weight=counts(60))
+        search.set_params(scoring=undecided).fit(X, y, sample_weight=counts(60))
     with pytest.raises(TypeError, match="colour"):
         search.fit(X, y, colour=y)
 
@@ -306,7 +318,7 @@ def test_rows_of_no_weight_are_in_no_score(scoring):
     without = [[rows[weights[rows] > 0] for rows in fold] for fold in folds]
     search = SVRCV(Cs=[1], gammas=[0.1], scoring=scoring, epsilon=0.1, tol=1e-8)
     ours = search.set_params(cv=folds).fit(X, y, weights).best_score_
-    assert ours == pytest.approx(search.set_params(cv=without).fit(X, y).best_score_)
+    assert ours == pytest.approx(search.set_params(cv=without).fit(X, y, np.ones(90)).best_score_)
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")

@@ -229,8 +229,8 @@ class LinearSVRCV(LazyScoreMixin, RegressorMixin, LinearSearch):
     Cs : array-like, int or None, default=None
         As for `LinearSVCCV`.
     cv, scoring
-        As in `GridSearchCV`. By default five folds, not shuffled, that keep copies of a row
-        together; and R².
+        As in `GridSearchCV`. By default R², on five folds that keep copies of a row together, and
+        are shuffled only if the rows are sorted by the target.
     **others
         As for `LinearSVR`. `epsilon` is in the targets' units, and is not searched. `max_iter` and
         `max_time` hold for each fit.

@@ -11,7 +11,7 @@ import numpy as np
 from scipy.stats import rankdata
 from sklearn.base import BaseEstimator, is_classifier
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.model_selection import check_cv
+from sklearn.model_selection import KFold, check_cv
 from sklearn.utils import Tags, get_tags
 from sklearn.utils._param_validation import Interval
 from sklearn.utils.metadata_routing import (
@@ -50,6 +50,12 @@ def spread(data: TrainingSet, most: float = 10) -> float:
         return 1.0
     variance = np.cov(targets, aweights=data.weights[data.weights > 0], bias=True)
     return min(float(np.sqrt(variance)), most * typical_spread(targets)) or 1.0
+
+
+def _sorted_by_quantity(data: TrainingSet) -> bool:
+    """Whether folds of neighbouring rows would each hold a range of targets that the rest lack."""
+    steps = np.diff(data.targets)
+    return data.labels is None and bool((steps >= 0).all() or (steps <= 0).all())
 
 
 def _splits_of_distinct_rows(data: TrainingSet, splitter: Given) -> list[tuple[Indices, Indices]]:
@@ -156,6 +162,8 @@ class Search(Convertible, BaseEstimator, ABC):
         rows = np.empty((len(targets), 0)) if is_lazy(X) else X if hasattr(X, "iloc") else data.X
         groups = to_split.pop("groups", collected(groups))
         by_default = self.cv is None and groups is None
+        if by_default and _sorted_by_quantity(data):
+            splitter = KFold(shuffle=True, random_state=0)
         splits = _splits_of_distinct_rows(data, splitter) if by_default else []
         splits = splits or list(splitter.split(rows, targets, groups, **to_split))
         if self.scoring is None and self.Cs is None:  # a given grid is scored as by GridSearchCV
