@@ -352,3 +352,39 @@ def test_a_transformed_target_is_judged_in_the_units_of_its_regressor():
 def test_a_threshold_leaves_the_certificate_as_it_is(wrapper):
     X, y = blobs(0)
     assert certify(wrapper(SVC()).fit(X, y), X, y) == certify(SVC().fit(X, y), X, y)
+
+
+@pytest.mark.parametrize("form", [np.array, sp.csr_array])
+def test_reordered_weights_lose_their_certificate(form, tmp_path):
+    X, y = blobs(0)
+    model = karush.LinearSVC().fit(X, y)
+    weights = model.coef_
+    for order, certified in (slice(None), True), (slice(None, None, -1), False):
+        model.coef_ = form(weights[:, order])
+        karush.save(model, tmp_path / "model")
+        assert hasattr(karush.load(tmp_path / "model"), "certificate_") == certified
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        karush.LinearSVR(epsilon=100),
+        karush.LinearSVC(penalty="l1", C=1e-6),
+        karush.SVR(kernel="linear", epsilon=100),
+    ],
+    ids=repr,
+)
+def test_every_route_calls_a_constant_degenerate(model):
+    X, y = blobs(0)
+    with pytest.warns(karush.DegenerateWarning):
+        model.fit(X, y)
+    assert not np.ptp(model.predict(X))
+    assert model.certificate_.degenerate
+    assert karush.certify(model, X, y).degenerate
+    assert karush.explain(model, X, y).degenerate
+
+
+def test_certify_names_the_only_pair_that_has_weight():
+    X, y = blobs(0, classes=3)
+    model = karush.SVC(class_weight={2: 0}).fit(X, y)
+    assert list(karush.certify(model, X, y).pairs) == list(model.certificate_.pairs) == [(0, 1)]

@@ -1,8 +1,10 @@
 """`max_vectors`, against a general QP solver on the restricted problem."""
 
+import importlib
 import os
 import pickle
 import tracemalloc
+from types import SimpleNamespace
 
 import clarabel
 import numpy as np
@@ -24,7 +26,7 @@ from sklearn.metrics import log_loss
 from sklearn.model_selection import GridSearchCV
 
 import karush
-from karush import SVC, SVCCV, SVR, SVRCV, OneClassSVM, certify, explain
+from karush import SVC, SVCCV, SVR, SVRCV, OneClassSVM, certify, explain, limits
 from karush.restricted import shards
 from karush.training import restricted
 
@@ -408,3 +410,29 @@ def test_memory_is_under_a_hundred_bytes_a_row(kind, monkeypatch):
         finally:
             tracemalloc.stop()
     assert peaks[2] - peaks[1] < 101 * 200_000
+
+
+def test_calibration_does_not_cost_a_small_exact_model_its_time(monkeypatch):
+    X, y = blobs(0, n=1000, gap=4)
+    train, spent = importlib.import_module("karush.training.train"), []
+    fit_kernel = train._train_kernel
+
+    def fit_and_use_up_the_time(*arguments):
+        model = fit_kernel(*arguments)
+        spent.append(1000)
+        return model
+
+    monkeypatch.setattr(train, "_train_kernel", fit_and_use_up_the_time)
+    monkeypatch.setattr(limits, "time", SimpleNamespace(monotonic=lambda: sum(spent)))
+    for more in {"probability": True}, {"verbose": True}:
+        model = SVC(max_vectors=500, max_time=500, **more).fit(X, y)
+        assert model.certificate_.status == "optimal"
+        assert not model.certificate_.restricted
+
+
+@pytest.mark.parametrize("max_vectors", [None, 2])
+def test_a_one_class_model_with_no_margin_is_degenerate(max_vectors):
+    X = np.random.default_rng(0).normal(size=(1000, 3))
+    with pytest.warns(ConvergenceWarning):
+        model = OneClassSVM(kernel="linear", max_vectors=max_vectors).fit(X)
+    assert (model.certificate_.status, model.certificate_.degenerate) == ("zero_margin", True)

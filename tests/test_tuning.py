@@ -236,6 +236,39 @@ def test_rows_sorted_by_their_target_score_as_in_any_order(kind, direction):
     assert kind(Cs=[1], cv=5).fit(X[order], y[order]).best_score_ < 0
 
 
+def smooth_targets():
+    rng = np.random.default_rng(0)
+    X = rng.uniform(-1, 1, (200, 3))
+    return X, np.sin(2 * X[:, 0]) + X[:, 1] * X[:, 2] + 1e-3 * rng.normal(size=len(X))
+
+
+@pytest.mark.parametrize("cache_size", [200, 0.01])
+@pytest.mark.parametrize("unit", [2.0**-10, 1e-6])
+def test_scores_do_not_depend_on_the_targets_unit(unit, cache_size):
+    X, y = smooth_targets()
+    search = SVRCV(gammas=[0.02], epsilon=0.01 * unit, cache_size=cache_size)
+    scores = search.set_params(Cs=[1e6 * unit, 1e8 * unit]).fit(X, y * unit).cv_results_
+    plain = GridSearchCV(karush.SVR(gamma=0.02, epsilon=0.01), {"C": [1e6, 1e8]}).fit(X, y)
+    assert_allclose(scores["mean_test_score"], plain.cv_results_["mean_test_score"], atol=1e-4)
+    with pytest.warns(ConvergenceWarning) as caught:
+        search.set_params(Cs=[100 * unit], gammas=[1], max_iter=5).fit(X, y * unit)
+    assert "5 of the 5 validation fits" in str(caught[0].message)
+
+
+def test_a_climb_follows_scores_however_small():
+    X, y = smooth_targets()
+
+    def choice(search, factor):
+        def scoring(model, X, y):
+            return factor * model.score(X, y)
+
+        found = search(scoring=scoring).fit(X, y)
+        return found.best_params_, found.cv_results_["params"]
+
+    for search in SVRCV, karush.LinearSVRCV:
+        assert choice(search, 2.0**-60) == choice(search, 1)
+
+
 def test_columns_with_few_combinations_have_the_usual_folds():
     X = np.random.default_rng(0).integers(0, 2, (200, 4))
     assert SVCCV(Cs=[100], gammas=[1]).fit(X, X.sum(axis=1) % 2).best_score_ == 1

@@ -17,7 +17,15 @@ from karush.certificate import FIGURES, status_codes
 from karush.problem import DualProblem, less
 from karush.runtime.arrays import Floats, Indices, Mask
 from karush.runtime.jit import inner, jit
-from karush.tolerances import AT_BOUND, FEASIBLE, SAFETY, UNDOUBTED
+from karush.tolerances import (
+    AT_BOUND,
+    FEASIBLE,
+    FLAT_OF_TARGETS,
+    FLAT_OF_UNIT,
+    ROUNDED_SQUARE,
+    SAFETY,
+    UNDOUBTED,
+)
 
 
 class Measurement(NamedTuple):
@@ -202,8 +210,10 @@ def _measure(
         sound = infeasibility <= FEASIBLE and abs(primal) + violation < np.inf
         # ½|w − optimum|² is at most the gap, so a longer w proves that the optimum is not 0. A
         # large C leaves that bound loose, so the function must also be flat beside its targets.
-        short_w = half_square <= gap + 1e-13 * abs(dual)
-        flat = short_w and _spread(values) <= min(0.01 * unit, 0.005 * _spread(linear))
+        short_w = half_square <= gap + ROUNDED_SQUARE * abs(dual)
+        flat = short_w and _spread(values) <= min(
+            FLAT_OF_UNIT * unit, FLAT_OF_TARGETS * _spread(linear)
+        )
         out[0, k], out[1, k], out[2, k], out[3, k] = primal, dual, _relative(gap, primal), violation
         out[4, k], out[5, k] = infeasibility, distance if sound else np.inf
         # An error in a value moves the gap by as much, times the width of its variable's interval.

@@ -33,6 +33,11 @@ class DualProblem(NamedTuple):
         """A batch of only that problem."""
         return DualProblem._make((*(array[number : number + 1] for array in self[:-1]), self.unit))
 
+    @property
+    def fold_unit(self) -> float:
+        """The `unit` of a fold, which has no gap to show that its linear term is tiny."""
+        return min(self.unit, float(np.abs(self.linear).mean()))
+
     def coefficients(self, beta: Floats) -> Floats:
         """Each row's coefficient in the model: the sum of its variables."""
         if beta.shape == self.rows.shape:

@@ -16,6 +16,10 @@ SHORT_UPDATES = 0.3
 AT_BOUND = 1e-11
 #: Figures below this are never doubted, however small `tol` is.
 UNDOUBTED = 1e-6
+#: A function is flat if it varies by less than these shares of `unit` and of the targets' range.
+FLAT_OF_UNIT, FLAT_OF_TARGETS = 0.01, 0.005
+#: A ½|w|² that is this share of the dual objective is lost in its rounding.
+ROUNDED_SQUARE = 1e-13
 #: A larger C would overflow the search. If the optimum needs no slack, it is the same for this one.
 LARGEST_SEARCHED_C = 1e30
 #: A larger C would overflow the certificate. Any slack at all is then the whole objective anyway.
@@ -82,6 +86,8 @@ CALIBRATION_TOL = 5e-2
 LEAST_PROBABILITY = 1e-7
 #: A search for C and gamma ends after so many tries without a gain.
 SEARCH_PATIENCE = 3
+#: A gain of less than this share of the folds' own spread is not worth following.
+LEAST_GAIN = 0.02
 #: It also ends with so many points.
 MOST_SEARCH_POINTS = 60
 #: Below this `tol`, float32's rounding would soon be in the way.

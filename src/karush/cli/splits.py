@@ -14,6 +14,7 @@ from sklearn.model_selection import KFold, StratifiedKFold
 
 from karush.runtime.arrays import Floats, Indices, Matrix
 from karush.tables.cells import counted
+from karush.training.calibration import fold_order
 
 #: The rows to train on, and those to test.
 Fold: TypeAlias = tuple[Indices, Indices]
@@ -24,9 +25,7 @@ _FEW_PATTERNS = 50
 
 def copies_of(X: Matrix, notes: list[str]) -> Indices:
     """A number for each row, which rows with the same features share."""
-    weights = np.random.default_rng(0).normal(size=X.shape[1])
-    # BLAS would round the sums of equal rows differently, by where they lie.
-    keys = X @ weights if sp.issparse(X) else np.einsum("ij,j->i", X, weights)
+    keys = fold_order(X, 0)
     _, firsts, groups = np.unique(keys, return_index=True, return_inverse=True)
     if len(firsts) == len(keys):
         return np.arange(len(keys))

@@ -99,7 +99,10 @@ def _cover(places: Indices, width: int, columns: Indices) -> int:
 
 @inner
 def _follow(v: Variables, last: Floats, growth: float, lower: Floats, upper: Floats) -> float:
-    """Start from the last solution, for bounds that grow. Returns the multiple that was taken."""
+    """Start from the last solution, for bounds that grow. Returns the multiple that was taken.
+
+    It scales more readily than `training/warm.py` does. Either only changes where a search starts.
+    """
     n_bound = n_support = 0
     for i in range(len(last)):
         n_support += last[i] != 0
@@ -304,7 +307,8 @@ def solve_paths(
     """Solve a batch with its bounds times each of `bounds`, which must not fall.
 
     The `rows` are places in the kernel's matrix. `first` is a feasible start, if there is one. The
-    violation reached is that of `estimate`. A problem that runs out of time has no steps left.
+    violation reached is that of `estimate`. A problem is left unfinished at a C that is hard, or at
+    which it runs out of steps or time.
     """
     (count, n), n_rows = problem.linear.shape, problem.rows.shape[1]
     shape = len(bounds), count
@@ -312,7 +316,7 @@ def solve_paths(
     if first is not None:
         paths.beta[0] = first
     aims = _Aims(
-        float(limits.tol * min(problem.unit, np.abs(problem.linear).mean())),
+        float(limits.tol * problem.fold_unit),
         HARD_STEPS[0] + HARD_STEPS[1] * n_rows,
         int(min(limits.max_iter, 2**62)),
         int(min(n, SET_SIZES[1], max(64, math.sqrt(limits.memory / 8)))),

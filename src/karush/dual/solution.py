@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from karush.certificate import Status
+from karush.limits import LIMITS
 from karush.measurement import Measurement, Verdict
 from karush.problem import DualProblem
 from karush.runtime.arrays import Floats, Indices, Mask
@@ -63,7 +64,7 @@ class Solution(NamedTuple):
     @property
     def ran_out(self) -> bool:
         """Whether the caller's limits ended the search."""
-        return self.reason in (Status.MAX_ITER, Status.MAX_TIME)
+        return self.reason in LIMITS
 
 
 class Estimate(NamedTuple):

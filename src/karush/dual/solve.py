@@ -38,16 +38,16 @@ def estimate(
 ) -> Estimate:
     """Solve one problem of one group without a certificate, which is enough for a fold.
 
-    The violation is within `tol`, of the linear term's size if that is below one. The search
-    leaves float32 only if rounding could be several times as much. `fast` is a faster form of the
-    matrix than its own float32 one, if there is one.
+    The violation is within `tol` times the `fold_unit`. The search leaves float32 only if rounding
+    could be several times as much. `fast` is a faster form of the matrix than its own float32 one,
+    if there is one.
     """
     search = Search(problem, gram, fast or gram.at(Precision.FLOAT32), start)
-    size = min(1.0, np.abs(problem.linear).mean() / problem.unit)
+    allowed, size = limits.tol * problem.fold_unit, problem.fold_unit / problem.unit
     target, reached = size * _first_target(problem, limits, 1.0), np.inf
     while True:
         lower = search.gram.precision < gram.precision
-        if lower and (noise := search.sum_noise(search.gram, np.mean)) > 30 * limits.tol:
+        if lower and (noise := search.sum_noise(search.gram, np.mean)) > 30 * allowed:
             if reached == np.inf:  # float32 still serves for the first part of the way
                 descend(search, noise / 30, _first_budget(problem), limits)
             search.recompute()
@@ -60,7 +60,7 @@ def estimate(
             break
     solution = _pursue(search, limits, partial(as_it_is, limits.tol), reached)
     _, beta, values, found, _ = solution.iterate
-    return Estimate(beta, values, found.multipliers[:, 0], found.violation <= limits.tol)
+    return Estimate(beta, values, found.multipliers[:, 0], found.violation <= allowed)
 
 
 def as_it_is(tol: float, iterate: Iterate) -> Published:

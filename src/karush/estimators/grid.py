@@ -16,6 +16,7 @@ from karush.estimators.lazy import is_lazy
 from karush.estimators.validation import TrainingSet
 from karush.gram import Gram
 from karush.multiclass import class_pairs, tally
+from karush.problem import typical_spread
 from karush.runtime.arrays import Floats, Indices
 from karush.runtime.ragged import Ragged
 from karush.runtime.workers import SharedData, Workers
@@ -220,17 +221,18 @@ class Grid(CrossValidation[KernelEstimator]):
     def _plain_scores(self, path: CPath, solved: Solved) -> Floats:
         """Accuracy or R² at every C."""
         rows, data = self._study.tests[path.fold], self._data
-        predicted = partial(solved.predictions, rows, self._estimator.tol)
+        predicted, tol = partial(solved.predictions, rows), self._estimator.tol
         truth = data.targets[rows], self._study.scoring.weights[rows]
         if data.labels is None:
-            return r2_scores(predicted(lambda decisions: decisions[0]), *truth)
+            tol *= min(1.0, typical_spread(data.targets))
+            return r2_scores(predicted(tol, lambda decisions: decisions[0]), *truth)
         k, break_ties = len(data.labels), vars(self._estimator)["break_ties"]
         pairs = class_pairs(k)
 
         def vote(decisions: Floats) -> Indices:
             return tally(decisions, pairs, k, np.ones(len(pairs))).winners(break_ties)
 
-        return accuracies(predicted(vote), *truth)
+        return accuracies(predicted(tol, vote), *truth)
 
     def _scorers_scores(self, path: CPath, solved: Solved) -> list[float]:
         """The user's scorer at every C, on a real estimator that holds the fold's solution."""

@@ -63,10 +63,18 @@ _SUM_ROUNDING = 1e-10
 
 
 def _totals(model: Model) -> Floats:
-    """Each function's intercept, |w|² and Σw, by which an edit is noticed with no copy of w."""
+    """Each function's intercept, |w|² and a sum of w, by which an edit shows with no copy of w.
+
+    Each column has its own factor in that sum, so that a change of their order shows too.
+    """
     w: Matrix = model.weights
-    squares = w.multiply(w).sum(axis=1) if sp.issparse(w) else np.einsum("ij,ij->i", w, w)
-    return np.array([model.intercepts, squares, w.sum(axis=1)])
+    if not sp.issparse(w):
+        factors = 1 + np.arange(w.shape[1]) / w.shape[1]
+        return np.array(
+            [model.intercepts, np.einsum("ij,ij->i", w, w), np.einsum("ij,j->i", w, factors)]
+        )
+    terms = sp.csr_array((w.data * (1 + w.indices / w.shape[1]), w.indices, w.indptr), w.shape)
+    return np.array([model.intercepts, w.multiply(w).sum(axis=1), terms.sum(axis=1)])
 
 
 class LinearEstimator(Estimator):

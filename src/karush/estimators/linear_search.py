@@ -23,7 +23,7 @@ from karush.model import Model
 from karush.runtime import threads
 from karush.runtime.arrays import Floats, Given
 from karush.spec import Spec
-from karush.training.grid_search import origin
+from karush.training.grid_search import gains, mean_score, origin
 
 #: The walk begins this many factors of four below the data's own scale, where fits are quick.
 _STEPS_BELOW = 2
@@ -31,8 +31,6 @@ _STEPS_BELOW = 2
 _PATIENCE = 2
 #: It never takes more steps than this, which span 18 orders of magnitude.
 _MOST_STEPS = 30
-#: A gain of less than this share of the folds' own spread is not worth following.
-_LEAST_GAIN = 0.02
 #: While the penalty rules a weight, it grows fourfold with C. So if |w| has grown by this factor,
 #: some columns in small units have yet to count, and level scores do not end the walk.
 _STILL_GROWING = 1.5
@@ -109,14 +107,6 @@ def _length(model: Model) -> float:
     return math.hypot(np.linalg.norm(np.asarray(model.weights)), np.linalg.norm(model.intercepts))
 
 
-def _mean(scores: Floats) -> float:
-    return -math.inf if np.isnan(scores).any() else float(scores.mean())
-
-
-def _gains(scores: Floats, over: Floats) -> bool:
-    return _mean(scores) > _mean(over) + max(1e-12, _LEAST_GAIN * np.nan_to_num(over.std()))
-
-
 def _walk(path: LinearPath, first: float, progress: SearchProgress) -> None:
     """Raise C in factors of four while that may help. If the first was the best, lower it."""
 
@@ -132,13 +122,13 @@ def _walk(path: LinearPath, first: float, progress: SearchProgress) -> None:
         # An L1 model is all zeros up to some C.
         growing = path.lengths[C] >= _STILL_GROWING * path.lengths[C / 4]
         held = path.intercepts[C] > _STILL_HELD * path.intercepts[C / 4]
-        if _gains(scores, best):
+        if gains(scores, best):
             best, chosen, idle = scores, C, 0
-        elif not held and not (growing and _mean(scores) >= _mean(best) - best.std()):
+        elif not held and not (growing and mean_score(scores) >= mean_score(best) - best.std()):
             idle += 1
     C = first
     while chosen == C and len(path.scores) < _MOST_STEPS:
-        if _gains(scores := visit(C := C / 4), best):
+        if gains(scores := visit(C := C / 4), best):
             best, chosen = scores, C
 
 

@@ -33,6 +33,7 @@ from karush.runtime import threads
 from karush.runtime.arrays import Floats, Given, Indices, Labels
 from karush.runtime.progress import Bar
 from karush.training.calibration import fold_order
+from karush.training.grid_search import mean_score
 
 AXIS = [None, Interval(Integral, 1, None, closed="left"), "array-like"]
 #: If a row comes more often than this on average, the columns have few combinations. New rows will
@@ -265,9 +266,7 @@ def _results(cells: list[Cell], scores: Floats) -> dict[str, Given]:
         worded = any(isinstance(value, str) for value in values)
         results[f"param_{name}"] = np.array(values, object if worded else float)
     results.update({f"split{k}_test_score": column for k, column in enumerate(scores.T)})
-    means = scores.mean(axis=1)
-    # Means that differ only by rounding are ties.
-    ranked = [-np.inf if np.isnan(mean) else float(f"{mean:.12g}") for mean in means]
-    results.update(mean_test_score=means, std_test_score=scores.std(axis=1))
+    ranked = [mean_score(cell) for cell in scores]
+    results.update(mean_test_score=scores.mean(axis=1), std_test_score=scores.std(axis=1))
     results["rank_test_score"] = rankdata(-np.array(ranked), method="min").astype(np.int32)
     return results

@@ -91,7 +91,7 @@ def _audit_kernel(reading: Reading) -> tuple[Floats, Indices, Audited]:
     """The figures of the functions that have a problem, their numbers, and the audit."""
     tasks, (solved,) = reading.tasks, reading.tasks.sizes.nonzero()
     definite = reading.definite(figures := reading.figures[solved])
-    if not isinstance(tasks, Classes) or reading.labels is None or len(solved) == 1:
+    if not isinstance(tasks, Classes) or reading.labels is None or len(tasks) == 1:
         certificate = Certificate.of(figures[0], definite, reading.restricted)
     else:
         pairs = reading.labels, tasks.pairs[solved]

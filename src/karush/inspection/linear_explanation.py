@@ -14,7 +14,6 @@ from karush.inspection.explanation import Explanation, Multipliers, one_row
 from karush.inspection.linear_reading import LinearPart
 from karush.runtime.arrays import Floats, Given
 from karush.runtime.caching import cached_property
-from karush.tolerances import LINEAR_CONSTANT_SPREAD
 
 
 class LinearExplanation(Explanation):
@@ -107,13 +106,6 @@ class LinearExplanation(Explanation):
     def no_free_vector(self) -> bool:
         """Whether every α is at a bound, where that lets the bias be an interval."""
         return self._bias_at_corner and super().no_free_vector
-
-    @property
-    def degenerate(self) -> bool:
-        """Whether f is a constant on the training rows, as far as can be told."""
-        problem, evaluation = self._function.evaluated
-        spread = np.ptp(evaluation.values, axis=0).max()
-        return bool(spread <= LINEAR_CONSTANT_SPREAD * np.abs(problem.loss.targets).max())
 
     def decision_function(self, X: Given) -> Floats:
         """This function's value at each row of X."""

@@ -24,6 +24,7 @@ from karush.runtime.arrays import Floats, Mask
 from karush.runtime.ragged import Ragged
 from karush.tolerances import (
     FEASIBLE,
+    LINEAR_CONSTANT_SPREAD,
     LINEAR_HARMLESS_ROUNDING,
     LINEAR_L1_FEASIBILITY_SAFETY,
     SAFETY,
@@ -51,6 +52,8 @@ def figures_of(
     figures["gap"] = evaluation.gap * np.fmin(evaluation.scale / evaluation.primal, 1.0)
     figures["kkt_violation"] = evaluation.violation
     figures["status"] = status_codes(passed, doubtful, otherwise)
+    spreads = _by_problem(problem, np.ptp(evaluation.values, axis=0))
+    figures["degenerate"] = spreads <= LINEAR_CONSTANT_SPREAD * np.abs(problem.loss.targets).max()
     return figures, certain
 
 

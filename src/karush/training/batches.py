@@ -51,6 +51,15 @@ def grouped(counts: Indices, most: float) -> Indices:
     return groups
 
 
+def block_keys(low: Indices, high: Indices, count: int) -> Indices:
+    """For pairs of classes in groups low ≤ high, of `count` groups: their block, as a·count + b.
+
+    The pairs within a group go with those between it and a neighbour, so a < b.
+    """
+    high = np.maximum(high, 1)
+    return np.minimum(low, high - 1) * count + high
+
+
 def one_block(tasks: Tasks, gram: Gram, memory: float) -> ClassBlock | None:
     """All the tasks of a small data set, if they make just one batch."""
     rows = tasks.rows
@@ -77,9 +86,7 @@ def class_blocks(classes: Tasks, gram: Gram, memory: float) -> list[ClassBlock]:
         return [ClassBlock(members[counts > 0].joined, batches(classes, numbers))]
     groups = grouped(counts, most / 2)
     low, high, count = groups[first[numbers]], groups[second[numbers]], groups.max() + 1
-    # The pairs within a group go with those between it and a neighbour.
-    high = np.maximum(high, 1)
-    keys = np.minimum(low, high - 1) * count + high
+    keys = block_keys(low, high, count)
     by_key = Ragged(numbers[keys.argsort(kind="stable")], starts_of(np.bincount(keys)))
     return [
         ClassBlock(

@@ -83,6 +83,7 @@ def fold_order(X: Given, seed: int) -> Floats:
     if not sp.issparse(X):
         X = X.to_numpy() if hasattr(X, "iloc") else X
         if isinstance(X, np.ndarray) and X.dtype.kind in "biuf" and X.ndim == 2:
+            # BLAS would round the sums of equal rows differently, by where they lie.
             return np.einsum("ij,j->i", X, random.normal(size=X.shape[1]))
         with forks.importing:  # slow to import
             import joblib

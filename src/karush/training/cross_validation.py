@@ -25,7 +25,7 @@ from karush.problem import DualProblem
 from karush.runtime import threads
 from karush.runtime.arrays import Indices, Mask
 from karush.runtime.ragged import Ragged
-from karush.training.batches import batches, grouped
+from karush.training.batches import batches, block_keys, grouped
 from karush.training.folds import solve_along_path
 from karush.training.formulations import Penalised
 from karush.training.functions import DecisionFunctions
@@ -174,9 +174,7 @@ class GridSolver:
             return members[np.unique(tasks.pairs[some])].joined
 
         low, high = np.sort(grouped(members.counts, most / 2)[tasks.pairs[numbers]]).T
-        # The pairs within a group go with those between it and a neighbour.
-        high = np.maximum(high, 1)
-        keys = np.minimum(low, high - 1) * len(members) + high
+        keys = block_keys(low, high, len(members))
         order, blocks, large = keys.argsort(kind="stable"), [], []
         for some in np.split(numbers[order], 1 + np.diff(keys[order]).nonzero()[0]):
             for part in [some] if len(rows_of(some)) <= most else some[:, None]:

@@ -1,4 +1,4 @@
-"""The one driver of validation folds, for searches and for calibration.
+"""Solves the validation folds of kernel searches and of calibration.
 
 A fold's functions are scored and then thrown away, so they need no certificate, and few digits.
 """
@@ -93,7 +93,8 @@ def solve_along_path(
     paths.beta.reshape(*shape, -1, task.rows.shape[1]).sum(axis=2, out=found.coefficients)
     found.bias[:] = paths.bias
     sizes = screening.size(found.coefficients * gram.magnitudes[task.rows])
-    noisy = ~(sizes * matrix.rounding[task.rows].mean(axis=1) <= FOLD_NOISE * limits.tol)
+    harmless = FOLD_NOISE * limits.tol * problem.fold_unit
+    noisy = ~(sizes * matrix.rounding[task.rows].mean(axis=1) <= harmless)
     noisy |= (sizes > 0) & (sizes < 1 / FLOAT32_RANGE)  # such coefficients would underflow
     numbers = np.arange(len(bounds))[:, None]
     for c, k in np.argwhere(noisy & (numbers < paths.solved)).tolist():

@@ -11,7 +11,7 @@ import numpy as np
 
 from karush.gram import Gram
 from karush.runtime.arrays import Floats, Indices
-from karush.tolerances import MOST_SEARCH_POINTS, SEARCH_PATIENCE
+from karush.tolerances import LEAST_GAIN, MOST_SEARCH_POINTS, SEARCH_PATIENCE
 
 #: Steps of gamma and of C from the data's own scale.
 GridPoint = tuple[int, int]
@@ -25,6 +25,16 @@ _NEIGHBOURS = 15
 def origin(scale: float) -> float:
     """The nearest odd power of two, so that the grid is an endless form of LIBSVM's grid."""
     return float(2.0 ** (2 * np.round((np.log2(scale) - 1) / 2) + 1))
+
+
+def mean_score(scores: Floats) -> float:
+    """Of a cell's folds. Means that differ only by rounding are ties, and NaN is the worst."""
+    return -np.inf if np.isnan(mean := scores.mean()) else float(f"{mean:.12g}")
+
+
+def gains(scores: Floats, over: Floats) -> bool:
+    """Whether one cell is enough better than another to be worth following."""
+    return mean_score(scores) > mean_score(over) + LEAST_GAIN * np.nan_to_num(over.std())
 
 
 def local_steps(gram: Gram, rows: Indices, gamma: float) -> int:
@@ -56,11 +66,7 @@ def climb(
         return bool(new)
 
     def merit(point: GridPoint) -> tuple[float, int, int]:
-        return (
-            round(float(np.nan_to_num(scores[point].mean(), nan=-np.inf)), 12),
-            -point[1],
-            -point[0],
-        )
+        return mean_score(scores[point]), -point[1], -point[0]
 
     visit([*_FIRST, *((steps, 0) for steps in range(finest, 2, -3))])
     expanded: set[GridPoint] = set()
@@ -69,6 +75,4 @@ def climb(
         best, (g, c) = max(scores, key=merit), max(scores.keys() - expanded, key=merit)
         expanded.add((g, c))
         if visit((g + dg, c + dc) for dg, dc in _MOVES):
-            # A gain far below the folds' own spread is not worth following.
-            gain = merit(max(scores, key=merit))[0] - merit(best)[0]
-            idle = 0 if gain > 0.02 * scores[best].std() else idle + 1
+            idle = 0 if gains(scores[max(scores, key=merit)], scores[best]) else idle + 1

@@ -142,6 +142,7 @@ class RestrictedFit:
         if np.linalg.norm(position.u) < cancelled and reason not in LIMITS:
             reason = Status.ZERO_MARGIN
         functions.figures[:], functions.certain[:] = verdict.figures(CODES[reason]), verdict.certain
+        functions.figures["degenerate"] |= functions.figures["status"] == CODES[Status.ZERO_MARGIN]
         functions.iterations[:], functions.smoothing[:] = position.steps, width
         if self.folds is not None:
             del problem, search  # to make room for the folds' shards

@@ -16,7 +16,7 @@ from karush.restricted.shards import Shards
 from karush.restricted.span import Span
 from karush.runtime import threads
 from karush.runtime.arrays import Floats, Indices
-from karush.tolerances import DEPENDENT_PIVOT, SAFETY
+from karush.tolerances import DEPENDENT_PIVOT, FLAT_OF_TARGETS, FLAT_OF_UNIT, ROUNDED_SQUARE, SAFETY
 from karush.training.claims import Claim
 from karush.training.formulations import DualPoint, EpsilonRegression, Formulation, split
 from karush.training.tasks import Task
@@ -119,8 +119,9 @@ class Candidate(NamedTuple):
         gap = Gap.of(problem, report.sums, residual_spread(report, self.bias), self.bias, lengths)
         # As in `measure`, w may be 0 if it is within the gap of 0 and the function is flat.
         values, linear = np.ptp(problem.shards.ask(Shard.ranges), axis=(0, 2))
-        flat = values <= min(0.01 * problem.unit, 0.005 * (linear + 2 * problem.band.epsilon))
-        degenerate = flat and lengths.square / 2 <= gap.size + 1e-13 * abs(gap.dual)
+        targets = linear + 2 * problem.band.epsilon
+        flat = values <= min(FLAT_OF_UNIT * problem.unit, FLAT_OF_TARGETS * targets)
+        degenerate = flat and lengths.square / 2 <= gap.size + ROUNDED_SQUARE * abs(gap.dual)
         objectives = gap.primal, gap.dual, gap.size / (abs(gap.primal) or 1e-300)
         rest = gap.violation, gap.infeasibility, gap.distance, math.inf, degenerate, [self.bias]
         found = Measurement._make(np.array([figure]) for figure in (*objectives, *rest))

@@ -1,4 +1,4 @@
-"""Fit a model. Every model comes from `train`: an estimator's, a search's or a command's."""
+"""Fit a model. The final model of every estimator, search and command comes from `train`."""
 
 import math
 from collections.abc import Callable
@@ -126,11 +126,11 @@ def _small_exact_fit(
         if len(support) > HOPELESS_VECTORS * most or (len(support) and limits.reached(0)):
             return support
     limits = replace(limits, max_iter=math.inf)  # which counts a restricted fit's passes
-    model = _train_kernel(spec, data, gram, limits, Options(start=options.start))
+    model = _train_kernel(spec, data, gram, limits, options._replace(calibrate=False))
     if len(model.support) > most:
         return model.support
-    if options.calibrate or options.verbose:  # the same fit again, now that it is known to serve
-        return _train_kernel(spec, data, gram, limits, options)
+    if options.calibrate:  # the same fit again, now that it is known to serve
+        return _train_kernel(spec, data, gram, limits.from_now(), options)
     return model
 
 

@@ -43,7 +43,7 @@ _LEAST_GAIN, _STEP_ERRORS = 0.005, 0.5
 _CHANGE_GAIN = 1.5
 #: A tuned kernel that is chosen in error does about as well as a linear model, so it needs less.
 _KERNEL_GAIN = 0.5
-#: A trial stops after so many solver steps a row. One that needs more is too slow to be chosen.
+#: A trial stops after so many solver steps a row. It is then scored as it stands.
 _STEPS = 50
 #: Fine structure in a few columns shows only at a much larger gamma. This move is tried unless a
 #: somewhat larger one is clearly worse.
