@@ -468,7 +468,7 @@ def test_odd_labels_are_named():
 
 def test_copies_stay_on_one_side_of_every_split():
     X, y = np.tile(np.c_[A, B], (3, 1)), np.tile(np.arange(N) % 3, 3)
-    rows = Shuffled.of(copies_of(X, []), y, seed=0)
+    rows = Shuffled.of(copies_of(X, y, []), y, seed=0)
     kept, held = rows.split(0.2)
     assert np.bincount(y[held]).tolist() == [18] * 3
     splits = [(kept[train], kept[test]) for train, test in rows.folds(200, 5, seed=0)]
@@ -480,6 +480,12 @@ def test_copies_stay_on_one_side_of_every_split():
     # New rows of two flags will repeat the old ones too, so here each side needs every kind.
     flags = pd.DataFrame({"a": A > 5, "b": B > 5, "y": (A > 5) ^ (B > 5)})
     assert fit(saved(flags))["held_out"]["results"]["this SVM"]["accuracy"] == 1
+    # And so will those of 64 cells, though the labels are noisy.
+    rng = np.random.default_rng(0)
+    (region, product), rates = rng.integers(0, 8, (2, 900)), rng.choice([0.1, 0.9], (8, 8))
+    names, bought = np.array(list("ABCDEFGH")), rng.random(900) < rates[region, product]
+    cells = pd.DataFrame({"region": names[region], "product": names[product], "y": bought})
+    assert fit(saved(cells))["held_out"]["results"]["this SVM"]["accuracy"] > 0.8
 
 
 def edited_workbook(edit, frame=FRAME):

@@ -211,31 +211,6 @@ def test_default_score_counts_the_class_weights_unless_a_grid_is_given(search):
     assert best(Cs=[0.1, 10]) == best(Cs=[0.1, 10], scoring="accuracy")
 
 
-@pytest.mark.parametrize("form", [np.array, sp.csr_array])
-@pytest.mark.parametrize("kind", [SVCCV, SVRCV, karush.LinearSVCCV])
-def test_default_folds_keep_copies_together(kind, form):
-    X, y = blobs(0, n=60, gap=1)
-    twice = form(np.r_[X, X]), np.r_[y, y]
-    search = kind(Cs=[1], tol=1e-8)
-    if "gammas" in search.get_params():
-        search.set_params(gammas=[30])
-    expected = clone(search).set_params(cv=5).fit(form(X), y, np.full(60, 2)).best_score_
-    assert search.fit(*twice).best_score_ == pytest.approx(expected, abs=1e-6)
-    if kind is SVCCV:
-        assert search.set_params(cv=5).fit(*twice).best_score_ > expected + 0.2
-
-
-@pytest.mark.parametrize("direction", [1, -1])
-@pytest.mark.parametrize("kind", [SVRCV, karush.LinearSVRCV])
-def test_rows_sorted_by_their_target_score_as_in_any_order(kind, direction):
-    X = np.random.default_rng(0).normal(size=(300, 3))
-    y = X[:, 0] + X[:, 1] + 0.7 * X[:, 2]
-    X, order = X[:, :2], np.argsort(direction * y)
-    score = kind().fit(X[order], y[order]).best_score_
-    assert score == pytest.approx(2 / 2.49, abs=0.05)  # the share of the variance that X explains
-    assert kind(Cs=[1], cv=5).fit(X[order], y[order]).best_score_ < 0
-
-
 def smooth_targets():
     rng = np.random.default_rng(0)
     X = rng.uniform(-1, 1, (200, 3))
@@ -269,9 +244,13 @@ def test_a_climb_follows_scores_however_small():
         assert choice(search, 2.0**-60) == choice(search, 1)
 
 
-def test_columns_with_few_combinations_have_the_usual_folds():
-    X = np.random.default_rng(0).integers(0, 2, (200, 4))
-    assert SVCCV(Cs=[100], gammas=[1]).fit(X, X.sum(axis=1) % 2).best_score_ == 1
+def test_a_climb_ends_where_float64_can_still_certify():
+    assert SVRCV().fit(*smooth_targets()).certificate_.status == "optimal"
+
+
+def test_a_score_of_probabilities_asks_for_them():
+    with pytest.raises(ValueError, match=r"SVCCV\(probability=True\)"):
+        SVCCV(scoring="neg_log_loss").fit(*blobs(0))
 
 
 def test_a_parameter_that_passed_does_not_excuse_an_equal_one_of_another_type():

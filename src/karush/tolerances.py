@@ -90,6 +90,9 @@ SEARCH_PATIENCE = 3
 LEAST_GAIN = 0.02
 #: It also ends with so many points.
 MOST_SEARCH_POINTS = 60
+#: C rises by at most so many factors of four. On smooth targets the score gains a little all the
+#: way along the ridge, until the kernel sums cancel beyond what float64 can certify.
+MOST_STEPS_OF_C = 13
 #: Below this `tol`, float32's rounding would soon be in the way.
 FLOAT32_TOL = 1e-4
 #: In units of `tol`, the largest estimate of the error of a fold's sums. Real ones are smaller.

@@ -40,7 +40,8 @@ def _order(whole: Preparer, given: SimpleNamespace) -> tuple[Order, Choice, Colu
         order: Order = Dated.of(time.values, group.values if group else None, y, given.seed)
     else:
         X = None if group else whole.encoded(first_scaling(given), True).X
-        order = Shuffled.of(group.values if group else copies_of(X, plan.notes), y, given.seed)
+        together = group.values if group else copies_of(X, whole.truth, plan.notes)
+        order = Shuffled.of(together, y, given.seed)
     return order, split_choice(group, time), group
 
 

@@ -9,46 +9,28 @@ from itertools import pairwise
 from typing import NamedTuple, Self, TypeAlias
 
 import numpy as np
-import scipy.sparse as sp
 from sklearn.model_selection import KFold, StratifiedKFold
 
 from karush.runtime.arrays import Floats, Indices, Matrix
 from karush.tables.cells import counted
-from karush.training.calibration import fold_order
+from karush.training.copies import repeat_by_chance, row_keys
 
 #: The rows to train on, and those to test.
 Fold: TypeAlias = tuple[Indices, Indices]
 
-#: If the columns allow only so many different rows, new rows will repeat the old ones too.
-_FEW_PATTERNS = 50
 
-
-def copies_of(X: Matrix, notes: list[str]) -> Indices:
-    """A number for each row, which rows with the same features share."""
-    keys = fold_order(X, 0)
-    _, firsts, groups = np.unique(keys, return_index=True, return_inverse=True)
-    if len(firsts) == len(keys):
-        return np.arange(len(keys))
-    if _repeat_by_chance(X, firsts):
-        notes.append(
-            f"The features have only {len(firsts)} combinations, which new rows will repeat too. "
-            "So copies of a row may lie on both sides of a split."
-        )
-        return np.arange(len(keys))
-    notes.append(
-        f"The features repeat an earlier row's in {counted(len(keys) - len(firsts))}. "
-        "Copies stay on one side of every split."
-    )
+def copies_of(X: Matrix, targets: Floats, notes: list[str]) -> Indices:
+    """A number for each row, which duplicates share."""
+    keys, every = row_keys(X, 0), np.arange(len(targets))
+    distinct, groups = np.unique(keys, return_inverse=True)
+    if len(distinct) == len(keys):
+        return every
+    repeats = f"The features repeat an earlier row's in {counted(len(keys) - len(distinct))}."
+    if repeat_by_chance(X, every, keys, targets):
+        notes.append(f"{repeats} That looks like chance, so they are split like other rows.")
+        return every
+    notes.append(f"{repeats} They look like duplicates, so they stay on one side of every split.")
     return groups
-
-
-def _repeat_by_chance(X: Matrix, firsts: Indices) -> bool:
-    """Whether the rows are a few combinations of a few values, and not copies of measurements."""
-    if len(firsts) > min(_FEW_PATTERNS, X.shape[0] / 2):
-        return False
-    patterns = X[firsts].toarray() if sp.issparse(X) else X[firsts]
-    n_values = 1 + np.count_nonzero(np.diff(np.sort(patterns, axis=0), axis=0), axis=0)
-    return X.shape[1] == 1 or n_values.max() <= max(2, len(firsts) / 2)
 
 
 class Shuffled(NamedTuple):

@@ -43,8 +43,8 @@ Cs, gammas : array-like, int or None, default=None
     that is None, the search starts at that scale and follows the optimum in factors of four.
     `gammas` may hold 'scale' and 'auto', and must be None for a kernel that has no gamma.
 cv : int, splitter or iterable, default=None
-    As in `GridSearchCV`. By default five folds that keep copies of a row together. They are
-    stratified for classes, and shuffled only if the rows are sorted by a regression's target.
+    As in `GridSearchCV`. By default five folds, stratified for classes. They keep `groups` or
+    duplicates together, and are interleaved if the rows are sorted.
 scoring : str or callable, default=None
     As in `GridSearchCV`. By default accuracy or R². With no `Cs`, that accuracy weighs the rows by
     `class_weight`.""",

@@ -40,6 +40,12 @@ class Scoring:
         if scoring in (None, "accuracy" if is_classifier(estimator) else "r2"):
             return cls(None, {}, data.weights)
         scorer = check_scoring(estimator, scoring)
+        needs = getattr(scorer, "_response_method", None)
+        if needs == "predict_proba" and not hasattr(estimator, needs):
+            raise ValueError(
+                f"scoring={scoring!r} needs probabilities. Use SVCCV(probability=True), or a score "
+                "of the decision values, such as 'roc_auc'."
+            )
         if requested is not None:
             weights = np.asarray(requested.get("sample_weight", 1.0), float)
             return cls(scorer, requested, np.broadcast_to(weights, data.weights.shape))

@@ -162,8 +162,8 @@ class LinearSVCCV(LazyScoreMixin, ClassifierMixin, LinearSearch):
         Values to try, all of them; or how many to spread about the data's own scale. With None,
         C starts below that scale and rises in factors of four until the score stops gaining.
     cv, scoring
-        As in `GridSearchCV`. By default five stratified folds, not shuffled, that keep copies of a
-        row together; and accuracy, in which `class_weight` counts unless `Cs` is given.
+        As in `GridSearchCV`. By default the five folds of `SVCCV`, and accuracy, in which
+        `class_weight` counts unless `Cs` is given.
     **others
         As for `LinearSVC`. `max_iter` and `max_time` hold for each fit.
 
@@ -219,8 +219,7 @@ class LinearSVRCV(LazyScoreMixin, RegressorMixin, LinearSearch):
     Cs : array-like, int or None, default=None
         As for `LinearSVCCV`.
     cv, scoring
-        As in `GridSearchCV`. By default R², on five folds that keep copies of a row together, and
-        are shuffled only if the rows are sorted by the target.
+        As in `GridSearchCV`. By default R², on the five folds of `SVRCV`.
     **others
         As for `LinearSVR`. `epsilon` is in the targets' units, and is not searched. `max_iter` and
         `max_time` hold for each fit.

@@ -11,7 +11,7 @@ import numpy as np
 from scipy.stats import rankdata
 from sklearn.base import BaseEstimator, is_classifier
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.model_selection import KFold, check_cv
+from sklearn.model_selection import check_cv
 from sklearn.utils import Tags, get_tags
 from sklearn.utils._param_validation import Interval
 from sklearn.utils.metadata_routing import (
@@ -24,21 +24,18 @@ from sklearn.utils.metadata_routing import (
 from sklearn.utils.validation import check_is_fitted
 
 from karush.estimators.base import Constraints, Convertible, Estimator, refitting
+from karush.estimators.default_folds import default_folds
 from karush.estimators.fold_scores import Scoring, require_a_score
 from karush.estimators.grid import Cell, CrossValidation, Study
 from karush.estimators.lazy import collected, is_lazy
 from karush.estimators.validation import TrainingSet
 from karush.problem import typical_spread
 from karush.runtime import threads
-from karush.runtime.arrays import Floats, Given, Indices, Labels
+from karush.runtime.arrays import Floats, Given, Labels
 from karush.runtime.progress import Bar
-from karush.training.calibration import fold_order
 from karush.training.grid_search import mean_score
 
 AXIS = [None, Interval(Integral, 1, None, closed="left"), "array-like"]
-#: If a row comes more often than this on average, the columns have few combinations. New rows will
-#: then be copies too, and folds that hid them would ask more of a model than its users do.
-_MOST_COPIES = 5
 
 
 def spread(data: TrainingSet, most: float = 10) -> float:
@@ -51,29 +48,6 @@ def spread(data: TrainingSet, most: float = 10) -> float:
         return 1.0
     variance = np.cov(targets, aweights=data.weights[data.weights > 0], bias=True)
     return min(float(np.sqrt(variance)), most * typical_spread(targets)) or 1.0
-
-
-def _sorted_by_quantity(data: TrainingSet) -> bool:
-    """Whether folds of neighbouring rows would each hold a range of targets that the rest lack."""
-    steps = np.diff(data.targets)
-    return data.labels is None and bool((steps >= 0).all() or (steps <= 0).all())
-
-
-def _splits_of_distinct_rows(data: TrainingSet, splitter: Given) -> list[tuple[Indices, Indices]]:
-    """Split each row's first copy, and let the others follow it. Empty if that is not to be done.
-
-    A fold would otherwise be scored on rows that it was trained on, which rewards memorising them.
-    """
-    _, firsts, places = np.unique(fold_order(data.X, 0), return_index=True, return_inverse=True)
-    originals, firsts, n = firsts[places], np.sort(firsts), len(places)
-    codes = np.zeros(n, np.intp) if data.labels is None else data.targets
-    # Each fold must still get a row of each class, or the two rows that R² needs.
-    needed = np.bincount(codes).clip(max=splitter.n_splits * (2 if data.labels is None else 1))
-    enough = (np.bincount(codes[firsts], minlength=len(needed)) >= needed).all()
-    if not (enough and len(firsts) < n <= _MOST_COPIES * len(firsts)):
-        return []
-    held = (np.isin(originals, firsts[test]) for _, test in splitter.split(firsts, codes[firsts]))
-    return [(np.flatnonzero(~rows), np.flatnonzero(rows)) for rows in held]
 
 
 def axis(name: str, given: Given, centre: float, below: int, above: int) -> list[Given] | None:
@@ -158,20 +132,19 @@ class Search(Convertible, BaseEstimator, ABC):
         data = estimator._training_set(X, y, sample_weight)
         self._follow_scale(estimator, data)
         to_split, to_score = self._route(sample_weight=sample_weight, groups=groups, **params)
-        targets = data.targets if data.labels is None else data.labels[data.targets]
-        splitter = check_cv(self.cv, targets, classifier=is_classifier(self))
-        rows = np.empty((len(targets), 0)) if is_lazy(X) else X if hasattr(X, "iloc") else data.X
         groups = to_split.pop("groups", collected(groups))
-        by_default = self.cv is None and groups is None
-        if by_default and _sorted_by_quantity(data):
-            splitter = KFold(shuffle=True, random_state=0)
-        splits = _splits_of_distinct_rows(data, splitter) if by_default else []
-        splits = splits or list(splitter.split(rows, targets, groups, **to_split))
+        if self.cv is None:
+            splits = default_folds(data, groups)
+        else:
+            y = data.targets if data.labels is None else data.labels[data.targets]
+            rows = np.empty((len(y), 0)) if is_lazy(X) else X if hasattr(X, "iloc") else data.X
+            splitter = check_cv(self.cv, y, classifier=is_classifier(self))
+            splits = list(splitter.split(rows, y, groups, **to_split))
         if self.scoring is None and self.Cs is None:  # a given grid is scored as by GridSearchCV
             scoring = Scoring.balanced(data)
         else:
             scoring = Scoring.of(estimator, self.scoring, data, sample_weight is not None, to_score)
-        every = np.arange(len(targets))
+        every = np.arange(len(data.targets))
         tests = [every[test][scoring.weights[test] > 0] for _, test in splits]
         if not tests or not all(map(len, tests)):
             raise ValueError("cv must give at least one split, each with test rows of some weight.")

@@ -6,23 +6,19 @@ A higher decision value always gives a higher probability.
 
 import math
 from dataclasses import replace
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-import scipy.sparse as sp
 
 from karush.costs import FLOAT64_BLOCK_ROWS
-from karush.data.device import DeviceMatrix
 from karush.dual.solution import Estimate, Solution, Start
 from karush.gram import Gram, Precision
-from karush.gram.remote import RemoteMatrix
 from karush.gram.stored import stored
 from karush.limits import Limits
-from karush.runtime import forks
 from karush.runtime.arrays import Floats, Given, Indices, Mask
 from karush.runtime.jit import inner, jit
 from karush.tolerances import CALIBRATION_TOL
+from karush.training.copies import repeat_by_chance, row_keys
 from karush.training.folds import fold_solver
 from karush.training.formulations import SoftMargin
 from karush.training.tasks import Task
@@ -45,11 +41,13 @@ class Folds(NamedTuple):
     def deal(cls, X: Given, codes: Indices, weights: Floats, seed: int) -> "Folds":
         """Deal each class's distinct rows into folds like cards.
 
-        Copies of a row stay together, as does a row's whole weight. A fold would otherwise be
-        scored on rows that it was trained on, and the probabilities would be overconfident.
+        Duplicates stay together, as does a row's whole weight, lest the probabilities be
+        overconfident. Rows that repeat by chance each count as distinct.
         """
         (rows,) = weights.nonzero()
-        copies = _copies(fold_order(X, seed)[rows])
+        keys = row_keys(X, seed)[rows]
+        by_chance = repeat_by_chance(X, rows, keys, codes[rows])
+        copies = np.lexsort((codes[rows], keys)).argsort() if by_chance else _copies(keys)
         firsts = np.unique(copies * (codes.max() + 1) + codes[rows], return_index=True)[1]
         # Copies that differ in class are dealt with the first of their classes.
         dealt_as = np.full(copies.max() + 1, codes.max())
@@ -71,29 +69,6 @@ def _copies(keys: Floats) -> Indices:
     rounding = min(1e-5, 0.1 / len(keys)) * np.median(np.abs(keys - np.median(keys)))
     numbers[order[1:]] = np.cumsum(np.diff(keys[order]) > rounding)
     return numbers
-
-
-def fold_order(X: Given, seed: int) -> Floats:
-    """A seeded order that depends on a row's content and not its place: copies come together."""
-    if isinstance(X, RemoteMatrix):
-        return np.concatenate(X.run(partial(fold_order, seed=seed), X.shards))
-    random = np.random.default_rng(seed)
-    if isinstance(X, DeviceMatrix):
-        return X.products(random.normal(size=X.shape[1]))
-    if not sp.issparse(X):
-        X = X.to_numpy() if hasattr(X, "iloc") else X
-        if isinstance(X, np.ndarray) and X.dtype.kind in "biuf" and X.ndim == 2:
-            # BLAS would round the sums of equal rows differently, by where they lie.
-            return np.einsum("ij,j->i", X, random.normal(size=X.shape[1]))
-        with forks.importing:  # slow to import
-            import joblib
-
-        contents, places = np.unique([joblib.hash(row) for row in X], return_inverse=True)
-        return random.random(len(contents))[places]
-    if X.shape[1] > max(X.nnz, 2**20):  # nothing is allocated by the number of columns
-        kept, columns = np.unique(X.indices, return_inverse=True)
-        X = sp.csr_array((X.data, columns, X.indptr), shape=(X.shape[0], len(kept) + 1))
-    return X @ random.normal(size=X.shape[1])
 
 
 def calibrate(
@@ -159,7 +134,8 @@ def _scores_near_the_margin(
     """
     beta, values = whole.beta, whole.values
     margins = np.where(beta == 0, task.targets * (values + whole.bias), -np.inf)[0]
-    count = min(len(margins), 2 * int(np.count_nonzero(beta)) + 100)
+    # Any row on the margin counts too: it may be a copy that must take a support vector's place.
+    count = min(len(margins), 2 * int(np.count_nonzero(margins <= 1 + limits.tol)) + 100)
     near = np.sort(margins.argpartition(count - 1)[:count])
     rows, signs, beta, near_values = (a.take(near, axis=1) for a in (*task[:2], beta, values))
     fast, scores = stored(gram, rows[0], limits.memory), np.tile(values, (FOLDS, 1))

@@ -11,7 +11,7 @@ import numpy as np
 
 from karush.gram import Gram
 from karush.runtime.arrays import Floats, Indices
-from karush.tolerances import LEAST_GAIN, MOST_SEARCH_POINTS, SEARCH_PATIENCE
+from karush.tolerances import LEAST_GAIN, MOST_SEARCH_POINTS, MOST_STEPS_OF_C, SEARCH_PATIENCE
 
 #: Steps of gamma and of C from the data's own scale.
 GridPoint = tuple[int, int]
@@ -61,7 +61,8 @@ def climb(
     scores: dict[GridPoint, Floats] = {}
 
     def visit(points: Iterable[GridPoint]) -> bool:
-        new = sorted({(g * axes[0], c * axes[1]) for g, c in points} - scores.keys())
+        within = {(g * axes[0], c * axes[1]) for g, c in points if c <= MOST_STEPS_OF_C}
+        new = sorted(within - scores.keys())
         scores.update(zip(new, evaluate(new) if new else [], strict=True))
         return bool(new)
 

@@ -20,7 +20,7 @@ from karush.problem import DualProblem
 from karush.runtime import forks
 from karush.runtime.arrays import Floats, Given, Indices, Matrix, take
 from karush.tolerances import FEASIBLE
-from karush.training.calibration import fold_order
+from karush.training.copies import row_keys
 from karush.training.formulations import (
     DualPoint,
     Formulation,
@@ -78,7 +78,7 @@ def _numbers(X: Given, rows: Indices) -> Matrix:
 
 def refuse_contradictions(X: Given, rows: Indices, codes: Indices) -> None:
     """Raise if two of the rows are equal but for their class, which a solver is slow to see."""
-    keys = fold_order(X, 0)
+    keys = row_keys(X, 0)
     rows = rows[np.argsort(keys[rows], kind="stable")]
     for place in np.flatnonzero((np.diff(keys[rows]) == 0) & (np.diff(codes[rows]) != 0)):
         first, second = rows[place : place + 1], rows[place + 1 : place + 2]

@@ -12,7 +12,7 @@ import numpy as np
 from karush.costs import FIRST_SAMPLE, SAMPLE_GROWTH
 from karush.runtime import threads
 from karush.runtime.arrays import Floats, Indices
-from karush.training.calibration import fold_order
+from karush.training.copies import row_keys
 from karush.training.tasks import Classes, Dataset
 
 
@@ -26,7 +26,7 @@ class Sampler:
         else:
             classes = [tasks.weighted_rows[0]]
         #: Copies of a row have the same key.
-        keys = self._keys = fold_order(data.X, seed)
+        keys = self._keys = row_keys(data.X, seed)
         #: The rows of each class, in order along a random direction.
         self._classes = threads.side_by_side(
             lambda rows: rows[keys[rows].argsort()], [rows for rows in classes if len(rows)]
