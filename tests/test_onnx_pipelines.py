@@ -8,7 +8,7 @@ from problems import blobs, data_for
 from sklearn import preprocessing
 from sklearn.base import clone
 from sklearn.calibration import CalibratedClassifierCV
-from sklearn.compose import make_column_transformer
+from sklearn.compose import TransformedTargetRegressor, make_column_transformer
 from sklearn.ensemble import (
     AdaBoostClassifier,
     BaggingClassifier,
@@ -238,3 +238,46 @@ def test_what_cannot_be_exported_is_named():
             karush.to_onnx(model)
     with pytest.raises(ValueError, match="Only a fitted karush model"):
         karush.to_onnx(StandardScaler().fit(X))
+
+
+@pytest.mark.parametrize(
+    "how",
+    [
+        {},
+        {"transformer": StandardScaler()},
+        {"transformer": preprocessing.MinMaxScaler((-1, 1))},
+        {"transformer": preprocessing.RobustScaler()},
+        {"func": np.log, "inverse_func": np.exp},
+        {"func": np.log1p, "inverse_func": np.expm1},
+    ],
+    ids=str,
+)
+def test_a_transformed_target_comes_back_in_its_own_units(how):
+    X = blobs(0, 80, 3)[0]
+    y = 300 + 40 * np.tanh(X[:, 0])
+    for model in (
+        TransformedTargetRegressor(SVR(epsilon=0.01), **how),
+        make_pipeline(StandardScaler(), TransformedTargetRegressor(SVR(epsilon=0.01), **how)),
+        TransformedTargetRegressor(make_pipeline(StandardScaler(), LinearSVR()), **how),
+        TransformedTargetRegressor(VotingRegressor([("a", SVR()), ("b", LinearSVR())]), **how),
+    ):
+        found = run(karush.to_onnx(model.fit(X, y)), X)["prediction"]
+        assert_allclose(found, model.predict(X), rtol=1e-9)
+
+
+def test_other_transformed_targets_are_refused_with_a_remedy():
+    X = blobs(0, 40, 3)[0]
+    powered = TransformedTargetRegressor(SVR(), transformer=preprocessing.PowerTransformer())
+    with pytest.raises(ValueError, match=r"PowerTransformer cannot be undone.*regressor_"):
+        karush.to_onnx(powered.fit(X, X[:, 0]))
+    with pytest.raises(ValueError, match="around the whole ensemble"):
+        karush.to_onnx(VotingRegressor([("a", powered), ("b", SVR())]).fit(X, X[:, 0]))
+
+
+def test_bins_are_exported_with_their_default_encoding():
+    X, y = blobs(0, 200, 3)
+    bins = preprocessing.KBinsDiscretizer(strategy="uniform")
+    model = make_pipeline(bins, SVC()).fit(X, y)
+    found = run(karush.to_onnx(model), X)["decisions"].ravel()
+    assert_allclose(found, model.decision_function(X), atol=1e-9)
+    assert bins.encode == "onehot"

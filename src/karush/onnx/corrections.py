@@ -7,6 +7,7 @@ import numpy as np
 from skl2onnx.common.data_types import DoubleTensorType, FloatTensorType, StringTensorType
 from sklearn.base import BaseEstimator, is_classifier
 from sklearn.calibration import CalibratedClassifierCV
+from sklearn.compose import TransformedTargetRegressor
 from sklearn.ensemble import (
     AdaBoostClassifier,
     BaggingClassifier,
@@ -21,7 +22,7 @@ from sklearn.model_selection import TunedThresholdClassifierCV
 from sklearn.multiclass import OneVsOneClassifier, OneVsRestClassifier
 from sklearn.multioutput import MultiOutputClassifier
 from sklearn.pipeline import Pipeline
-from sklearn.preprocessing import FunctionTransformer, MaxAbsScaler, Normalizer
+from sklearn.preprocessing import FunctionTransformer, KBinsDiscretizer, MaxAbsScaler, Normalizer
 
 from karush.estimators.from_sklearn import copy_columns
 from karush.estimators.nested import final_step, is_karush, parts, replaced
@@ -59,6 +60,8 @@ def _remedy(model: BaseEstimator) -> str | None:
         return "Use norm='l1' or norm='l2'."
     if isinstance(model, TunedThresholdClassifierCV):  # it would ignore the threshold
         return "Export its estimator_, and compare that one's output with best_threshold_."
+    if isinstance(model, TransformedTargetRegressor):
+        return "Put it around the whole ensemble, and not around a member."
     if not isinstance(model, BaseEstimator) or "classes_" not in vars(model):
         return None
     if isinstance(model, OneVsOneClassifier):
@@ -112,10 +115,12 @@ def _working_parts(part: FrozenEstimator | Pipeline) -> BaseEstimator:
 def simplified(whole: Given) -> Given:
     """A copy that predicts the same, without the forms that skl2onnx stops at.
 
-    Those are a `FrozenEstimator`, a "passthrough" step, and a `VotingClassifier` whose weights
-    are a list or whose unused `transform` is flattened.
+    Those are a `FrozenEstimator`, a "passthrough" step, a `KBinsDiscretizer` with sparse output,
+    and a `VotingClassifier` whose weights are a list or whose unused `transform` is flattened.
     """
     whole = replaced(whole, _has_idle_parts, _working_parts)
+    for bins in parts(whole, lambda part: isinstance(part, KBinsDiscretizer)):
+        bins.encode = "onehot-dense" if bins.encode == "onehot" else bins.encode
     for voting in parts(whole, lambda part: isinstance(part, VotingClassifier)):
         voting.flatten_transform = False
         voting.weights = None if voting.weights is None else np.asarray(voting.weights, float)

@@ -1,5 +1,6 @@
 """One of karush's estimators as ONNX, from its rows to its outputs."""
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -34,12 +35,17 @@ def exported_model(estimator: "BaseEstimator") -> Model:
     return model
 
 
-def estimator_outputs(g: Graph, X: str, estimator: "BaseEstimator") -> str:
-    """Add the outputs for the rows X, and give the graph's description."""
+def estimator_outputs(
+    g: Graph, X: str, estimator: "BaseEstimator", decode: Callable[[str], str] = lambda y: y
+) -> str:
+    """Add the outputs for the rows X, and give the graph's description.
+
+    `decode` gives a regression's predictions from the SVM's.
+    """
     model, labels = exported_model(estimator), getattr(estimator, "classes_", None)
     values = functions.decisions(g, g.double(X), model)
     if model.spec.kind == "regression":
-        g.output("prediction", g("Squeeze", values, [1]), np.float64)
+        g.output("prediction", decode(g("Squeeze", values, [1])), np.float64)
     else:
         classes = np.array([-1, 1]) if labels is None else labels
         break_ties = getattr(chosen(estimator), "break_ties", False)

@@ -1,6 +1,7 @@
 """Pipelines and ensembles as ONNX. skl2onnx converts all that is scikit-learn's."""
 
 from collections.abc import Callable
+from functools import partial
 from numbers import Integral
 from typing import Any
 
@@ -12,7 +13,7 @@ from skl2onnx._parse import _parse_sklearn
 from skl2onnx.common import data_types
 from skl2onnx.sklapi import CastTransformer
 from sklearn.base import BaseEstimator, is_classifier
-from sklearn.compose import ColumnTransformer
+from sklearn.compose import ColumnTransformer, TransformedTargetRegressor
 from sklearn.ensemble import AdaBoostClassifier
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.impute import SimpleImputer
@@ -27,6 +28,7 @@ from karush.onnx.converters import Scope, Variable
 from karush.onnx.ensembles import one_against_rest
 from karush.onnx.estimators import estimator_outputs
 from karush.onnx.graph import Graph
+from karush.onnx.targets import decoded
 
 #: skl2onnx's graphs for these do not run in float64.
 _FLOAT32_ONLY = AdaBoostClassifier, KBinsDiscretizer, PolynomialFeatures, PowerTransformer
@@ -39,10 +41,15 @@ _KINDS = "numbers", "codes", "strings"
 def pipeline_model(whole: BaseEstimator, dtype: DTypeLike) -> ModelProto:
     """If the last step is karush's, the outputs are just those that it has alone."""
     check_is_fitted(whole := corrections.simplified(whole))
-    last, transforms = final_step(whole)
+    (last, transforms), of_target = final_step(whole), []
+    while isinstance(last, TransformedTargetRegressor):
+        of_target.append(last.transformer_)
+        last, inner = final_step(last.regressor_)
+        transforms += inner
     steps = [corrections.as_transformer(step) for part in transforms for _, step in part.steps]
     g = Graph()
-    if outputs := _own_outputs(last):
+    decode = partial(decoded, g, of_target)
+    if outputs := _own_outputs(last, decode):
         if not steps:
             return g.model(outputs(g, g.input("X", dtype, last.n_features_in_), last))
         front = _converted(steps, dtype)
@@ -51,7 +58,7 @@ def pipeline_model(whole: BaseEstimator, dtype: DTypeLike) -> ModelProto:
         proto = _joined(front, g.model(outputs(g, front.graph.output[0].name, last)))
     else:
         front = _converted([*steps, last], dtype)
-        _rename_outputs(g, front, last)
+        _rename_outputs(g, front, last, decode)
         proto = _joined(front, g.model("A model that holds support vector machines."))
     try:
         checker.check_model(proto, full_check=True)
@@ -63,12 +70,15 @@ def pipeline_model(whole: BaseEstimator, dtype: DTypeLike) -> ModelProto:
     return proto
 
 
-def _own_outputs(last: BaseEstimator) -> Callable[[Graph, str, BaseEstimator], str] | None:
+def _own_outputs(
+    last: BaseEstimator, decode: Callable[[str], str]
+) -> Callable[[Graph, str, BaseEstimator], str] | None:
     """What builds the last step's graph, unless that is left to skl2onnx."""
     if isinstance(last, OneVsRestClassifier):
         own = all(is_karush(each) and is_classifier(each) for each in last.estimators_)
         return one_against_rest if own else None
-    return estimator_outputs if is_karush(last) and hasattr(last, "predict") else None
+    own = is_karush(last) and hasattr(last, "predict")
+    return partial(estimator_outputs, decode=decode) if own else None
 
 
 def _converted(steps: list[BaseEstimator], dtype: DTypeLike) -> ModelProto:
@@ -107,7 +117,9 @@ def _parse_in_float32(
     return _parse_sklearn(scope, step, [narrowed(given) for given in inputs])
 
 
-def _rename_outputs(g: Graph, front: ModelProto, last: BaseEstimator) -> None:
+def _rename_outputs(
+    g: Graph, front: ModelProto, last: BaseEstimator, decode: Callable[[str], str]
+) -> None:
     """Give the outputs of a model of scikit-learn the names and shapes of karush's."""
     for given in front.graph.input:
         g.input(given.name, np.float64)
@@ -121,7 +133,7 @@ def _rename_outputs(g: Graph, front: ModelProto, last: BaseEstimator) -> None:
         if name == "prediction" and width == [1]:
             value, width = g("Squeeze", value, [1]), []
         if dtype.kind == "f":
-            value, dtype = g.double(value), np.dtype(np.float64)
+            value, dtype = decode(g.double(value)), np.dtype(np.float64)
         g.output(name, value, dtype, *width)
 
 
