@@ -269,7 +269,127 @@ def test_numbers_that_group_rows_are_set_aside_or_named():
     assert list(summary["set_aside"]) == ["case", "loan_no", "patientid"]
     assert summary["choices"][0]["value"] == "new patientid"
     split = fit(saved(frame[["a", "x", "y"]]))["choices"][0]
-    assert split["why"] == "x: each value has only one target"
+    assert split["why"].startswith("x: each value has only one target")
+
+
+def cars(seed, n=600):
+    """Thirty models, each with its own power, weight, seats and price."""
+    random = np.random.default_rng(seed)
+    specifications = {"power": (60, 300), "weight": (900, 2300), "seats": (2, 8), "y": (9, 99)}
+    models = pd.DataFrame(
+        {name: random.integers(*ends, 30) for name, ends in specifications.items()}
+    )
+    frame = models.assign(model=[f"m{k}x" for k in range(30)]).sample(
+        n, replace=True, random_state=seed
+    )
+    km = random.normal(size=n)
+    return frame.assign(km=km, y=frame.y - 5 * km)
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("flags", ["", "--drop model"])
+def test_the_attributes_of_a_category_make_no_group(seed, flags):
+    summary = fit(saved(cars(seed)), f"--target y {flags}")
+    assert summary["choices"][0]["value"] == "at random"
+    assert any(note.startswith("model: ") and "--group" in note for note in summary["notes"])
+
+
+def test_individuals_with_fixed_attributes_are_groups_under_their_own_column():
+    frame = cars(0)
+    numbered = frame.drop(columns="model").assign(g=frame.index + 501)
+    named = frame.drop(columns="model").assign(pt_id=frame.index**3)
+    forms = [
+        ("model", frame[:200]),
+        ("model", frame.sort_index()),
+        ("g", numbered),
+        ("pt_id", named),
+    ]
+    for name, form in forms:
+        split = fit(saved(form))["choices"][0]
+        assert split["value"] == f"new {name}"
+        assert split["why"].endswith("the same values of it, give --shuffle")
+    assert fit(saved(frame.drop(columns="model")))["choices"][0]["value"] == "at random"
+
+
+def test_a_quantity_in_steps_of_one_is_kept_and_row_numbers_are_not():
+    steps = np.arange(N)
+    summary = fit(
+        saved(FRAME.assign(temperature=20 + steps, dose_mg=steps, rec=steps, y=steps / 5))
+    )
+    assert list(summary["by name"]) == ["a", "b", "dose_mg", "temperature"]
+    assert "--numeric" in summary["set_aside"]["rec"]
+
+
+DAYS = pd.Timestamp("2000-01-01") + pd.to_timedelta(RANDOM.permutation(900)[:N], unit="D")
+SECONDS = (DAYS - pd.Timestamp(0)).total_seconds().to_numpy()
+
+
+@pytest.mark.parametrize(
+    ("form", "told"),
+    [
+        *[(form, True) for form in ("%d%m%Y", "%y%m%d", "%Y%m%d%H%M%S", "%a %d %b %Y")],
+        *[(form, False) for form in ("%d%b%Y", "%d%b%Y:%H:%M:%S", "%A, %B %d, %Y", "%A, %d %B %Y")],
+    ],
+)
+def test_dates_in_the_given_format_or_a_plain_one_are_dates_on_every_route(form, told):
+    counts = np.arange(N) % 28 + 101  # which, with zeros before them, are days of January 2000
+    frame = FRAME.assign(on=DAYS.strftime(form).str.upper(), b=counts, y=DAYS.day_of_week > 3)
+    frame = frame.assign(a=(A * 11111).round())
+    found = fit(saved(frame), "--target y" + f" --date-format '{form}'" * told)["by name"]
+    assert [found[name]["kind"] for name in ("a", "b", "on")] == ["numeric", "numeric", "dates"]
+    assert found["on"]["fill"] == np.median(SECONDS)
+    model, read = karush.load("model.karush"), pd.read_csv("t.csv")  # which drops leading zeros
+    expected = model.transform(frame.assign(on=DAYS))
+    np.testing.assert_array_equal(model.transform(read), expected)
+    np.testing.assert_array_equal(model.transform(read.reindex(range(N + 1)))[:N], expected)
+    labels = onnx_outputs({"a": frame.a, "b": 1.0 * counts, "on": SECONDS})[0].tolist()
+    assert predicted("t.csv") == list(map(str, labels)) == list(map(str, model.predict(read)))
+
+
+def test_the_given_format_orders_the_rows_and_iso_dates_may_stand_among_it():
+    frame = FRAME.assign(on=DAYS.strftime("%d%m%Y"), y=np.where(A > 5, "high", "low"))
+    frame.loc[np.sort(SECONDS)[-18] <= SECONDS, "y"] = "late"
+    summary = fit(saved(frame), "--target y --date-format %d%m%Y --time on --drop on")
+    assert summary["held_out"]["results"]["this SVM"]["accuracy"] == 0
+    mixed = np.where(A > 3, DAYS.strftime("%Y-%m-%d"), DAYS.strftime("%m/%d/%Y"))
+    found = fit(saved(FRAME.assign(on=mixed)), "--target y --date-format %m/%d/%Y")["by name"]["on"]
+    assert (found["fill"], found["scale"]) == pytest.approx((np.median(SECONDS), SECONDS.std()))
+    saved(FRAME.assign(on=mixed, off=DAYS.strftime("%d.%m.%Y")))
+    aside = fit("t.csv", "--target y --date-format %d.%m.%Y")["set_aside"]
+    assert aside["on"].endswith("which --date-format does not read")
+
+
+@pytest.mark.parametrize(
+    ("form", "message"),
+    [
+        *[(form, "reads no column. Column 'on' has") for form in ("%m/%d/%Y", "dd/mm/yyyy", "%y")],
+        *[(form, "is not a format of dates") for form in ("%d/%m/%Y %H:%m", "%Q")],
+    ],
+)
+def test_a_format_that_reads_no_column_is_refused(form, message):
+    name = saved(FRAME.assign(on=DAYS.strftime("%d/%m/%Y"), b=(10 * B).round()))
+    assert message in refusal(name, f"--target y --date-format '{form}'")
+
+
+@pytest.mark.parametrize("n_large", [1, 5])
+def test_a_target_in_two_units_loses_no_row_unasked(n_large):
+    cells = [f"${100 * a:.1f}K" for a in [*A, *B]][n_large:] + [f"$1.{k}M" for k in range(n_large)]
+    name = saved(pd.DataFrame({"a": [*A, *B], "y": cells}))
+    assert f"not in the same unit in {n_large} row" in refusal(name)
+    assert fit(name, "--target y --lenient")["rows"] == 2 * N - n_large
+
+
+def test_a_column_that_cannot_be_learned_is_told_the_cause():
+    assert "where it is empty are left out" in refusal(
+        saved(FRAME.assign(y=np.where(A > 5, "x", "")))
+    )
+    assert "only one value" in refusal(saved(FRAME.assign(y=np.where(A > 5, "True", "TRUE"))))
+    name = saved(FRAME.assign(y=[f"{a:.2f}".replace(".", ":") for a in A]))
+    for flags in "--target y", "--target y --task regression":
+        assert "one plain number" in (message := refusal(name, flags))
+        assert "--task" not in message
+    heights = [f"{4 + row % 3}'{row // 3 % 12}\"" for row in range(N)]
+    assert "no cell that can be read as a number" in refusal(saved(FRAME.assign(b=heights)))
 
 
 def test_a_code_among_a_few_values_is_clipped_and_a_second_peak_of_a_target_is_not():

@@ -205,7 +205,7 @@ def fit(
     text: Annotated[list[str] | None, _columns("Use as words, by TF-IDF.")] = None,
     drop: Annotated[list[str] | None, _columns("Do not use.")] = None,
     date_format: Annotated[
-        str | None, _prepare("Such as %d/%m/%Y, if it is in doubt.", metavar="FORMAT")
+        str | None, _prepare("Such as %d/%m/%Y. What it reads is dates.", metavar="FORMAT")
     ] = None,
     impute: Annotated[
         Literal["median", "mean", "zero"], _prepare("For empty numbers.", metavar=None)

@@ -21,6 +21,7 @@ from karush.tables.number_format import (
     DURATION,
     NumberFormat,
     as_word,
+    is_amount,
     is_number,
     split_unit,
 )
@@ -232,6 +233,14 @@ class Cells:
         digits = (text and split_unit(text)[0] for text in texts)
         return np.array([not each.isdigit() and is_number(each) for each in digits], bool)
 
+    @property
+    def in_other_units(self) -> Mask:
+        """The distinct cells that cannot be read for their unit, as $1.2M among $500K and $700K."""
+        other = np.isinf(self.values)
+        texts = map(str, self.distinct[other])
+        other[other] = [is_amount(text) and not is_number(text) for text in texts]
+        return other
+
     def cite(self, among: Mask) -> str:
         """The first of some distinct cells, and where it is."""
         place = among[self.codes].argmax()
@@ -250,7 +259,10 @@ class Cells:
         )
 
     def check_numbers(self, findings: Findings, remedy: str = "") -> Floats:
-        """`values`, with NaN for a few unreadable cells. More than a few are an error."""
+        """`values`, with NaN for a few unreadable cells. More than a few are an error.
+
+        `remedy` has the flags that would help, besides --lenient.
+        """
         unreadable = np.abs(self.values) > LARGEST
         if not unreadable.any():
             return self.values
@@ -261,12 +273,22 @@ class Cells:
                 raise rest.doubt_of_mark(readable)
         count = self.report(findings, "not a number (taken as empty)", unreadable)
         if count > STRAY * self.rows.max() and not self.number_format.lenient:
-            raise ValueError(
-                f"Column {self.name!r} holds numbers, but not in {counted(count)}, such as "
-                f"{self.cite(unreadable)}. Correct that, or give --lenient to take them as "
-                f"empty{remedy}."
-            )
+            raise self.fault_of_numbers(unreadable, count, remedy)
         return np.where(unreadable, np.nan, self.values)
+
+    def fault_of_numbers(self, among: Mask, count: int, remedy: str = "") -> ValueError:
+        """For some distinct cells that cannot be read, which are in so many rows."""
+        if count > 1 and not np.isfinite(self.values).any():
+            return ValueError(
+                f"Column {self.name!r} has {self.cite(among)}, and no cell that can be read as a "
+                f"number. Write each as one plain number{remedy and ', or give '}{remedy}."
+            )
+        mixed = self.in_other_units[among].all()
+        return ValueError(
+            f"Column {self.name!r} holds numbers, but not{' in the same unit' * bool(mixed)} in "
+            f"{counted(count)}, such as {self.cite(among)}. Correct that, or give --lenient to "
+            f"take them as empty{remedy and ', or '}{remedy}."
+        )
 
     def numbers(self, findings: Findings, remedy: str = "") -> Floats:
         """Each row's number, or NaN."""

@@ -14,7 +14,7 @@ from karush.tables.cells import Cells, Findings
 from karush.tables.column_types import Plan, holds_dates, is_whole, name_has
 from karush.tables.dates import DAY, formats_of, seconds_of
 from karush.tables.encode import Numeric
-from karush.tables.structure import Column, noticed_group
+from karush.tables.structure import RECURRING, Column, noticed_group
 
 #: No more moments than this, such as the days of a week, are categories.
 _FEW = 7
@@ -187,7 +187,7 @@ def noticed_time(plan: Plan) -> Column | None:
             as_it_is = absolute or _is_panel(times, columns)
             return Column(name, times if as_it_is else _run_on(times), _IN_ORDER)
     # The remaining signs are weaker, and give way to groups, such as patients and their visits.
-    if not clocks or noticed_group(plan, timed=False):
+    if not clocks or ((group := noticed_group(plan, timed=False)) and group.why != RECURRING):
         return None
     for name, times, absolute in clocks:
         if _is_panel(times, columns):

@@ -14,8 +14,8 @@ import numpy as np
 
 from karush.multiclass import MOST_CLASSES
 from karush.tables.cells import LARGEST, Cells, Findings, Table
-from karush.tables.dates import Dates, formats_of, terse_format
-from karush.tables.encode import MOST_CATEGORIES, Categorical, Indexed, Numeric, Vector
+from karush.tables.dates import Dates, formats_of, is_written_in, terse_format
+from karush.tables.encode import MOST_CATEGORIES, Categorical, ClassColumn, Indexed, Numeric, Vector
 from karush.tables.header import listed, name_key
 from karush.tables.model import Feature
 from karush.tables.number_format import BOOLEANS, CURRENCY, is_amount, is_number, split_unit
@@ -41,6 +41,7 @@ _SAMPLE = 2000
 #: Cells with fewer words than this on average are names or codes, and not prose.
 _PROSE_WORDS = 3
 IDENTIFIER, _NAMES = "an identifier", "names or codes, as most of its cells differ"
+_ROW_BY_ROW = f"{IDENTIFIER}, as each row has its own whole number (--numeric keeps it)"
 _LISTS = "lists that differ in length, or are not of numbers"
 #: A number with signs or a unit about it, whether or not they can be read.
 _LIKE_A_NUMBER = re.compile(
@@ -57,7 +58,7 @@ _DATE = re.compile(
 PERSON = "client|customer|participant|patient|subject"
 _RECORD = "account|case|employee|household|member|mrn|order|person|sample|session|student|user"
 #: `order id`, `userid`, `patient` and `patient no`, but not `paid`.
-_NAMED_ID = (
+NAMED_ID = (
     rf"\b(id|key|uuid|guid)$|^id\b|^({PERSON})$|^({PERSON}|{_RECORD}) ?(id|no|nr|num|number)$"
 )
 #: What pandas and R call the column of row numbers that they write.
@@ -66,6 +67,12 @@ ROW_NUMBERS = r"^(unnamed [01]|level 0|rownames|index level \d+)$"
 _SERIAL = rf"\b(index|no|nr|number)$|^(row|unnamed) ?\d*$|^({_RECORD})$"
 #: Quantities that a table may have one row for each of.
 _TIME = r"\b(year|yr|age|month|week|day|hour|minute|time)s?\b"
+#: Quantities that an experiment may raise in steps of 1. Their numbers are just like row numbers.
+_STEPPED = (
+    r"\b(altitude|amount|angle|concentration|degree|depth|distance|dosage|dose|duration|frequency"
+    r"|height|length|load|mass|percent|power|pressure|price|quantity|size|speed|temp|temperature"
+    r"|voltage|volume|wavelength|weight|width)s?\b"
+)
 
 
 @dataclass
@@ -143,20 +150,21 @@ def _holds_codes(cells: Cells) -> bool:
     return bool(cells.counts[padded].sum() > max(1, len(cells.codes) / 100))
 
 
-def _numbers_records(cells: Cells, target: Cells | None) -> bool:
-    """Whether whole numbers count the rows, or the people or things that have a few rows each."""
+def _why_serial(cells: Cells, target: Cells | None) -> str:
+    """A reason, if whole numbers count the rows, or people or things that have a few rows each."""
     x = cells.values
     if not (len(x) > _FEW and np.isfinite(x).all() and is_whole(cells)) or cells.unit:
-        return False
+        return ""
     if name_has(cells, ROW_NUMBERS):
-        return True
+        return IDENTIFIER
     if name_has(cells, _TIME):
-        return False
+        return ""
     serial = name_has(cells, _SERIAL)
     if len(x) == len(cells.codes):
-        years = x.min() > 1500 and x.max() < 2200
-        return serial or bool(np.ptp(x) < len(x) and not years)
-    return serial and (np.mean(np.diff(x[cells.codes]) == 1) > 0.8 or _groups_rows(cells, target))
+        quantity = (x.min() > 1500 and x.max() < 2200) or name_has(cells, _STEPPED)
+        return _ROW_BY_ROW if serial or (np.ptp(x) < len(x) and not quantity) else ""
+    counts_up = np.mean(np.diff(x[cells.codes]) == 1) > 0.8
+    return IDENTIFIER if serial and (counts_up or _groups_rows(cells, target)) else ""
 
 
 def _groups_rows(cells: Cells, target: Cells | None) -> bool:
@@ -200,10 +208,12 @@ def kind_of(cells: Cells, target: Cells | None) -> Kind:
     if np.isnan(cells.values).all() and len(set(cells.words)) == 1:
         return "empty"
     # An identifier with many rows each, such as a shop's, may say something of new rows.
-    named = name_has(cells, _NAMED_ID) and is_whole(cells) and n_distinct > 2
+    named = name_has(cells, NAMED_ID) and is_whole(cells) and n_distinct > 2
     singles_out = len(cells.codes) <= _FEW * n_distinct or (named and decides(cells, target))
-    if (named and n_distinct > _FEW and singles_out) or _numbers_records(cells, target):
+    if named and n_distinct > _FEW and singles_out:
         return IDENTIFIER
+    if why := _why_serial(cells, target):
+        return why
     if named or _holds_codes(cells):
         return _kind_of_words(cells, n_distinct) or Categorical
     if share <= 0.9:
@@ -272,7 +282,9 @@ def make_plan(
         plan.table = _with_units(without_totals(_with_units(table), plan.notes))
     else:
         plan = usable_rows(table, target, classifies)
-        _check_target(plan, plan.table[target])
+        _check_target(plan, plan.table[target], table[target])
+    if date_format:
+        told = {**dict.fromkeys(_written_in(plan, date_format), Dates), **told}
     for name in sorted(table.keys() - {target}, key=lambda name: (name_key(name), name)):
         _plan_column(plan, name, told.get(name), date_format)
     if list(table) == [target]:
@@ -288,6 +300,19 @@ def make_plan(
     return plan
 
 
+def _written_in(plan: Plan, form: str) -> list[str]:
+    """The columns that --date-format reads. A constant one is of no use, even as dates."""
+    columns = [c for n, c in plan.table.items() if n != plan.target and isinstance(c, Cells)]
+    if found := [cells for cells in columns if is_written_in(cells, form)]:
+        return [cells.name for cells in found if len(cells.distinct) > 1]
+    dated = [cells for cells in columns if holds_dates(cells, 1)]
+    seen = "".join(f" Column {c.name!r} has {listed(c.words, 3)}." for c in dated[:3])
+    raise ValueError(
+        f"--date-format {form!r} reads no column.{seen} Give the format of a whole column in "
+        "strftime's codes, such as %d/%m/%Y, or leave the flag out."
+    )
+
+
 def _plan_column(plan: Plan, name: str, told: Kind | None, date_format: str | None) -> None:
     cells, target = plan.table[name], plan.table[plan.target] if plan.target else None
     kind = told or (kind_of(cells, target) if isinstance(cells, Cells) else Indexed)
@@ -300,7 +325,7 @@ def _plan_column(plan: Plan, name: str, told: Kind | None, date_format: str | No
         return
     plan.kinds[name] = kind = Vector if told is Numeric and cells.elements() else kind
     if kind is Numeric:
-        remedy = f", or --missing TEXT, or --categorical {name!r}, or --drop {name!r}"
+        remedy = f"--missing TEXT, or --categorical {name!r}, or --drop {name!r}"
         cells.check_numbers(Findings(), remedy)
         plan.notes += _notes_on_numbers(cells)
     if kind is Vector or (kind is Numeric and (np.abs(cells.values) > LARGEST).any()):
@@ -315,7 +340,7 @@ def _plan_column(plan: Plan, name: str, told: Kind | None, date_format: str | No
 def _plan_dates(plan: Plan, cells: Cells, given: str | None) -> Kind:
     if len(forms := formats_of(cells, given)) != 1:
         doubt = f"that may be {' or '.join(forms)}" if forms else "in an unknown format"
-        return f"dates {doubt}, which --date-format would settle"
+        return f"dates {doubt}, which --date-format {'does not read' if given else 'would settle'}"
     plan.date_formats[cells.name] = forms[0]
     return Dates
 
@@ -325,17 +350,23 @@ def in_runs(cells: Cells) -> bool:
     return int(np.count_nonzero(np.diff(cells.codes))) < len(cells.distinct)
 
 
-def _check_target(plan: Plan, cells: Cells) -> None:
-    n_values, n = len(set(cells.words)), len(cells.codes)
+def _check_target(plan: Plan, cells: Cells, as_read: Cells) -> None:
+    """`as_read` still has the rows that were left out."""
+    n = len(cells.codes)
+    n_values = len(ClassColumn.learn(cells).levels if plan.classifies else set(cells.words))
     if n_values < 2:
+        blanks = " Rows where it is empty are left out. If they are a class, write a label in them."
         raise ValueError(
-            f"Column {plan.target!r} has only one value, so there is nothing to learn."
+            f"Column {plan.target!r} has only one value, {cells.words[0][:60]!r}, so there is "
+            f"nothing to learn.{blanks * ('' in as_read.words)}"
         )
     if plan.classifies and n_values > min(max(n / 2, 2), MOST_CLASSES):
+        numeric = _numeric_share(cells) > 0.5
+        remedy = "give --task regression" if numeric else "write each cell as one plain number"
         raise ValueError(
             f"Column {plan.target!r} would be {n_values:,} classes in {n:,} rows, too many to "
             f"learn: the limit is {MOST_CLASSES:,}, with two rows each on average. It looks like a "
-            "regression target or an identifier. Check --target, or give --task regression."
+            f"regression target or an identifier. Check --target, or {remedy}."
         )
     doubtful = {*MAYBE_LABELS, "unknown", "missing", "nil", "undefined", "unlabeled", "unlabelled"}
     plan.notes += _notes_on_words(cells, doubtful) if plan.classifies else _notes_on_numbers(cells)

@@ -14,6 +14,7 @@ import pandas as pd
 from karush.runtime.arrays import Floats
 from karush.tables.cells import STRAY, Cells, Findings, counted
 from karush.tables.encode import EMPTY
+from karush.tables.number_format import is_number
 
 ISO = "ISO8601"
 DAY = 86400.0
@@ -36,7 +37,7 @@ _DAYS = [
 _TIMES = ["%H:%M", "%H:%M:%S", "%I:%M %p", "%I:%M:%S %p"]
 _FORMATS = [*_DAYS, *_TIMES, *(f"{day} {time}" for day in _DAYS for time in _TIMES)]
 _WEEK, _QUARTER = "%G-W%V", "%YQ%q"
-#: Formats that look like numbers or codes, and so count only if they read a whole column.
+#: Formats that look like numbers, codes or prose, and so count only if they read a whole column.
 _TERSE = {
     "%Y%m%d": r"(19|20)\d{6}(\.0)?",
     "%Y%m": r"(19|20)\d{4}(\.0)?",
@@ -47,9 +48,20 @@ _TERSE = {
     "%B %Y": r"[A-Za-z]{3,9} \d{4}",
     "%b-%Y": r"[A-Za-z]{3}-\d{4}",
     "%b-%y": r"[A-Za-z]{3}-\d\d",
+    "%d%b%Y": r"\d\d?[A-Za-z]{3}\d{4}",
+    "%d%b%Y:%H:%M:%S": r"\d\d?[A-Za-z]{3}\d{4}:[\d:]+",
+    "%A, %B %d, %Y": r"[A-Za-z]+, [A-Za-z]+ \d\d?, \d{4}",
+    "%A, %d %B %Y": r"[A-Za-z]+, \d\d? [A-Za-z]+ \d{4}",
     _WEEK: r"\d{4}-W\d\d",
     _QUARTER: r"\d{4}[- ]?Q[1-4]|Q[1-4][- ]?\d{4}",
 }
+#: Numbers that would be dates outside these seconds, the years 1800 to 2200, are quantities.
+_EARLIEST, _LATEST = -170 * CYCLES["year"], 230 * CYCLES["year"]
+
+
+def _n_digits(form: str) -> int:
+    """The length of a format that writes only digits, as %d%m%Y does, and 0 for any other."""
+    return len(datetime(2000, 1, 1).strftime(form)) if re.fullmatch("(%[YymdjHMS])+", form) else 0
 
 
 def _parsed(texts: pd.Series, form: str) -> Floats:
@@ -60,9 +72,16 @@ def _parsed(texts: pd.Series, form: str) -> Floats:
         texts = texts.str.replace(r"^(Q\d)[- ]?(\d{4})$", r"\2\1", regex=True)
         texts = texts.str.replace(r"[- ]?Q([1-4])$", lambda q: f"-{3 * int(q[1]) - 2}", regex=True)
         form = "%Y-%m"
-    elif form in _TERSE:  # a data frame's whole numbers are floats if any is missing
+    elif n_digits := _n_digits(form):  # as a number, 02032022 has become 2032022 or 2032022.0
         texts = texts.str.removesuffix(".0")
-    moments = pd.to_datetime(texts, format=form, errors="coerce", utc=True)
+        texts = texts.str.zfill(n_digits).where(texts.str.isdigit())
+    try:
+        moments = pd.to_datetime(texts, format=form, errors="coerce", utc=True)
+    except (ValueError, re.error) as error:
+        raise ValueError(
+            f"{form!r} is not a format of dates. Use each of strftime's codes at most once, as in "
+            "--date-format '%d/%m/%Y %H:%M'."
+        ) from error
     return (moments - pd.Timestamp(0, tz="UTC")).dt.total_seconds().to_numpy(copy=True)
 
 
@@ -101,10 +120,28 @@ def terse_format(cells: Cells) -> str | None:
     return None
 
 
+def is_written_in(cells: Cells, form: str) -> bool:
+    """Whether a format that the user gave reads a column, in which ISO dates may stand too.
+
+    Numbers must have the format's digits, but for a leading zero, and be likely dates.
+    """
+    if cells.distinct.ndim > 1 or not len(texts := _sample(cells)):
+        return False
+    seconds = _parsed(texts, form)
+    if texts.map(is_number).mean() > 0.5:
+        long_enough = texts.str.removesuffix(".0").str.len().max() >= _n_digits(form) - 1 >= 3
+        likely = (seconds > _EARLIEST) & (seconds < _LATEST)
+        return bool(long_enough and likely.mean() >= 1 - STRAY)
+    unread = np.isnan(seconds)
+    return not unread.all() and np.isnan(_parsed(texts[unread], ISO)).sum() <= STRAY * len(texts)
+
+
 def formats_of(cells: Cells, given: str | None = None) -> list[str]:
     """The formats that read a column. There are several if 01/02/2024 may be either month."""
+    if given and is_written_in(cells, given):
+        return [given]
     texts = _sample(cells)
-    for form in filter(None, (given, terse_format(cells), ISO)):
+    for form in filter(None, (terse_format(cells), ISO)):
         if _reads(form, texts):
             return [form]
     found = [form for form in _FORMATS if _may_read(form, texts) and _reads(form, texts)]

@@ -369,7 +369,7 @@ class ClassColumn:
         first = dict(reversed(list(zip(cells.words, cells.contents(), strict=True))))
         values = dict(zip(cells.words, np.nan_to_num(cells.values, nan=math.inf), strict=True))
         if booleans := {word for word in values if word.casefold() in BOOLEANS}:
-            if set(values.values()) == {0, 1}:  # True, TRUE and 1 are one class
+            if set(values.values()) <= {0, 1}:  # True, TRUE and 1 are one class
                 one_each = {values[word]: word for word in reversed(cells.words)}
                 values = {word: value for value, word in one_each.items()}
             else:

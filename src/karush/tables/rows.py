@@ -49,7 +49,7 @@ def _remarks(table: Table, target: Cells, labels: Collection[str]) -> Indices:
     rare[[at for at in np.flatnonzero(rare) if target.words[at] in ("", *labels)]] = False
     numeric = list(filter(_holds_numbers, _columns(table))) if rare.any() else []
     remark = rare[target.codes] & bool(numeric)
-    x = np.array([column.values[column.codes[remark]] for column in numeric], ndmin=2)
+    x = np.array([np.where(c.in_other_units, 0, c.values)[c.codes[remark]] for c in numeric])
     remark[remark] = np.isinf(x).sum(axis=0) >= np.isfinite(x).sum(axis=0)  # a unit may be 1
     remark &= ~np.isin(target.codes, target.codes[~remark])
     return np.flatnonzero(remark & (remark.sum() <= _MOST_REMARKS))
@@ -175,7 +175,11 @@ def with_target(
         known = ~absent[cells.codes]
     else:
         absent = ~np.isfinite(cells.values)
-        known = ~np.isnan(cells.numbers(findings, ", or --task classification"))
+        remedy = "--task classification" * (2 * len(cells.distinct) <= len(cells.codes))
+        known = ~np.isnan(cells.numbers(findings, remedy))
+        # However few they are, these may be all the largest values, and so are no strays.
+        if (other := cells.in_other_units).any() and not cells.number_format.lenient:
+            raise cells.fault_of_numbers(other, cells.counts[other].sum())
     if count := np.count_nonzero(~known):
         words = sorted({cells.words[at] for at in np.flatnonzero(absent)} - {""}) * classifies
         what = f"empty or {listed(words)}" if words else "empty"

@@ -12,6 +12,7 @@ from karush.runtime.arrays import Floats, Indices
 from karush.tables.cells import Cells
 from karush.tables.column_types import (
     IDENTIFIER,
+    NAMED_ID,
     PERSON,
     ROW_NUMBERS,
     Plan,
@@ -32,8 +33,12 @@ _REPEATS = 0.9
 _ALIKE, _NEARLY_EQUAL = 0.7, 0.95
 #: So many numeric columns are enough to tell, and so many rows or ten for each value.
 _COLUMNS_COMPARED, _ROWS_COMPARED = 20, 5000
+#: A value with more rows than this on average may be a kind of thing, and not an individual.
+_MANY_ROWS = 10
 
 REPEATED = "an identifier that repeats"
+#: Such a column governs no split, since new rows are likely to have the same values.
+RECURRING = "its values recur all through the file, each with its own numbers in other columns"
 
 _WHO = (
     rf"^({PERSON}|user|account|acct|cust|member|household|student|employee)"
@@ -77,15 +82,38 @@ def _share_explained(groups: Indices, x: Floats, ranked: bool) -> float:
     return float(1 - within / whole) if whole and np.ptp(x) else 0.0
 
 
+def _compared(plan: Plan, cells: Cells) -> list[Cells]:
+    numeric = (plan.table[name] for name, kind in plan.kinds.items() if kind is Numeric)
+    return list(islice((other for other in numeric if other is not cells), _COLUMNS_COMPARED))
+
+
 def _likeness(plan: Plan, cells: Cells, ranked: bool) -> float:
     """The share of a typical numeric column's variance that this column explains."""
     ranks = np.argsort(np.argsort(cells.values))
     rows = slice(None, None, 1 + len(cells.codes) // max(_ROWS_COMPARED, 10 * len(ranks)))
-    numeric = (plan.table[name] for name, kind in plan.kinds.items() if kind is Numeric)
-    others = islice((other for other in numeric if other.name != cells.name), _COLUMNS_COMPARED)
-    groups = ranks[cells.codes[rows]]
+    groups, others = ranks[cells.codes[rows]], _compared(plan, cells)
     shares = [_share_explained(groups, c.values[c.codes[rows]], ranked) for c in others]
     return float(np.median(shares)) if len(shares) > 1 else 0.0
+
+
+def _is_code(cells: Cells) -> bool:
+    """Whether it is named as an identifier is, or its numbers fill nearly all their range."""
+    x = cells.values[np.isfinite(cells.values)]
+    consecutive = len(x) > _MANY / 2 and 0.8 * np.ptp(x) < len(x)
+    return consecutive or name_has(cells, f"{NAMED_ID}|{_WHO}")
+
+
+def _is_catalogue(plan: Plan, cells: Cells) -> bool:
+    """Whether rows are alike only as cars of one model are, which have its power and weight.
+
+    One individual's rows are few, or lie together, or have measurements that vary a little.
+    """
+    n_values = len(cells.distinct)
+    if len(cells.codes) <= _MANY_ROWS * n_values or in_runs(cells) or _is_code(cells):
+        return False
+    pairs = (other.codes * n_values + cells.codes for other in _compared(plan, cells))
+    # A value may have two of another column's, as two models may have the same power.
+    return bool(np.median([len(np.unique(each)) for each in pairs]) < 1.5 * n_values)
 
 
 def _why_a_group(plan: Plan, cells: Cells, timed: bool) -> str:
@@ -112,13 +140,25 @@ def _why_a_group(plan: Plan, cells: Cells, timed: bool) -> str:
     # Later rows will be of the same shops or sensors, so with a time they stay categories.
     if timed or _likeness(plan, cells, kind is Numeric) <= (_ALIKE if many else _NEARLY_EQUAL):
         return ""
-    return REPEATED if name_has(cells, _WHO) else "rows that share a value are alike"
+    if name_has(cells, _WHO):
+        return REPEATED
+    return RECURRING if _is_catalogue(plan, cells) else "rows that share a value are alike"
 
 
 def noticed_group(plan: Plan, timed: bool) -> Column | None:
-    """Of several, such as orders and their customers, the one with the largest groups."""
+    """Of several, such as orders and their customers, the one with the largest groups.
+
+    A quantity comes last, since a customer's age marks out the customer's rows too.
+    """
+
+    def rank(cells: Cells) -> tuple[bool, int]:
+        return plan.kinds.get(cells.name) is Numeric and not _is_code(cells), len(cells.distinct)
+
     columns = [c for n, c in plan.table.items() if n != plan.target and isinstance(c, Cells)]
-    for cells in sorted(columns, key=lambda cells: len(cells.distinct)):
-        if why := _why_a_group(plan, cells, timed):
+    recurring = None
+    for cells in sorted(columns, key=rank):
+        if (why := _why_a_group(plan, cells, timed)) == RECURRING:
+            recurring = recurring or groups_in(cells, why)
+        elif why:
             return groups_in(cells, why)
-    return None
+    return recurring

@@ -10,12 +10,14 @@ from karush.cli.inputs import number_columns, source_of
 from karush.tables.cells import LABEL, Cells, Table
 from karush.tables.chronology import noticed_time, times_in
 from karush.tables.column_types import IDENTIFIER, Kind, Plan, make_plan
-from karush.tables.dates import Dates, formats_of
+from karush.tables.dates import Dates, formats_of, is_written_in
 from karush.tables.encode import Categorical, Numeric
 from karush.tables.header import listed, locate, named_among
 from karush.tables.read import stream_libsvm, stream_table
-from karush.tables.structure import REPEATED, Column, groups_in, noticed_group
+from karush.tables.structure import RECURRING, REPEATED, Column, groups_in, noticed_group
 from karush.tables.text import Text
+
+_ASKED = "as asked"
 
 
 def _table(given: SimpleNamespace) -> Table:
@@ -75,12 +77,13 @@ def plan_of(given: SimpleNamespace) -> Plan:
 
 def _given_time(plan: Plan, given: SimpleNamespace) -> Column:
     cells = plan.table[given.time]
-    if 2 * np.isinf(cells.values).sum() < len(cells.distinct):
-        return times_in(cells, None, "as asked")
+    dated = given.date_format and is_written_in(cells, given.date_format)
+    if not dated and 2 * np.isinf(cells.values).sum() < len(cells.distinct):
+        return times_in(cells, None, _ASKED)
     if len(forms := formats_of(cells, given.date_format)) != 1:
         doubt = f"may be {' or '.join(forms)}" if forms else "has neither numbers nor known dates"
         raise ValueError(f"--time {given.time!r} {doubt}. Give --date-format, such as %d/%m/%Y.")
-    return times_in(cells, forms[0], "as asked")
+    return times_in(cells, forms[0], _ASKED)
 
 
 def _set_aside(plan: Plan, name: str) -> None:
@@ -94,10 +97,16 @@ def _set_aside(plan: Plan, name: str) -> None:
 def structure_of(plan: Plan, given: SimpleNamespace) -> tuple[Column | None, Column | None]:
     """The columns of groups and of time that govern the splits. A flag stops all noticing."""
     if given.group or given.time or given.shuffle:
-        group = groups_in(plan.table[given.group], "as asked") if given.group else None
+        group = groups_in(plan.table[given.group], _ASKED) if given.group else None
         return group, _given_time(plan, given) if given.time else None
     time = noticed_time(plan)
     group = noticed_group(plan, timed=time is not None)
+    if group and group.why == RECURRING:
+        plan.notes.append(
+            f"{group.name}: {RECURRING}. The scores are for new rows with the same values of it. "
+            "If they will have others, give it to --group."
+        )
+        group = None
     if group and group.why == REPEATED and not named_among([group.name], given.categorical or ()):
         _set_aside(plan, group.name)
     if time and not group and (known := noticed_group(plan, timed=False)):
@@ -120,6 +129,8 @@ def split_choice(group: Column | None, time: Column | None) -> Choice:
     what = [f"later {time.name}"] if time else []
     what += [f"new {group.name}"] if group else []
     why = "; ".join(f"{column.name}: {column.why}" for column in (time, group) if column)
+    if group and not time and group.why != _ASKED:
+        why += ". If new rows will have the same values of it, give --shuffle"
     return Choice("split", " and ".join(what), why, flags)
 
 
