@@ -374,14 +374,21 @@ def test_reordered_weights_lose_their_certificate(form, tmp_path):
     ],
     ids=repr,
 )
+@pytest.mark.filterwarnings("ignore::karush.DegenerateWarning")
 def test_every_route_calls_a_constant_degenerate(model):
     X, y = blobs(0)
-    with pytest.warns(karush.DegenerateWarning):
-        model.fit(X, y)
+    model.fit(X, y)
     assert not np.ptp(model.predict(X))
     assert model.certificate_.degenerate
     assert karush.certify(model, X, y).degenerate
     assert karush.explain(model, X, y).degenerate
+
+
+@pytest.mark.parametrize("outlier", [0, 1e15])
+def test_a_line_is_not_degenerate(outlier):
+    X, y = trend(0)
+    y[0] += outlier
+    assert not karush.LinearSVR().fit(X, y).certificate_.degenerate
 
 
 def test_certify_names_the_only_pair_that_has_weight():

@@ -13,6 +13,7 @@ import sklearn.svm
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from problems import ESTIMATORS, blobs, data_for
+from sklearn.pipeline import make_pipeline
 
 import karush
 from karush.formats import schema, table_schema
@@ -99,8 +100,10 @@ def test_what_cannot_be_saved_leaves_the_old_file(tmp_path):
     path.write_bytes(b"old")
     with pytest.raises(TypeError, match="kernel function cannot be saved"):
         karush.save(karush.SVC(kernel=lambda A, B: A @ B.T).fit(X, y), path)
-    with pytest.raises(TypeError, match=r"this is a sklearn\.svm"):
+    with pytest.raises(TypeError, match=r"this is a sklearn\.svm.*from_sklearn"):
         karush.save(sklearn.svm.SVC().fit(X, y), path)
+    with pytest.raises(TypeError, match=r"Pipeline\. Use joblib\.dump"):
+        karush.save(make_pipeline(karush.SVC()).fit(X, y), path)
     with pytest.raises(ValueError, match="not fitted"):
         karush.save(karush.SVC(), path)
     assert [each.read_bytes() for each in tmp_path.iterdir()] == [b"old"]

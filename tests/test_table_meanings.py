@@ -508,7 +508,9 @@ def test_true_and_false_are_one_and_zero():
     assert columns[0] == columns[1] == columns[2]
     assert all(karush.load("model.karush").predict(form).tolist() == list(A > 5) for form in forms)
     mixed = pd.concat([frame[:40].astype(str), frame[40:].astype({"y": int}).astype(str)])
-    assert fit(saved(mixed))["classes"] == ["False", "True"]
+    summary = fit(saved(mixed))
+    assert summary["classes"] == ["False", "True"]
+    assert "it has 2 different values" in summary["why"]
     run("certify model.karush t.csv")
     words = FRAME.assign(b=["true", "false", "maybe"] * (N // 3))
     assert fit(saved(words))["by name"]["b"]["levels"] == ["false", "maybe", "true"]

@@ -129,7 +129,7 @@ LINEAR_TINY_GAP = 1e-13
 LINEAR_ZERO_WEIGHTS_GAP = 1e-14
 #: Fingerprints that differ by no more than this fraction differ by rounding.
 LINEAR_FINGERPRINT_ROUNDING = 1e-12
-#: Decision values that vary by no more than this fraction of the targets are a constant.
+#: Decision values that vary by no more than this fraction of their size are a constant.
 LINEAR_CONSTANT_SPREAD = 1e-9
 
 # Linear solvers: starts and limits

@@ -135,7 +135,7 @@ def _why(plan: Plan, given: SimpleNamespace) -> str:
     if given.task or plan.target is None:
         return "as --task says"
     cells = plan.table[plan.target]
-    count = len(set(cells.words) if plan.classifies else np.unique(cells.values))
+    count = len(ClassColumn.learn(cells).levels if plan.classifies else np.unique(cells.values))
     what = "values" if plan.classifies else "numbers"
     return f"it has {count:,} different {what} (--task overrides)"
 

@@ -201,7 +201,8 @@ class Estimator(Convertible, BaseEstimator, ABC):
                 f"{self._more_figures()}"
             )
             warnings.warn(message, ConvergenceWarning, stacklevel=4)
-        _warn_if_degenerate(certificate)
+        if not self._model.spec.linear:  # there w = 0 is usual, with L1 or for a middle class
+            _warn_if_degenerate(certificate)
 
     def _more_figures(self) -> str:
         """The end of the sentence that gives the gap of a model that has not converged."""

@@ -50,7 +50,10 @@ def snapshot(estimator: "BaseEstimator") -> Saved:
     name = type(estimator).__name__
     if _estimator_class(name) is not type(estimator):
         kind = f"{type(estimator).__module__}.{name}"
-        raise TypeError(f"Only karush's own SVMs can be saved, and this is a {kind}.")
+        remedy = "Use joblib.dump for it, or karush.to_onnx."
+        if kind.startswith("sklearn.svm."):
+            remedy = "Convert it first, with karush.from_sklearn."
+        raise TypeError(f"Only karush's own SVMs can be saved, and this is a {kind}. {remedy}")
     if not {"_model", "best_estimator_"} & vars(estimator).keys():
         raise ValueError(f"This {name} is not fitted. Call fit before saving it.")
     estimator._validate_params()

@@ -52,9 +52,15 @@ def figures_of(
     figures["gap"] = evaluation.gap * np.fmin(evaluation.scale / evaluation.primal, 1.0)
     figures["kkt_violation"] = evaluation.violation
     figures["status"] = status_codes(passed, doubtful, otherwise)
-    spreads = _by_problem(problem, np.ptp(evaluation.values, axis=0))
-    figures["degenerate"] = spreads <= LINEAR_CONSTANT_SPREAD * np.abs(problem.loss.targets).max()
+    figures["degenerate"] = _constant(problem, evaluation.values)
     return figures, certain
+
+
+def _constant(problem: LinearProblem, values: Floats) -> Mask:
+    """Whether the decision values differ by no more than their rounding."""
+    least, most = values.min(axis=0), values.max(axis=0)
+    varies = most - least > LINEAR_CONSTANT_SPREAD * np.maximum(most, -least)
+    return _by_problem(problem, varies) == 0
 
 
 def _by_problem(problem: LinearProblem, by_function: Floats) -> Floats:
