@@ -274,10 +274,11 @@ def test_other_transformed_targets_are_refused_with_a_remedy():
         karush.to_onnx(VotingRegressor([("a", powered), ("b", SVR())]).fit(X, X[:, 0]))
 
 
-def test_bins_are_exported_with_their_default_encoding():
+@pytest.mark.parametrize("encode", ["onehot", "onehot-dense", "ordinal"])
+def test_rows_at_the_edge_of_a_bin_stay_in_it(encode):
     X, y = blobs(0, 200, 3)
-    bins = preprocessing.KBinsDiscretizer(strategy="uniform")
+    X = X.round(1) + np.array([0, 0, 1.7e9])
+    bins = preprocessing.KBinsDiscretizer([10, 3, 7], encode=encode, strategy="uniform")
     model = make_pipeline(bins, SVC()).fit(X, y)
     found = run(karush.to_onnx(model), X)["decisions"].ravel()
     assert_allclose(found, model.decision_function(X), atol=1e-9)
-    assert bins.encode == "onehot"

@@ -115,12 +115,10 @@ def _working_parts(part: FrozenEstimator | Pipeline) -> BaseEstimator:
 def simplified(whole: Given) -> Given:
     """A copy that predicts the same, without the forms that skl2onnx stops at.
 
-    Those are a `FrozenEstimator`, a "passthrough" step, a `KBinsDiscretizer` with sparse output,
-    and a `VotingClassifier` whose weights are a list or whose unused `transform` is flattened.
+    Those are a `FrozenEstimator`, a "passthrough" step, and a `VotingClassifier` whose weights are
+    a list or whose unused `transform` is flattened.
     """
     whole = replaced(whole, _has_idle_parts, _working_parts)
-    for bins in parts(whole, lambda part: isinstance(part, KBinsDiscretizer)):
-        bins.encode = "onehot-dense" if bins.encode == "onehot" else bins.encode
     for voting in parts(whole, lambda part: isinstance(part, VotingClassifier)):
         voting.flatten_transform = False
         voting.weights = None if voting.weights is None else np.asarray(voting.weights, float)
@@ -157,7 +155,8 @@ def _has_text(operator: Operator) -> bool:
     return isinstance(operator.inputs[0].type, StringTensorType)
 
 
-def imputer_type(operator: Operator) -> None:
+def output_type(operator: Operator) -> None:
+    """For a step that karush converts."""
     numbers = DoubleTensorType if float_type(operator) is np.float64 else FloatTensorType
     shape = [None, len(operator.raw_operator.get_feature_names_out())]
     operator.outputs[0].type = (StringTensorType if _has_text(operator) else numbers)(shape)
@@ -183,3 +182,22 @@ def convert_imputer(scope: Scope, operator: Operator, container: Container) -> N
         result = g("Concat", result, marks, axis=1)
     g.result(result, object if text else float_type(operator), operator.outputs[0].type.shape[1:])
     embed(g, operator, container)
+
+
+def convert_bins(scope: Scope, operator: Operator, container: Container) -> None:
+    """skl2onnx's `KBinsDiscretizer` rounds to float32, which moves rows into other bins."""
+    g, inner = Step(scope), [edges[1:-1] for edges in operator.raw_operator.bin_edges_]
+    columns = np.repeat(np.arange(len(inner)), [len(edges) + 1 for edges in inner])
+    lower = np.concatenate([np.r_[-np.inf, edges] for edges in inner])
+    upper = np.concatenate([np.r_[edges, np.inf] for edges in inner])
+    X = g("Gather", g.rows(operator, True), columns, axis=1)
+    result = g.double(g("And", g("GreaterOrEqual", X, lower), g("Less", X, upper)))
+    if operator.raw_operator.encode == "ordinal":
+        numbers = np.arange(len(columns)) - np.searchsorted(columns, columns)
+        result = g("MatMul", result, numbers[:, None] * np.eye(len(inner))[columns])
+    g.result(result, float_type(operator), operator.outputs[0].type.shape[1:])
+    embed(g, operator, container)
+
+
+#: The steps whose graphs are karush's.
+CONVERTERS = {SimpleImputer: convert_imputer, KBinsDiscretizer: convert_bins}

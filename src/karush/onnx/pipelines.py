@@ -19,7 +19,7 @@ from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.impute import SimpleImputer
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.pipeline import FeatureUnion, Pipeline
-from sklearn.preprocessing import KBinsDiscretizer, PolynomialFeatures, PowerTransformer
+from sklearn.preprocessing import PolynomialFeatures, PowerTransformer
 from sklearn.utils.validation import check_is_fitted
 
 from karush.estimators.nested import final_step, is_karush, parts
@@ -31,7 +31,7 @@ from karush.onnx.graph import Graph
 from karush.onnx.targets import decoded
 
 #: skl2onnx's graphs for these do not run in float64.
-_FLOAT32_ONLY = AdaBoostClassifier, KBinsDiscretizer, PolynomialFeatures, PowerTransformer
+_FLOAT32_ONLY = AdaBoostClassifier, PolynomialFeatures, PowerTransformer
 #: A model's second output in skl2onnx is the first of these for which it has the method.
 _SCORES = {"probabilities": "predict_proba", "decisions": "decision_function"}
 #: What a column may hold. If two steps read it differently, the later kind counts.
@@ -90,8 +90,8 @@ def _converted(steps: list[BaseEstimator], dtype: DTypeLike) -> ModelProto:
         _inputs(steps[0], dtype),
         target_opset=Graph().model("").opset_import[0].version,
         custom_parsers=dict.fromkeys(_FLOAT32_ONLY, _parse_in_float32),
-        custom_conversion_functions={SimpleImputer: corrections.convert_imputer},
-        custom_shape_calculators={SimpleImputer: corrections.imputer_type},
+        custom_conversion_functions=corrections.CONVERTERS,
+        custom_shape_calculators=dict.fromkeys(corrections.CONVERTERS, corrections.output_type),
         options=corrections.options_for(steps),
     )
     _free_output_names(proto)
