@@ -1,12 +1,15 @@
 """How rows are split by default: duplicates, rows that repeat by chance, order and groups."""
 
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse as sp
+import sklearn
 from numpy.testing import assert_allclose
 from problems import blobs
 from sklearn.base import clone
 from sklearn.model_selection import GroupKFold, StratifiedGroupKFold
+from sklearn.preprocessing import scale
 
 import karush
 from karush import SVC, SVCCV, SVRCV
@@ -91,3 +94,69 @@ def test_groups_need_no_splitter(kind, splitter, n_groups):
     search = kind(Cs=[1], gammas=[1])
     expected = clone(search).set_params(cv=splitter(min(5, n_groups))).fit(X, y, groups=groups)
     assert search.fit(X, y, groups=groups).best_score_ == expected.best_score_
+
+
+def survey(rng, n):
+    return np.c_[rng.integers(18, 80, n), rng.integers(0, 2, (n, 3)), rng.integers(1, 6, (n, 4))]
+
+
+@pytest.mark.parametrize("case", ["survey", "imputed", "many classes"])
+def test_oversampled_noise_cannot_be_learned(case):
+    rng = np.random.default_rng(0)
+    X = scale(survey(rng, 300)) if case == "survey" else rng.normal(size=(300, 5))
+    y = np.maximum(np.arange(300) // 10 - (20 if case == "many classes" else 26), 0)
+    y = y if case == "many classes" else y > 0
+    if case == "imputed":
+        X[::12] = 0
+    most = np.bincount(y).max()
+    rows = np.concatenate([np.resize(np.flatnonzero(y == label), most) for label in np.unique(y)])
+    search = SVCCV(Cs=[100], gammas=[10])
+    assert search.fit(X[rows], y[rows]).best_score_ < 0.6
+    assert search.set_params(cv=5).fit(X[rows], y[rows]).best_score_ > 0.9
+
+
+def patients(seed):
+    """Ten alike rows each, with labels that only the patient explains."""
+    rng, groups = np.random.default_rng(seed), np.arange(400) // 10
+    centres = rng.normal(size=(40, 4))
+    X = centres[centres[:, 0].argsort()][groups] + [0, 0.05, 0.05, 0.05] * rng.normal(size=(400, 4))
+    return X, rng.permutation(40)[groups] % 2, groups
+
+
+def test_one_sorted_column_among_several_does_not_mix_the_folds():
+    X, y, _ = patients(0)
+    search = SVCCV(Cs=[10], gammas=[2])
+    assert search.fit(X, y).best_score_ == search.set_params(cv=5).fit(X, y).best_score_
+
+
+@pytest.mark.parametrize("routing", [False, True])
+def test_groups_govern_the_calibration_too(routing):
+    (X, y, groups), new = patients(0), patients(1)[0]
+    search = SVCCV(Cs=[10], gammas=[0.5], probability=True, random_state=0)
+    assert search.fit(X, y).predict_proba(new).max(axis=1).mean() > 0.8
+    with sklearn.config_context(enable_metadata_routing=routing):
+        search.fit(X, y, groups=pd.DataFrame({"patient": groups.astype(str)}))
+    assert search.predict_proba(new).max(axis=1).mean() < 0.65
+
+
+@pytest.mark.parametrize("kind", [SVCCV, SVRCV])
+@pytest.mark.parametrize(
+    ("groups", "message"),
+    [
+        (["a", "b", None] * 20, "20 rows have no group"),
+        ([1, 2, np.nan] * 20, "20 rows have no group"),
+        ([7] * 60, "in one group"),
+        ([1, 2], "2 groups for 60 rows"),
+    ],
+)
+def test_bad_groups_are_named(kind, groups, message):
+    with pytest.raises(ValueError, match=message):
+        kind().fit(*blobs(0, n=60), groups=groups)
+
+
+@pytest.mark.filterwarnings("ignore::karush.DegenerateWarning")
+def test_a_rare_class_in_a_table_of_counts_keeps_its_share():
+    X, y = np.repeat(np.arange(8.0), 2)[:, None], np.tile([0, 1], 8)
+    counts = np.where(y, 3 + 2 * X[:, 0], 1000)
+    chances = SVC(probability=True, random_state=0).fit(X, y, counts).predict_proba(X)[:, 1]
+    assert np.average(chances, weights=counts) == pytest.approx(80 / 8080, rel=0.05)

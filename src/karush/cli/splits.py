@@ -13,7 +13,7 @@ from sklearn.model_selection import KFold, StratifiedKFold
 
 from karush.runtime.arrays import Floats, Indices, Matrix
 from karush.tables.cells import counted
-from karush.training.copies import repeat_by_chance, row_keys
+from karush.training.copies import Copies, kind_of_copies, row_keys
 
 #: The rows to train on, and those to test.
 Fold: TypeAlias = tuple[Indices, Indices]
@@ -26,10 +26,10 @@ def copies_of(X: Matrix, targets: Floats, notes: list[str]) -> Indices:
     if len(distinct) == len(keys):
         return every
     repeats = f"The features repeat an earlier row's in {counted(len(keys) - len(distinct))}."
-    if repeat_by_chance(X, every, keys, targets):
+    if kind_of_copies(X, every, keys, targets) is Copies.CHANCE:
         notes.append(f"{repeats} That looks like chance, so they are split like other rows.")
         return every
-    notes.append(f"{repeats} They look like duplicates, so they stay on one side of every split.")
+    notes.append(f"{repeats} They stay on one side of every split.")
     return groups
 
 

@@ -152,9 +152,7 @@ class Estimator(Convertible, BaseEstimator, ABC):
         if data.labels is not None:
             by_class = check_class_weights(self.class_weight, data.labels, data.targets, weights)
             self._check_classes(np.bincount(data.targets, weights, len(by_class)), by_class)
-        return TrainingSet(
-            data.X, data.targets, weights, by_class, given=data.given, labels=data.labels
-        )
+        return replace(data, weights=weights, class_weights=by_class)
 
     def _check_classes(self, totals: Floats, class_weights: Floats) -> None:
         """Refuse classes that leave nothing to fit, given each one's total sample weight."""

@@ -8,25 +8,22 @@ import scipy.sparse as sp
 from sklearn.model_selection import GroupKFold, KFold, StratifiedGroupKFold, StratifiedKFold
 
 from karush.estimators.validation import TrainingSet
-from karush.runtime.arrays import Given, Indices
-from karush.training.copies import repeat_by_chance, row_keys, sample_of
+from karush.runtime.arrays import Indices
+from karush.training.copies import Copies, kind_of_copies, row_keys, sample_of
 
 _FOLDS = 5
 #: Sorted rows are cut into so many stretches for each fold. Single rows would let a time series
 #: leak into its own score.
 _STRETCHES = 10
-#: A column may take so many steps in one direction by chance, or because it is a flag.
-_FEW_STEPS = 8
 
 
-def default_folds(data: TrainingSet, groups: Given) -> list[tuple[Indices, Indices]]:
+def default_folds(data: TrainingSet) -> list[tuple[Indices, Indices]]:
     """The rows to train on and to test, for each fold."""
     classes = data.labels is not None
     codes = data.targets if classes else np.zeros(len(data.targets), np.intp)
-    if groups is not None:
-        count = min(_FOLDS, max(2, len(np.unique(groups))))
-        by_group = (StratifiedGroupKFold if classes else GroupKFold)(count)
-        return list(by_group.split(codes, codes, groups))
+    if data.groups is not None:
+        by_group = StratifiedGroupKFold if classes else GroupKFold
+        return list(by_group(min(_FOLDS, data.groups.max() + 1)).split(codes, codes, data.groups))
     originals = _originals(data, codes)
     firsts = np.unique(originals)
     if _sorted(data):  # each fold would hold a range of values that the others lack
@@ -44,20 +41,17 @@ def _originals(data: TrainingSet, codes: Indices) -> Indices:
     # Each fold must still get a row of each class, or the two rows that R² needs.
     needed = np.bincount(codes).clip(max=_FOLDS * (2 if data.labels is None else 1))
     enough = (np.bincount(codes[firsts], minlength=len(needed)) >= needed).all()
-    together = enough and not repeat_by_chance(data.X, every, keys, data.targets)
+    together = enough and kind_of_copies(data.X, every, keys, data.targets) is not Copies.CHANCE
     return firsts[places] if together else every
 
 
 def _sorted(data: TrainingSet) -> bool:
-    """Whether a column, or a regression's target, only rises or only falls through the rows."""
-    every = np.arange(len(data.targets))
-    targets = None if data.labels is not None else sample_of(data.targets[:, None], every)
-    for sample in sample_of(data.X, every), targets:
-        if sample is not None:
-            values = sp.csr_array(sample, dtype=float)
-            steps = (values[1:] - values[:-1]).tocoo()
-            _, columns, counts = np.unique(steps.col, return_inverse=True, return_counts=True)
-            one_way = abs(np.bincount(columns, np.sign(steps.data))) == counts
-            if (one_way & (counts > _FEW_STEPS)).any():
-                return True
-    return False
+    """Whether the rows are in order of a regression's target, or of their only column.
+
+    One sorted column among several is more likely a time or a subject, which must not be mixed.
+    """
+    lines = [] if data.labels is not None else [data.targets]
+    if getattr(data.X, "shape", ())[1:] == (1,):
+        sample = sample_of(data.X, np.arange(len(data.targets)))
+        lines += [] if sample is None else [sp.csr_array(sample, dtype=float).toarray()[:, 0]]
+    return any((np.diff(line) > 0).any() != (np.diff(line) < 0).any() for line in lines)

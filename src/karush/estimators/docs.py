@@ -44,7 +44,7 @@ Cs, gammas : array-like, int or None, default=None
     `gammas` may hold 'scale' and 'auto', and must be None for a kernel that has no gamma.
 cv : int, splitter or iterable, default=None
     As in `GridSearchCV`. By default five folds, stratified for classes. They keep `groups` or
-    duplicates together, and are interleaved if the rows are sorted.
+    duplicates together, and are interleaved if the only column or a numeric target is sorted.
 scoring : str or callable, default=None
     As in `GridSearchCV`. By default accuracy or R². With no `Cs`, that accuracy weighs the rows by
     `class_weight`.""",

@@ -70,7 +70,7 @@ class CrossValidation(Generic[Plain]):
         except ValueError as error:
             raise ValueError(
                 "The training rows of a fold have only one class. Shuffle or stratify the folds, "
-                "or give every class at least two rows."
+                "or give every class at least two rows, and two groups if there are groups."
             ) from error
 
     def _with(self, **parameters: object) -> Plain:

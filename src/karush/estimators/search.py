@@ -4,6 +4,7 @@ import copy
 import inspect
 import warnings
 from abc import ABC, abstractmethod
+from dataclasses import replace
 from numbers import Integral
 from typing import ClassVar, Self
 
@@ -28,7 +29,7 @@ from karush.estimators.default_folds import default_folds
 from karush.estimators.fold_scores import Scoring, require_a_score
 from karush.estimators.grid import Cell, CrossValidation, Study
 from karush.estimators.lazy import collected, is_lazy
-from karush.estimators.validation import TrainingSet
+from karush.estimators.validation import TrainingSet, check_groups
 from karush.problem import typical_spread
 from karush.runtime import threads
 from karush.runtime.arrays import Floats, Given, Labels
@@ -131,10 +132,12 @@ class Search(Convertible, BaseEstimator, ABC):
         self._check_axes(estimator)
         data = estimator._training_set(X, y, sample_weight)
         self._follow_scale(estimator, data)
-        to_split, to_score = self._route(sample_weight=sample_weight, groups=groups, **params)
-        groups = to_split.pop("groups", collected(groups))
+        to_route = {} if self.cv is None else {"groups": groups}
+        to_split, to_score = self._route(sample_weight=sample_weight, **to_route, **params)
+        if (groups := to_split.pop("groups", collected(groups))) is not None:
+            data = replace(data, groups=check_groups(groups, len(data.targets)))
         if self.cv is None:
-            splits = default_folds(data, groups)
+            splits = default_folds(data)
         else:
             y = data.targets if data.labels is None else data.labels[data.targets]
             rows = np.empty((len(y), 0)) if is_lazy(X) else X if hasattr(X, "iloc") else data.X
@@ -155,8 +158,8 @@ class Search(Convertible, BaseEstimator, ABC):
     ) -> Self:
         """Search, then fit and certify the best model on all the rows.
 
-        Weights count in fitting and in scoring. `groups` goes to the splitter. With metadata
-        routing, the splitter and the scorer get what they request of these and of `params`.
+        Weights count in fitting and in scoring. `groups` govern the folds, calibration's too. With
+        metadata routing, the splitter and the scorer get what they request of these and `params`.
         """
         self._validate_params()
         _raise_for_params(params, self, "fit")

@@ -21,6 +21,7 @@ from sklearn.utils.validation import validate_data
 from karush.data.device import DeviceMatrix
 from karush.estimators.devices import has_device_values, on_host
 from karush.estimators.lazy import collected, is_lazy, on_cluster
+from karush.runtime import forks
 from karush.runtime.arrays import Floats, Given, Indices, Labels, Matrix
 from karush.training.tasks import Dataset
 
@@ -53,6 +54,24 @@ class TrainingSet(Dataset):
     given: Given
     #: For a classifier, the labels whose places are the targets.
     labels: Labels | None
+
+
+def check_groups(groups: Given, n_rows: int) -> Indices:
+    """Each row's group, as a number from 0."""
+    with forks.importing:  # slow to import
+        import pandas as pd
+
+    frame = pd.DataFrame(groups)
+    if len(frame) != n_rows:
+        raise ValueError(f"There are {len(frame)} groups for {n_rows} rows. Give one for each row.")
+    if missing := frame.isna().any(axis=1).sum():
+        raise ValueError(f"{missing} rows have no group. Give each of them a group of its own.")
+    numbers = frame.groupby(list(frame), observed=True).ngroup().to_numpy(np.intp)
+    if not numbers.any():
+        raise ValueError(
+            "All the rows are in one group, so none can be held out. Give more groups."
+        )
+    return numbers
 
 
 def check_features(estimator: BaseEstimator, X: Given, distinct: bool = True) -> Given:

@@ -70,8 +70,8 @@ _TIME = r"\b(year|yr|age|month|week|day|hour|minute|time)s?\b"
 #: Quantities that an experiment may raise in steps of 1. Their numbers are just like row numbers.
 _STEPPED = (
     r"\b(altitude|amount|angle|concentration|degree|depth|distance|dosage|dose|duration|frequency"
-    r"|height|length|load|mass|percent|power|pressure|price|quantity|size|speed|temp|temperature"
-    r"|voltage|volume|wavelength|weight|width)s?\b"
+    r"|height|length|load|mass|percent|power|pressure|price|quantity|rpm|size|speed|temp"
+    r"|temperature|voltage|volume|wavelength|weight|width)s?\b"
 )
 
 

@@ -15,13 +15,13 @@ from karush.dual.solution import Estimate, Solution, Start
 from karush.gram import Gram, Precision
 from karush.gram.stored import stored
 from karush.limits import Limits
-from karush.runtime.arrays import Floats, Given, Indices, Mask
+from karush.runtime.arrays import Floats, Indices, Mask
 from karush.runtime.jit import inner, jit
 from karush.tolerances import CALIBRATION_TOL
-from karush.training.copies import repeat_by_chance, row_keys
+from karush.training.copies import Copies, kind_of_copies, row_keys
 from karush.training.folds import fold_solver
 from karush.training.formulations import SoftMargin
-from karush.training.tasks import Task
+from karush.training.tasks import Dataset, Task
 
 #: As in LIBSVM.
 FOLDS = 5
@@ -34,28 +34,32 @@ class Folds(NamedTuple):
     numbers: Indices
     #: Its sample weight. Class weights move the boundary, but change no class's real share.
     weights: Floats
-    #: Whether it is the first of its copies in its class.
-    distinct: Mask
+    #: How many separate observations it is: 0 for a duplicate, and its count in a table of counts.
+    observations: Floats
 
     @classmethod
-    def deal(cls, X: Given, codes: Indices, weights: Floats, seed: int) -> "Folds":
-        """Deal each class's distinct rows into folds like cards.
+    def deal(cls, data: Dataset, weights: Floats, seed: int) -> "Folds":
+        """Deal each class's rows into folds like cards.
 
-        Duplicates stay together, as does a row's whole weight, lest the probabilities be
-        overconfident. Rows that repeat by chance each count as distinct.
+        A group stays together, and so do duplicates and a row's whole weight, lest the
+        probabilities be overconfident.
         """
         (rows,) = weights.nonzero()
-        keys = row_keys(X, seed)[rows]
-        by_chance = repeat_by_chance(X, rows, keys, codes[rows])
-        copies = np.lexsort((codes[rows], keys)).argsort() if by_chance else _copies(keys)
-        firsts = np.unique(copies * (codes.max() + 1) + codes[rows], return_index=True)[1]
-        # Copies that differ in class are dealt with the first of their classes.
-        dealt_as = np.full(copies.max() + 1, codes.max())
-        np.minimum.at(dealt_as, copies, codes[rows])
-        numbers, distinct = np.zeros(len(codes), np.intp), np.zeros(len(codes), bool)
-        numbers[rows] = dealt_as.argsort(kind="stable").argsort()[copies] % FOLDS
-        distinct[rows[firsts]] = True
-        return cls(numbers, weights, distinct)
+        keys, codes = row_keys(data.X, seed)[rows], data.targets[rows]
+        kind = kind_of_copies(data.X, rows, keys, codes)
+        copies = np.lexsort((codes, keys)).argsort() if kind is Copies.CHANCE else _copies(keys)
+        firsts = rows[np.unique(copies * (codes.max() + 1) + codes, return_index=True)[1]]
+        numbers, observations = np.zeros(len(weights), np.intp), np.zeros(len(weights))
+        observations[firsts] = np.maximum(weights[firsts], 1) if kind is Copies.COUNTS else 1
+        together = copies
+        if data.groups is not None:
+            groups = np.unique(data.groups[rows], return_inverse=True)[1]
+            together = np.random.default_rng(seed).permutation(groups.max() + 1)[groups]
+        # Rows of several classes that stay together are dealt with the first of those classes.
+        dealt_as = np.full(together.max() + 1, codes.max())
+        np.minimum.at(dealt_as, together, codes)
+        numbers[rows] = dealt_as.argsort(kind="stable").argsort()[together] % FOLDS
+        return cls(numbers, weights, observations)
 
     def held_out(self, task: Task) -> Mask:
         """For the tasks' rows, with an axis of folds in front."""
@@ -92,10 +96,10 @@ def calibrate(
 def sigmoids_of(scores: Floats, task: Task, folds: Folds) -> Floats:
     """(slope, offset) for each task, from each fold's decision values at the rows it held out."""
     present = task.weights > 0
-    # Platt's targets: a class of m distinct rows is right (m + 1) / (m + 2) of the time.
-    distinct, positive = folds.distinct[task.rows] & present, task.targets > 0
+    # Platt's targets: a class of m observations is right (m + 1) / (m + 2) of the time.
+    counts, positive = folds.observations[task.rows] * present, task.targets > 0
     doubts = [
-        1 / (2 + (distinct & side).sum(axis=1, keepdims=True)) for side in (positive, ~positive)
+        1 / (2 + (counts * side).sum(axis=1, keepdims=True)) for side in (positive, ~positive)
     ]
     targets = np.where(positive, 1 - doubts[0], doubts[1])
     return fit_sigmoids(scores, targets, folds.weights[task.rows] * present * folds.held_out(task))

@@ -5,6 +5,7 @@ reward a model for remembering them. But rows of categories or flags also repeat
 new rows will repeat them too. Folds that hid those would ask more of a model than its users do.
 """
 
+from enum import Enum, auto
 from functools import partial
 
 import numpy as np
@@ -15,15 +16,28 @@ from karush.gram.remote import RemoteMatrix
 from karush.runtime import forks
 from karush.runtime.arrays import Floats, Given, Indices, Matrix, take
 
-#: If a row comes more often than this on average, new rows will be copies too.
-_MOST_COPIES = 5
+#: If there are at most so many distinct rows, and they come more often than this on average, new
+#: rows will be copies too.
+_FEW_PATTERNS, _MANY_COPIES = 100, 5
 #: Duplicates share their target. A few may not: this share of what any two rows would show.
 _MOST_DISAGREEMENT = 0.1
-#: If independent columns would give so many pairs of equal rows, chance can explain the copies.
-#: It is well below one, since related columns give more.
-_CHANCE_PAIRS = 0.01
+#: Chance explains the repeated rows if independent columns would give this share of them. It is
+#: well below one, since related columns give more.
+_CHANCE_SHARE = 0.1
 #: So many rows show how a column's values repeat, or are ordered.
 _SAMPLE = 100
+
+
+class Copies(Enum):
+    """Why some rows are equal."""
+
+    #: There are none, or they are the same record.
+    DUPLICATES = auto()
+    #: They are separate observations.
+    CHANCE = auto()
+    #: A table of counts has a row for each class. A fold that was trained on only some of them
+    #: would be misled, so they stay together too.
+    COUNTS = auto()
 
 
 def row_keys(X: Given, seed: int) -> Floats:
@@ -49,24 +63,24 @@ def row_keys(X: Given, seed: int) -> Floats:
     return X @ random.normal(size=X.shape[1])
 
 
-def repeat_by_chance(X: Given, rows: Indices, keys: Floats, targets: Floats) -> bool:
-    """Whether these rows have copies that are not duplicated records.
-
-    `keys` and `targets` have an item for each of `rows`.
-    """
+def kind_of_copies(X: Given, rows: Indices, keys: Floats, targets: Floats) -> Copies:
+    """Among these rows. `keys` and `targets` have an item for each of them."""
     _, firsts, places = np.unique(keys, return_index=True, return_inverse=True)
-    if not (n_copies := len(rows) - len(firsts)):
-        return False
+    n_copies = np.bincount(places) - 1
+    if not (repeated := n_copies > 0).any():
+        return Copies.DUPLICATES
     shares = np.unique(targets, return_counts=True)[1] / len(rows)
-    disagreement = np.count_nonzero(targets != targets[firsts[places]]) / n_copies
-    if disagreement == 1 and len(shares) < n_copies:
-        # A table of counts has one row for each class. Training on the others would mislead.
-        return False
-    independent = disagreement > _MOST_DISAGREEMENT * (1 - shares @ shares)
-    if independent or len(rows) > _MOST_COPIES * len(firsts):
-        return True
+    # Each repeated row counts once, so that one row of imputed values cannot outweigh the rest.
+    differing = np.bincount(places, targets != targets[firsts[places]])
+    disagreement = np.mean(differing[repeated] / n_copies[repeated])
+    if disagreement == 1 and len(shares) < n_copies.sum():
+        return Copies.COUNTS
+    few = len(firsts) <= _FEW_PATTERNS and len(rows) > _MANY_COPIES * len(firsts)
+    if few or disagreement > _MOST_DISAGREEMENT * (1 - shares @ shares):
+        return Copies.CHANCE
     sample = sample_of(X, rows[firsts])
-    return sample is not None and len(firsts) ** 2 / 2 * _chance_of_a_copy(sample) > _CHANCE_PAIRS
+    expected = 0.0 if sample is None else len(firsts) ** 2 / 2 * _chance_of_a_copy(sample)
+    return Copies.CHANCE if expected > _CHANCE_SHARE * repeated.sum() else Copies.DUPLICATES
 
 
 def sample_of(X: Given, rows: Indices) -> Matrix | None:

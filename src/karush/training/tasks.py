@@ -149,6 +149,8 @@ class Dataset:
     weights: Floats
     #: None unless there are classes.
     class_weights: Floats | None = None
+    #: Numbered from 0. Any folds keep the rows of a group together.
+    groups: Indices | None = None
 
     @cached_property
     def tasks(self) -> Tasks:

@@ -208,8 +208,8 @@ def _folds(data: Dataset, options: Options) -> Folds | None:
     if not options.calibrate or data.class_weights is None:
         return None
     weights = data.weights * (data.class_weights[data.targets] > 0)
-    folds = Folds.deal(data.X, data.targets, weights, options.seed)
-    counts = np.bincount(data.targets[folds.distinct])
+    folds = Folds.deal(data, weights, options.seed)
+    counts = np.bincount(data.targets[folds.observations > 0])
     if few := np.count_nonzero((counts > 0) & (counts < FOLDS)):
         message = (
             f"There are too few rows to calibrate: {few} of the classes have fewer than {FOLDS} "

@@ -65,7 +65,7 @@ def _sigmoid(wins: Floats, losses: Floats) -> Floats:
     values = np.append(wins, losses)
     n, signs = len(values), np.repeat([1.0, -1.0], [len(wins), len(losses)])
     task = Task(np.arange(n)[None], signs[None], np.ones((1, n)))
-    folds = Folds(np.zeros(n, np.intp), np.ones(n), np.ones(n, bool))
+    folds = Folds(np.zeros(n, np.intp), np.ones(n), np.ones(n))
     return sigmoids_of(np.tile(values, (FOLDS, 1, 1)), task, folds)[0]
 
 
