@@ -16,7 +16,7 @@ from reference import kernel_matrix
 from karush.data.device import DeviceMatrix
 from karush.estimators.lazy import on_cluster
 from karush.gram import Gram, Precision, make_gram, screening
-from karush.gram.cached import CachedGram, cached
+from karush.gram.cached import CachedGram
 from karush.gram.stored import StoredGram
 from karush.gram.streamed import StreamedMatrix
 from karush.kernels import RBF, KernelFunction, Linear, Polynomial, Precomputed, kernel_named
@@ -68,7 +68,11 @@ KINDS = {
     "integers": (lambda: make_gram(RBF(0.1), WIDE), WIDE, rbf),
     "integer powers": (lambda: make_gram(Polynomial(1, 2, 1), WIDE), WIDE, square),
     "cached": (lambda: CachedGram(make_gram(RBF(0.1), WIDE), ROWS, 1e9), WIDE, rbf),
-    "full cache": (lambda: cached(make_gram(Polynomial(1, 2, 1), WIDE), ROWS, 31e3), WIDE, square),
+    "full cache": (
+        lambda: CachedGram(make_gram(Polynomial(1, 2, 1), WIDE).at(Precision.INT16), ROWS, 31e3),
+        WIDE,
+        square,
+    ),
     "streamed": (lambda: make_gram(RBF(0.1), StreamedMatrix(X)), X, rbf),
     "precomputed": (lambda: make_gram(Precomputed(), rbf(X, X)), X, rbf),
     "whole function": (lambda: make_gram(KernelFunction(function=rbf), X, memory=1e9), X, rbf),

@@ -17,7 +17,7 @@ from test_verdicts import REFUSALS, check_certify_agrees, check_kernel
 
 from karush import SVC, SVR, NuSVC, NuSVR, OneClassSVM, certify
 from karush.dual import faces
-from karush.gram import make_gram
+from karush.gram import cached, make_gram
 from karush.kernels import RBF, kernel_named
 from karush.runtime import threads
 from karush.training import head_start, solving, train
@@ -41,7 +41,11 @@ def wide_problem(seed):
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize("seed", range(int(os.environ.get("KARUSH_STRESS", 6))))
-def test_verdicts_on_wide_rows_are_true(seed):
+@pytest.mark.parametrize("with_cache", [False, True])
+def test_verdicts_on_wide_rows_are_true(seed, with_cache, monkeypatch):
+    if with_cache:
+        monkeypatch.setattr(cached, "CACHED_COST", 0)
+        monkeypatch.setattr(cached, "CACHED_ROW_CYCLES", 0)
     model, X, y = wide_problem(seed)
     try:
         model.fit(X, y)
@@ -53,9 +57,10 @@ def test_verdicts_on_wide_rows_are_true(seed):
     check_certify_agrees(model, X, y, None)
 
 
-@pytest.mark.parametrize("cache_size", [200, 0.3])
+@pytest.mark.parametrize("cache_size", [50, 1])
 def test_wide_rows_converge_whatever_the_cache_and_threads(cache_size):
-    X, y = blobs(0, 1500, 131, gap=5.0)
+    X, y = blobs(0, 4200, 791, gap=5.0)
+    assert cached.cache_bytes(make_gram(RBF(1 / 791), X), len(X), cache_size * 2**20)
     one, two = (SVC(C=10, cache_size=cache_size, n_jobs=k).fit(X, y) for k in (1, 2))
     assert_optimal(one, X, y)
     assert_array_equal(one.dual_coef_, two.dual_coef_)

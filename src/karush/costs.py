@@ -63,7 +63,9 @@ DEAR = 1.5
 #: The same in float64, for one problem.
 VERY_DEAR = 6
 #: The same for a row cache in 16 bits.
-CACHED_COST = 3.0
+CACHED_COST = 10.0
+#: Cycles that a whole row must cost too, to repay Python's time on that cache.
+CACHED_ROW_CYCLES = 1e5
 #: The fewest and the most targets of the values that are put in that cache at a time.
 CACHE_TARGETS = 256, 2048
 #: The most sources of those.

@@ -7,7 +7,7 @@ as a multiple of 1 / 32767.
 
 import numpy as np
 
-from karush.costs import CACHE_SOURCES, CACHE_TARGETS, CACHED_COST, THREAD_CYCLES
+from karush.costs import CACHE_SOURCES, CACHE_TARGETS, CACHED_COST, CACHED_ROW_CYCLES, THREAD_CYCLES
 from karush.gram.base import Gram, Precision
 from karush.gram.cpu import CpuGram
 from karush.gram.stored import GramOfRows
@@ -108,7 +108,8 @@ class CachedGram(GramOfRows):
 
 def cache_bytes(gram: Gram, n_rows: int, memory: float) -> float:
     """The most that `cached` may take for so many rows."""
-    suited = type(gram) is CpuGram and gram.cost > CACHED_COST
+    dear = gram.cost > CACHED_COST and n_rows * gram.cost > CACHED_ROW_CYCLES
+    suited = dear and type(gram) is CpuGram
     return min(2.0 * n_rows**2, memory) * (suited and memory > 100 * n_rows)
 
 

@@ -205,6 +205,11 @@ class CpuGram(Gram):
             return simd.BROAD
         return simd.QUADRUPLE if self._row_length < INTEGER_COLUMNS.start else simd.WIDE
 
+    def _width_for(self, targets: Indices) -> tuple[int, ...]:
+        """A wide panel would be mostly padding when predicting a row or two."""
+        few = len(targets) <= 4 and self.targets is not self.sources
+        return simd.NARROW if few else self._width
+
     def block(self, rows: Indices) -> Floats:
         block = empty_block(len(rows), self.sources.values.dtype, self._width)
         outputs = _NOTHING[block.dtype]._replace(block=block, mirrored=np.arange(len(rows)))
@@ -212,11 +217,12 @@ class CpuGram(Gram):
         return block
 
     def rectangle(self, targets: Indices, sources: Indices) -> Floats:
-        dtype = self.sources.values.dtype
+        dtype, width = self.sources.values.dtype, self._width_for(targets)
         # One more cache line to a row keeps the rows from all falling in the same cache sets.
-        stride = padded(len(targets), simd.lane_count(dtype, self._width)) + 64 // dtype.itemsize
+        stride = padded(len(targets), simd.lane_count(dtype, width)) + 64 // dtype.itemsize
         block = simd.aligned(len(sources) * stride, dtype).reshape(-1, stride)
-        self._sweep(targets, sources, _NO_TERMS[dtype], _NOTHING[dtype]._replace(block=block))
+        outputs = _NOTHING[dtype]._replace(block=block)
+        self._sweep(targets, sources, _NO_TERMS[dtype], outputs, width)
         return block
 
     def accumulate(self, targets: Indices, sources: Indices, coefficients: Matrix) -> Floats:
@@ -226,9 +232,7 @@ class CpuGram(Gram):
         large = len(sources) > 2 * SYMMETRIC_ROWS and coefficients.ndim == 1
         if large and own and dtype == np.float64 and np.array_equal(targets, sources):
             return self._symmetric(sources, coefficients)
-        terms = Terms.of(coefficients, dtype)
-        # A wide panel would be mostly padding when predicting a row or two.
-        width = simd.NARROW if not own and len(targets) <= 4 else self._width
+        terms, width = Terms.of(coefficients, dtype), self._width_for(targets)
         shape = len(terms.starts) - 1, padded(len(targets), simd.lane_count(dtype, width))
         sums = np.zeros(shape)
         self._sweep(targets, sources, terms, Outputs(sums, *_NOTHING[dtype][1:]), width)
