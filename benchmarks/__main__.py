@@ -72,10 +72,17 @@ def build_parser() -> ArgumentParser:
         help="abandon a peer at this multiple of the best peer's fit (default: %(default)s)",
     )
     add(
+        "--limit",
+        type=float,
+        default=100.0,
+        metavar="SECONDS",
+        help="abandon any fit that lasts this long (default: %(default)s)",
+    )
+    add(
         "--no-gap",
         dest="gap",
         action="store_false",
-        help="recompute no gaps, and so abandon no peers",
+        help="recompute no gaps, and so abandon peers only at the limit",
     )
     add("--output", type=Path, metavar="FILE.json", help="save every measure")
     add("--chart", type=Path, metavar="FILE.png", help="draw the speed-ups")

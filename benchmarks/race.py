@@ -29,7 +29,7 @@ def race(name: str, options: Namespace) -> Results:
         if contender not in options.contenders or missing or not entry.offers(workload):
             continue
         to_beat = {timing: _time_to_beat(results, timing) for timing in TIMINGS}
-        limit = max(options.patience * to_beat["fit"], SHORTEST_LIMIT)
+        limit = min(max(options.patience * to_beat["fit"], SHORTEST_LIMIT), options.limit)
         job = Job(contender, name, options.data, options.fashion, options.budget, options.multicore)
         measures, fitted = measure(job, limit if limit < inf else None)
         if fitted and options.gap and workload.linear:
