@@ -447,6 +447,19 @@ def test_many_rows_get_a_limit_on_the_vectors(monkeypatch):
     assert not fit(frame, f"{flags} --exact")[0].certificate_.restricted
 
 
+@pytest.mark.parametrize(("distance", "limited"), [(0.5, True), (12, False)])
+def test_an_untuned_fit_is_limited_only_if_its_support_vectors_are_many(
+    monkeypatch, distance, limited
+):
+    monkeypatch.setattr(choosing, "_EXACT_WORK", 2000 * 500)
+    monkeypatch.setattr(choosing, "_VECTORS", (30, 30))
+    y = np.arange(2000) % 2
+    X = np.random.default_rng(0).normal(size=(2000, 2)) + distance * y[:, None]
+    frame = pd.DataFrame(X, columns=["a", "b"]).assign(y=y)
+    assert (len(karush.SVC(gamma=1).fit(scale(X), y).support_) > 500) == limited
+    assert fit(frame, "--target y -C 1 --gamma 1")[0].certificate_.restricted == limited
+
+
 @pytest.mark.parametrize(
     ("flags", "message"),
     [

@@ -93,6 +93,10 @@ def _kernels(data: Preparer, given: SimpleNamespace) -> tuple[str, ...]:
     return _KERNELS[1:] if given.max_vectors else _KERNELS
 
 
+def _may_limit(recipe: Recipe, given: SimpleNamespace) -> bool:
+    return recipe.kernel in _KERNELS[1:] and not (given.exact or given.max_vectors)
+
+
 def for_all_rows(
     recipe: Recipe, n_rows: int, share: float, given: SimpleNamespace
 ) -> tuple[Recipe, list[Choice]]:
@@ -101,8 +105,7 @@ def for_all_rows(
     if given.device and not has_device_values(recipe.kernel):
         return recipe, [Choice("device", "CPU", "this kernel is solved through w", "--kernel")]
     recipe = replace(recipe, device=given.device)
-    restrictable = recipe.kernel in _KERNELS[1:] and not (given.exact or given.max_vectors)
-    if not restrictable or n_rows * expected <= _EXACT_WORK:
+    if not _may_limit(recipe, given) or n_rows * expected <= _EXACT_WORK:
         return recipe, []
     count = int(np.clip(round(_RESTRICTED_WORK / n_rows, -2), *_VECTORS))
     why = f"an exact fit to {n_rows:,} rows might have {expected:,.0f}, and would take long"
@@ -129,6 +132,19 @@ def _averaged(best: Trial) -> Recipe:
     return replace(best.recipe, weights=means)
 
 
+def _untuned_share(
+    recipe: Recipe, data: Preparer, sample: Order, n_rows: int, given: SimpleNamespace
+) -> float:
+    """The share of the rows that may be support vectors. If it matters, a sample's fit shows it."""
+    matters = _may_limit(recipe, given) and n_rows**2 > _EXACT_WORK
+    if not matters or not (folds := sample.folds(len(sample.order), 2, given.seed)):
+        return 1.0
+    rows = sample.order[folds[-1][0]]
+    with warnings.catch_warnings(action="ignore"):  # the final fit gives its own
+        model = recipe.rough_fit(data.of_rows(rows), np.arange(len(rows)))
+    return len(model.estimator.model.support) / len(rows)
+
+
 def choose(data: Preparer, order: Order, n_rows: int, given: SimpleNamespace) -> Chosen:
     """`data` and `order` are of the training rows, and the final fit will have `n_rows`."""
     (plain, choices), (metric, metric_choice) = _plain(data, given), _metric(data, given)
@@ -138,7 +154,8 @@ def choose(data: Preparer, order: Order, n_rows: int, given: SimpleNamespace) ->
     n, total = len(sample.order), len(order.order)
     most = given.folds or (5, 3, 2)[int(np.searchsorted(_FOLD_LIMITS, n))]
     if fixed or not (folds := sample.folds(n, most, given.seed)):
-        recipe, limit = for_all_rows(plain, n_rows, 0.5, given)
+        share = _untuned_share(plain, data, sample, n_rows, given)
+        recipe, limit = for_all_rows(plain, n_rows, share, given)
         why = "given by flags" if fixed else "too few rows"
         return Chosen(recipe, choices + limit, None, {"description": f"none: {why}"})
     stage(f"Tuning on {n:,} rows")

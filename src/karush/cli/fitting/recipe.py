@@ -20,6 +20,8 @@ from karush.tables.model import Feature, TableModel, weighted
 
 #: A model that is only scored needs no more accuracy than this.
 ROUGH_TOL = 1e-2
+#: A rough fit stops after so many solver steps a row. It is then used as it stands.
+_ROUGH_STEPS = 50
 #: So many pairs of rows show how far apart rows typically are.
 _PAIRS = 1000
 #: Sparse rows are made dense for a GPU up to so many values, which take 4 GB.
@@ -93,6 +95,12 @@ class Recipe:
         saved = snapshot(estimator.set_params(verbose=False, n_jobs=None, warm_start=False))
         weights = self._feature_weights(features)
         return TableModel(features, target, (), saved, {}, weights=weights, positive=self.positive)
+
+    def rough_fit(self, data: Preparer, rows: Indices) -> TableModel:
+        """A quick model on one thread, which is only scored or counted."""
+        steps = _ROUGH_STEPS * max(len(rows), 1000)
+        limit = {} if self.kernel == "linear" else {"max_iter": steps}
+        return self.fit(data, rows, None, tol=ROUGH_TOL, n_jobs=1, **limit)
 
     def _estimator(self, classifies: bool, X: Matrix) -> BaseEstimator:
         own: dict[str, Plain] = {"C": self.C, "random_state": self.seed}

@@ -19,7 +19,7 @@ import numpy as np
 
 from karush.cli.fitting.decision import Rule, own_pair_values, sigmoids_for
 from karush.cli.fitting.preparation import Preparer
-from karush.cli.fitting.recipe import ROUGH_TOL, Choice, Recipe
+from karush.cli.fitting.recipe import Choice, Recipe
 from karush.cli.mixing import mixed, part_slices
 from karush.cli.scoring import METRICS, RANKING, Guess
 from karush.cli.sections import figure
@@ -43,8 +43,6 @@ _LEAST_GAIN, _STEP_ERRORS = 0.005, 0.5
 _CHANGE_GAIN = 1.5
 #: A tuned kernel that is chosen in error does about as well as a linear model, so it needs less.
 _KERNEL_GAIN = 0.5
-#: A trial stops after so many solver steps a row. It is then scored as it stands.
-_STEPS = 50
 #: Fine structure in a few columns shows only at a much larger gamma. This move is tried unless a
 #: somewhat larger one is clearly worse.
 _LEAP = 1, 16
@@ -165,9 +163,7 @@ class Search:
 
         def validate(fold: int) -> tuple[TableModel, Guess]:
             own, (train, test) = replace(recipe, weights=weights[fold]), self._folds[fold]
-            steps = _STEPS * max(len(train), 1000)
-            limit = {} if recipe.kernel == "linear" else {"max_iter": steps}
-            model = own.fit(self._data, train, None, tol=ROUGH_TOL, n_jobs=1, **limit)
+            model = own.rough_fit(self._data, train)
             X, truth = own.rows(self._data, test), self._truth[test]
             if self._calibrates:  # two numbers for each pair of classes can hardly overfit
                 model = Rule(sigmoids_for(own_pair_values(model, X, truth), truth)).applied(model)
