@@ -446,7 +446,7 @@ HEAD_START_ROWS = 15_000
 #: The least cycles in one pass over the rows and support vectors that repay it.
 HEAD_START_CYCLES = 2e8
 #: It helps only if a smaller share than this of the sample's support vectors is free.
-HEAD_START_FREE = 0.3
+HEAD_START_FREE = 0.5
 #: The fewest and the most landmarks.
 HEAD_START_LANDMARKS = 300, 1000
 #: The most steps on the samples, and then on all the rows.
