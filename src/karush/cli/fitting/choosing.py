@@ -25,9 +25,9 @@ _KERNELS = "linear", "rbf", "laplacian"
 #: The search uses 5 folds up to the first number of rows, 3 up to the second, and then 2. More
 #: rows give steadier scores, so this keeps its time about level.
 _FOLD_LIMITS = 1000, 4000
-#: An exact fit takes time in proportion to rows × support vectors. Up to this many, that is
-#: seconds, or about a minute for a hundred features.
-_EXACT_WORK = 3e9
+#: An exact fit takes time in proportion to rows × support vectors. Up to this many, the passes of
+#: a restricted fit would take about as long. A sample also overstates the support vectors' share.
+_EXACT_WORK = 1e10
 #: A restricted model has about this many rows × vectors, and so many vectors at least and at most.
 _RESTRICTED_WORK, _VECTORS = 5e8, (1000, 3000)
 
